@@ -1,0 +1,43 @@
+#pragma once
+
+#include "workloads.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+
+namespace bench {
+
+/// Prints the workloads' names and an empty line. Then, for each name on standard input, runs a
+/// batch and prints its microseconds per iteration. compare.py takes turns between libraries, so
+/// that a change in the machine's speed meets them all alike.
+inline void serve(const std::vector<Workload>& workloads, const Run& synchronize) {
+  for (const Workload& workload : workloads) std::cout << workload.name << '\n';
+  std::cout << std::endl;
+
+  auto current = workloads.end();
+  Run run;
+  long iterations = 1;
+  const auto seconds_of_batch = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    for (long i = 0; i < iterations; ++i) run();
+    synchronize();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  for (std::string name; std::getline(std::cin, name);) {
+    if (current == workloads.end() || current->name != name) {
+      current = std::find_if(workloads.begin(), workloads.end(),
+                             [&](const Workload& each) { return each.name == name; });
+      if (current == workloads.end()) return;
+      run = {};
+      run = current->prepare();
+      iterations = 1;
+      seconds_of_batch();
+      while (seconds_of_batch() < 0.02) iterations *= 2;
+    }
+    std::cout << seconds_of_batch() * 1e6 / static_cast<double>(iterations * current->ops)
+              << std::endl;
+  }
+}
+
+}  // namespace bench

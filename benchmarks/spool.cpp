@@ -1,0 +1,70 @@
+// Spool's side of the benchmarks: bench_spool DEVICE
+#include "serve.hpp"
+
+#include <spool/spool.hpp>
+
+namespace {
+
+using spool::Tensor;
+namespace nn = spool::nn;
+
+spool::Device device;
+
+struct Spool {
+  using Tensor = spool::Tensor;
+  using DType = spool::DType;
+  using enum spool::DType;
+
+  static Tensor randn(const std::vector<std::int64_t>& shape) {
+    return spool::randn(shape, {.device = device});
+  }
+  static void drop_grad(const Tensor& x) { x.zero_grad(); }
+
+  template <class Wrap>
+  static bench::Run mlp(Wrap wrap) {
+    const nn::Sequential net(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
+                             nn::Linear(128, 10));
+    net.to(device);
+    const auto step = [net, optimizer = spool::optim::Adam(net.parameters())](
+                          const Tensor& x, const Tensor& labels) mutable {
+      optimizer.zero_grad();
+      cross_entropy(net(x), labels).backward();
+      optimizer.step();
+    };
+    return
+        [run = wrap(step), x = randn({128, 784}),
+         labels = spool::randint(0, 10, {128}, {.device = device})]() mutable { run(x, labels); };
+  }
+  static bench::Run mlp_step() { return mlp(std::identity()); }
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  device = spool::Device::parse(argc > 1 ? argv[1] : "cpu");
+  bench::Workloads<Spool> workloads(device.is_cuda());
+  const auto fused_sum = [](auto function) {
+    return spool::fuse([=](auto... x) { return sum(function(x...)); });
+  };
+  for (const std::int64_t n : workloads.sizes) {
+    workloads.add_chains("chain/", " | fused", fused_sum, n);
+    const auto x = bench::Workloads<Spool>::normal({n});
+    workloads.add("chain/gate " + bench::label(n) + " | value_and_grad",
+                  value_and_grad(fused_sum(bench::gate)), x, x, x);
+    if (n == workloads.sizes[0]) continue;
+    workloads.add_chains("beside/", " float64 | fused", fused_sum, n, spool::float64);
+    workloads.add_chains("beside/", " bfloat16 | fused", fused_sum, n, spool::bfloat16);
+  }
+  if (device.is_cuda())
+    workloads.list.push_back({"model/mlp_step | captured", [] {
+                                return Spool::mlp([](auto step) { return spool::capture(step); });
+                              }});
+  const auto block = bench::Workloads<Spool>::normal({64 << 20});
+  workloads.add(
+      "bandwidth/copy 256 MiB", [](const Tensor& to, const Tensor& from) { to.copy_(from); }, block,
+      block);
+  bench::serve(workloads.list, [] { synchronize(device); });
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <spool/spool.hpp>
+
+#include <filesystem>
+#include <string>
+
+namespace example {
+
+/// Where Debian's dataset-fashion-mnist puts its files.
+inline constexpr const char* default_data_folder = "/usr/share/datasets/fashion-mnist";
+
+/// One half of Fashion-MNIST. Pixels stay bytes until a batch needs them.
+struct Dataset {
+  /// `part` is "train" or "t10k".
+  Dataset(const std::filesystem::path& folder, const std::string& part, spool::Device device)
+      : images(load(folder / (part + "-images-idx3-ubyte")).to(device)),
+        labels(load(folder / (part + "-labels-idx1-ubyte")).to(spool::int64).to(device)) {
+    if (images.dim() != 3 || labels.dim() != 1 || images.size(0) != size() || size() == 0) {
+      throw spool::Error("the " + part + " files in " + folder.string() +
+                         " do not hold one label for each image");
+    }
+  }
+
+  std::int64_t size() const { return labels.size(0); }
+
+  /// The images at `indices`, scaled to mean 0 and variance 1.
+  spool::Tensor pixels(const spool::Tensor& indices) const {
+    static const auto standardise =
+        spool::fuse([](auto byte) { return (byte / 255.0 - 0.286) / 0.353; });
+    return standardise(images.index_select(0, indices));
+  }
+
+  spool::Tensor images;
+  spool::Tensor labels;
+
+ private:
+  static spool::Tensor load(const std::string& path) {
+    return spool::load_tensor(std::filesystem::exists(path) ? path : path + ".gz");
+  }
+};
+
+/// The share of `data` for which `classify` gives its highest score to the right label.
+template <class Classify>
+double accuracy(const Dataset& data, const Classify& classify) {
+  const spool::NoGrad guard;
+  const spool::Tensor all = spool::arange(data.size(), {.device = data.labels.device()});
+  std::int64_t correct = 0;
+  for (std::int64_t start = 0, batch = 500; start < data.size(); start += batch) {
+    const spool::Tensor indices = all.slice(0, start, start + batch);
+    const spool::Tensor scores = classify(data.pixels(indices));
+    correct +=
+        (scores.argmax(1) == data.labels.index_select(0, indices)).sum().item<std::int64_t>();
+  }
+  return static_cast<double>(correct) / static_cast<double>(data.size());
+}
+
+}  // namespace example

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <spool/tensor.hpp>
+
+#include <functional>
+#include <memory>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace spool {
+namespace detail {
+
+using Tensors = std::vector<Tensor>;
+
+/// The graphs of one captured step, by the shapes and dtypes of its arguments.
+class SPOOL_API StepGraphs {
+ public:
+  StepGraphs();
+  Tensors run(const Tensors& arguments, const std::function<Tensors(const Tensors&)>& step);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+template <class R>
+Tensors pack(const R& result) {
+  if constexpr (Stored<R>) {
+    return {result};
+  } else if constexpr (std::is_same_v<R, Tensors>) {
+    return result;
+  } else {
+    return std::apply([](const auto&... each) { return Tensors{each...}; }, result);
+  }
+}
+
+template <class R>
+R unpack(const Tensors& tensors) {
+  if constexpr (Stored<R>) {
+    return tensors.front();
+  } else if constexpr (std::is_same_v<R, Tensors>) {
+    return tensors;
+  } else if constexpr (!std::is_void_v<R>) {
+    R result;
+    auto next = tensors.begin();
+    std::apply([&](auto&... each) { ((each = *next++), ...); }, result);
+    return result;
+  }
+}
+
+}  // namespace detail
+
+/// Wraps a training step so that, on a GPU, it replays as a CUDA graph. The step takes tensors, and
+/// returns nothing, a tensor, or a tuple or vector of tensors.
+///
+/// For each set of argument shapes, the first call runs the step and the second records it. Later
+/// calls replay its kernels and skip its C++ code, with fresh random numbers and the optimizers'
+/// current step counts and learning rates. Reading a tensor on the host inside the step throws.
+/// Results come back off the tape. With no argument on a GPU, every call just runs the step.
+template <class F>
+auto capture(F step) {
+  return [step = std::make_shared<F>(std::move(step)),
+          graphs = std::make_shared<detail::StepGraphs>()](const detail::Stored auto&... args) {
+    using R = std::remove_cvref_t<decltype((*step)(args...))>;
+    const auto call = [&]<std::size_t... I>(const detail::Tensors& tensors,
+                                            std::index_sequence<I...>) {
+      if constexpr (std::is_void_v<R>) {
+        (*step)(tensors[I]...);
+        return detail::Tensors{};
+      } else {
+        return detail::pack((*step)(tensors[I]...));
+      }
+    };
+    return detail::unpack<R>(graphs->run({args...}, [&](const detail::Tensors& tensors) {
+      return call(tensors, std::make_index_sequence<sizeof...(args)>());
+    }));
+  };
+}
+
+}  // namespace spool

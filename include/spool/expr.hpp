@@ -1,0 +1,148 @@
+#pragma once
+
+#include <spool/detail/operand.hpp>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+namespace spool {
+
+namespace detail {
+class Trace;
+struct Total;
+}  // namespace detail
+
+/// An element of a tensor as a fused function or an op's functor sees it. Ops on an Expr compute
+/// nothing: they describe a kernel. It is valid only during the call that received it.
+class SPOOL_API Expr : public detail::Methods<Expr> {
+ public:
+  /// No value. In `Grads` it stands for a gradient of zero.
+  Expr() = default;
+  /// The same number at every element.
+  template <detail::Number T>
+  Expr(T value) : Expr(Scalar(value)) {}
+  /// The same number at every element.
+  explicit Expr(Scalar value);
+
+  /// The dtype, on which a functor may branch.
+  DType dtype() const;
+  /// Casts to `dtype`.
+  Expr to(DType dtype) const;
+  /// The same value, through which no gradient flows.
+  Expr detach() const;
+  /// The sum of all elements. A fused function may return it, and do nothing else with it.
+  detail::Total sum() const;
+  /// The mean of all elements. A fused function may return it, and do nothing else with it.
+  detail::Total mean() const;
+
+  /// Does not compile: one kernel serves all elements, so it cannot take one side of an `if`.
+  template <class T = void>
+  explicit operator bool() const {
+    static_assert(!std::is_void_v<T>,
+                  "a traced value cannot be branched on: use where(condition, a, b)");
+    return false;
+  }
+
+ private:
+  friend class detail::Trace;
+  std::uint32_t trace_ = 0;
+  std::int32_t node_ = -1;
+};
+
+/// What an op's `backward` returns: a gradient for each of its N inputs.
+template <std::size_t N>
+using Grads = std::array<Expr, N>;
+
+/// How an op finds the dtype that it computes in, and the dtype of its result.
+enum class Promotion : std::uint8_t {
+  common,          ///< Both are the operands' promoted dtype.
+  modular,         ///< As `common`; an integer scalar beyond that dtype wraps, as the result would.
+  floating,        ///< As `common`, but integers and booleans become float32.
+  real_valued,     ///< As `common`, but complex operands give a real result.
+  complex_valued,  ///< As `common`, but real operands give a complex result.
+  selection,       ///< As `common`, leaving out the first operand, which must be boolean.
+  comparison,      ///< Computes in the promoted dtype and gives `boolean`.
+  logical,         ///< Each operand becomes `boolean`, and so does the result.
+};
+
+/// The description that an elementwise op gives of itself.
+struct OpInfo {
+  std::string_view name = {};               ///< For error messages.
+  std::string_view equation = {};           ///< For people.
+  DTypeSet dtypes = dtypes::floating;       ///< The dtypes that it may compute in.
+  Promotion promotion = Promotion::common;  ///< How it picks one of them.
+  bool no_gradient = false;                 ///< Must be set if there is no `backward`.
+};
+
+namespace detail {
+
+inline constexpr std::size_t max_arity = 6;
+
+enum class Reduce : std::uint8_t { none, sum, mean };
+
+/// One result of a fused function.
+struct Total {
+  Expr value;
+  Reduce reduce = Reduce::none;
+};
+
+/// An op's struct with its type erased.
+struct OpDef {
+  OpInfo info;
+  std::size_t arity;
+  Expr (*forward)(const Expr* inputs);
+  void (*backward)(Expr g, const Expr* inputs, Expr out, Expr* grads);
+  mutable void* kernels = nullptr;  ///< The library's cache of this op's kernels.
+};
+
+template <class... Inputs>
+constexpr std::size_t arity_of(Expr (* /*forward*/)(Inputs...)) {
+  return sizeof...(Inputs);
+}
+
+template <class Op, std::size_t... I>
+constexpr OpDef define(std::index_sequence<I...> /*inputs*/) {
+  static_assert(sizeof...(I) >= 1 && sizeof...(I) <= max_arity, "an op takes one to six inputs");
+  static_assert(
+      Op::info.no_gradient != requires { &Op::backward; },
+      "an op either has a backward functor or sets info.no_gradient");
+  OpDef op{Op::info, sizeof...(I), [](const Expr* inputs) { return Op::forward(inputs[I]...); },
+           nullptr};
+  if constexpr (!Op::info.no_gradient) {
+    op.backward = [](Expr g, const Expr* inputs, Expr out, Expr* grads) {
+      const Grads<sizeof...(I)> result = Op::backward(g, inputs[I]..., out);
+      ((grads[I] = result[I]), ...);
+    };
+  }
+  return op;
+}
+
+template <class Op>
+inline constinit OpDef definition = define<Op>(std::make_index_sequence<arity_of(&Op::forward)>());
+
+}  // namespace detail
+
+inline detail::Total Expr::sum() const { return {*this, detail::Reduce::sum}; }
+inline detail::Total Expr::mean() const { return {*this, detail::Reduce::mean}; }
+/// As `x.sum()`.
+inline detail::Total sum(const detail::Traced auto& x) { return x.sum(); }
+/// As `x.mean()`.
+inline detail::Total mean(const detail::Traced auto& x) { return x.mean(); }
+
+/// Applies an elementwise op of your own, on any device and inside `fuse`. `Op` has
+///
+///     static constexpr OpInfo info{.name = "..."};
+///     static Expr forward(Expr x, ...);
+///     static Grads<N> backward(Expr g, Expr x, ..., Expr out);
+///
+/// The functors are traced once per dtype, so a value that changes must be an input.
+template <class Op, class... Args>
+detail::Result<Args...> elementwise(Args&&... args) {
+  static_assert(sizeof...(Args) == detail::arity_of(&Op::forward),
+                "pass one argument for each input of forward");
+  return detail::invoke(detail::definition<Op>, std::forward<Args>(args)...);
+}
+
+}  // namespace spool

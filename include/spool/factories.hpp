@@ -1,0 +1,117 @@
+#pragma once
+
+#include <spool/tensor.hpp>
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+namespace spool {
+
+/// Options of every function that makes a tensor.
+struct TensorOptions {
+  std::optional<DType> dtype = {};    ///< Default: float32, unless the function says otherwise.
+  std::optional<Device> device = {};  ///< Default: the CPU; for `*_like`, the model's device.
+  bool requires_grad = false;         ///< Make the tensor a leaf of the tape.
+};
+
+namespace detail {
+
+/// A number, or nested braces of numbers.
+struct SPOOL_API Literal {
+  template <Number T>
+  Literal(T value) : values{Scalar(value)} {}
+  Literal(std::initializer_list<Literal> rows);
+
+  Shape shape;
+  std::vector<Scalar> values;
+};
+
+SPOOL_API Tensor from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
+                           const TensorOptions& options);
+SPOOL_API Tensor borrow(void* data, std::optional<DType> element, const Shape& shape,
+                        const TensorOptions& options);
+
+}  // namespace detail
+
+/// From a number or nested braces. Integers give int64, reals float32, complex numbers complex64.
+SPOOL_API Tensor tensor(const detail::Literal& values, const TensorOptions& options = {});
+
+/// Copies `values` into the given shape. The dtype defaults to that of T.
+template <detail::Element T>
+Tensor from_vector(const std::vector<T>& values, const Shape& shape,
+                   const TensorOptions& options = {}) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+    return detail::from_host(bytes.data(), bytes.size(), boolean, shape, options);
+  } else {
+    return detail::from_host(values.data(), values.size(), detail::dtype_of<T>(), shape, options);
+  }
+}
+
+/// Copies `values` into one dimension.
+template <detail::Element T>
+Tensor from_vector(const std::vector<T>& values) {
+  return from_vector(values, {static_cast<std::int64_t>(values.size())});
+}
+
+/// Views contiguous memory of the caller's, which must outlive the tensor and any tape that saved
+/// it. The dtype defaults to that of T.
+template <class T>
+Tensor from_blob(T* data, const Shape& shape, const TensorOptions& options = {}) {
+  if constexpr (detail::Element<T>) {
+    return detail::borrow(data, detail::dtype_of<T>(), shape, options);
+  } else {
+    return detail::borrow(data, std::nullopt, shape, options);
+  }
+}
+
+/// Elements that are not initialised.
+SPOOL_API Tensor empty(const Shape& shape, const TensorOptions& options = {});
+/// All zeros.
+SPOOL_API Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+/// All ones.
+SPOOL_API Tensor ones(const Shape& shape, const TensorOptions& options = {});
+/// All `value`. The dtype defaults as for `tensor`.
+SPOOL_API Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+
+/// From `start` by `step` up to, and without, `end`; int64 by default if all three are integers.
+SPOOL_API Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
+/// In steps of 1.
+SPOOL_API Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
+/// From 0, in steps of 1.
+SPOOL_API Tensor arange(Scalar end, const TensorOptions& options = {});
+/// `steps` evenly spaced values from `start` to `end`, both included.
+SPOOL_API Tensor linspace(double start, double end, std::int64_t steps,
+                          const TensorOptions& options = {});
+/// Ones on the diagonal of a matrix of zeros.
+SPOOL_API Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
+/// The identity matrix.
+SPOOL_API Tensor eye(std::int64_t size, const TensorOptions& options = {});
+
+/// Restarts the process's random stream. All devices and thread counts draw the same bits from it.
+SPOOL_API void manual_seed(std::uint64_t seed);
+/// Uniform in [0, 1).
+SPOOL_API Tensor rand(const Shape& shape, const TensorOptions& options = {});
+/// Normal, with mean 0 and variance 1.
+SPOOL_API Tensor randn(const Shape& shape, const TensorOptions& options = {});
+/// Integers uniform in [low, high); int64 by default.
+SPOOL_API Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+                         const TensorOptions& options = {});
+/// 0 to count - 1, shuffled; int64 by default.
+SPOOL_API Tensor randperm(std::int64_t count, const TensorOptions& options = {});
+
+/// @name As above, with the shape, and by default the dtype and device, of `model`.
+/// @{
+SPOOL_API Tensor empty_like(const Tensor& model, const TensorOptions& options = {});
+SPOOL_API Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
+SPOOL_API Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
+SPOOL_API Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options = {});
+SPOOL_API Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
+SPOOL_API Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
+SPOOL_API Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
+                              const TensorOptions& options = {});
+/// @}
+
+}  // namespace spool

@@ -1,0 +1,21 @@
+#pragma once
+
+// All of Spool but paddle.hpp.
+
+#include <spool/autograd.hpp>
+#include <spool/capture.hpp>
+#include <spool/device.hpp>
+#include <spool/dtype.hpp>
+#include <spool/elementwise.hpp>
+#include <spool/error.hpp>
+#include <spool/expr.hpp>
+#include <spool/factories.hpp>
+#include <spool/functional.hpp>
+#include <spool/fuse.hpp>
+#include <spool/io.hpp>
+#include <spool/nn.hpp>
+#include <spool/operators.hpp>
+#include <spool/optim.hpp>
+#include <spool/reductions.hpp>
+#include <spool/registry.hpp>
+#include <spool/tensor.hpp>

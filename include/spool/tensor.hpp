@@ -1,0 +1,214 @@
+#pragma once
+
+#include <spool/detail/operand.hpp>
+#include <spool/device.hpp>
+#include <spool/dtype.hpp>
+#include <spool/shape.hpp>
+
+#include <cstdint>
+#include <iosfwd>
+#include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace spool {
+
+namespace detail {
+struct TensorImpl;
+struct Access;
+SPOOL_API void run_in_place(const OpDef& op, const Tensor& target, const Operand& other);
+}  // namespace detail
+
+/// Options of `Tensor::backward`.
+struct BackwardOptions {
+  std::optional<bool> retain_graph =
+      {};                     ///< Keep the tape for another pass. Default: `create_graph`.
+  bool create_graph = false;  ///< Record the pass, so that its gradients have gradients.
+};
+
+/// A strided view of memory on a device. Copying a Tensor shares it, as copying a pointer does.
+/// A dimension may be negative, counting from the end.
+class SPOOL_API Tensor : public detail::Methods<Tensor> {
+ public:
+  /// An undefined tensor.
+  Tensor() = default;
+  Tensor(const Tensor& other) noexcept;
+  Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
+  ~Tensor() {
+    if (impl_ != nullptr) release();
+  }
+  /// Rebinds this variable; the elements that it referred to stay as they were.
+  Tensor& operator=(Tensor other) & noexcept {
+    std::swap(impl_, other.impl_);
+    return *this;
+  }
+  /// Assigning to a temporary, as in `x[0] = y`, writes its elements.
+  Tensor& operator=(const Tensor& source) && {  // NOLINT(*-unhandled-self-assignment): copy_ does
+    copy_(source);
+    return *this;
+  }
+  /// Assigning to a temporary, as in `x[0] = 1`, fills it.
+  Tensor& operator=(Scalar value) && {
+    fill_(value);
+    return *this;
+  }
+
+  /// False for a default-constructed tensor, on which nearly every other method throws.
+  bool defined() const { return impl_ != nullptr; }
+  /// The size of each dimension.
+  Shape shape() const;
+  /// The step, in elements, along each dimension.
+  Shape strides() const;
+  /// The size of one dimension.
+  std::int64_t size(std::int64_t dim) const;
+  /// The number of dimensions.
+  std::int64_t dim() const;
+  /// The number of elements.
+  std::int64_t numel() const;
+  /// The type of the elements.
+  DType dtype() const;
+  /// Where the elements live.
+  Device device() const;
+  /// Whether the elements lie packed in row-major order.
+  bool is_contiguous() const;
+  /// The address of the first element, on its device. The tape does not see writes through it.
+  void* data_ptr() const;
+
+  /// The only element, converted to T.
+  template <detail::Number T>
+  T item() const {
+    return only_element().to<T>();
+  }
+
+  /// All elements in row-major order, converted to T.
+  template <detail::Number T>
+  std::vector<T> to_vector() const {
+    if constexpr (detail::Element<T> && !std::is_same_v<T, bool>) {
+      std::vector<T> values(static_cast<std::size_t>(numel()));
+      read(detail::dtype_of<T>(), values.data());
+      return values;
+    } else {
+      using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+      const auto wide =
+          (std::is_same_v<T, bool> ? detach().to(boolean) : *this).template to_vector<Wide>();
+      return std::vector<T>(wide.begin(), wide.end());
+    }
+  }
+
+  /// Casts; gives this tensor itself if it has that dtype.
+  Tensor to(DType dtype) const;
+  /// Copies to a device; gives this tensor itself if it is there.
+  Tensor to(Device device) const;
+  /// A contiguous copy.
+  Tensor clone() const;
+  /// This tensor itself if it is contiguous, else a copy.
+  Tensor contiguous() const;
+
+  /// Whether ops on this tensor are recorded on the tape.
+  bool requires_grad() const;
+  /// Makes this tensor a leaf whose gradient `backward` computes, or stops it being one.
+  Tensor requires_grad_(bool required = true) const;
+  /// False only for the result of a recorded op.
+  bool is_leaf() const;
+  /// A leaf's accumulated gradient; undefined before the first `backward` that reaches it.
+  Tensor grad() const;
+  /// Drops the gradient, leaving `grad()` undefined.
+  void zero_grad() const;
+  /// The same memory, off the tape.
+  Tensor detach() const;
+  /// Points a leaf, and every copy of its handle, at the memory of `data`. Its gradient follows.
+  void set_data(const Tensor& data) const;
+  /// Adds the gradient of this one-element tensor to `grad()` of each leaf that it depends on.
+  void backward(const BackwardOptions& options = {}) const;
+  /// As above for any shape, starting from `gradient`.
+  void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
+
+  /// The same elements in another shape, where one size may be -1. A view if the strides allow.
+  Tensor reshape(const Shape& shape) const;
+  /// Merges the dimensions from `start_dim` to `end_dim`, as `reshape` would.
+  Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
+  /// A view with two dimensions swapped.
+  Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
+  /// A view with the dimensions in the given order.
+  Tensor permute(const Shape& dims) const;
+  /// A view that repeats dimensions of size 1, and may add leading ones; -1 keeps a size.
+  Tensor expand(const Shape& shape) const;
+  /// A view without those of `dims` that have size 1.
+  Tensor squeeze(const Dims& dims = {}) const;
+  /// A view with a new dimension of size 1.
+  Tensor unsqueeze(std::int64_t dim) const;
+  /// A view of position `index` along `dim`, without that dimension.
+  Tensor select(std::int64_t dim, std::int64_t index) const;
+  /// A view of Python's `start:stop:step` along `dim`; the step is positive.
+  Tensor slice(std::int64_t dim, std::int64_t start = 0,
+               std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
+               std::int64_t step = 1) const;
+  /// As `select(0, index)`.
+  Tensor operator[](std::int64_t index) const { return select(0, index); }
+
+  /// Writes `source`, broadcast, cast and moved to this device as needed.
+  Tensor copy_(const Tensor& source) const;
+  /// Writes `value` to every element.
+  Tensor fill_(Scalar value) const;
+  /// Writes zero to every element.
+  Tensor zero_() const { return fill_(0); }
+
+  /// @name The ops of elementwise.hpp, in place. Each returns this tensor.
+  /// @{
+  Tensor add_(const detail::Operand& y) const { return update<"add">(y); }
+  Tensor sub_(const detail::Operand& y) const { return update<"sub">(y); }
+  Tensor mul_(const detail::Operand& y) const { return update<"mul">(y); }
+  Tensor div_(const detail::Operand& y) const { return update<"div">(y); }
+  Tensor floor_divide_(const detail::Operand& y) const { return update<"floor_divide">(y); }
+  Tensor remainder_(const detail::Operand& y) const { return update<"remainder">(y); }
+  Tensor pow_(const detail::Operand& y) const {
+    detail::run_in_place(detail::power_op(y), *this, y);
+    return *this;
+  }
+  Tensor neg_() const { return update<"neg">(); }
+  Tensor abs_() const { return update<"abs">(); }
+  Tensor exp_() const { return update<"exp">(); }
+  Tensor log_() const { return update<"log">(); }
+  Tensor sqrt_() const { return update<"sqrt">(); }
+  Tensor tanh_() const { return update<"tanh">(); }
+  Tensor sigmoid_() const { return update<"sigmoid">(); }
+  Tensor relu_() const { return update<"relu">(); }
+  /// @}
+
+  /// @name The functions of reductions.hpp and functional.hpp, as methods.
+  /// @{
+  Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor amax(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor amin(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor any(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor all(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor logsumexp(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor argmax(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  Tensor matmul(const Tensor& other) const;
+  Tensor index_select(std::int64_t dim, const Tensor& index) const;
+  Tensor softmax(std::int64_t dim) const;
+  Tensor log_softmax(std::int64_t dim) const;
+  /// @}
+
+ private:
+  friend struct detail::Access;
+
+  void release() noexcept;
+  Scalar only_element() const;
+  void read(DType dtype, void* destination) const;
+
+  template <detail::Name name>
+  Tensor update(const detail::Operand& y = 0) const {
+    detail::run_in_place(detail::builtin<name>(), *this, y);
+    return *this;
+  }
+
+  detail::TensorImpl* impl_ = nullptr;
+};
+
+/// Prints the values, elided when there are over 1,000, then the shape, dtype and device.
+SPOOL_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace spool

@@ -1,0 +1,123 @@
+#include "autograd/node.hpp"
+
+#include "autograd/pass.hpp"
+#include "autograd/tensor_impl.hpp"
+
+#include <spool/operators.hpp>
+
+#include <algorithm>
+
+namespace spool::detail {
+namespace {
+
+SPOOL_THREAD_LOCAL std::uint64_t last_sequence = 0;
+SPOOL_THREAD_LOCAL Node* waiting_to_be_destroyed = nullptr;
+SPOOL_THREAD_LOCAL bool destroying = false;
+
+}  // namespace
+
+void Node::destroy(Node* node) noexcept {
+  node->next_to_destroy_ = std::exchange(waiting_to_be_destroyed, node);
+  if (std::exchange(destroying, true)) return;
+  while (Node* next = waiting_to_be_destroyed) {
+    waiting_to_be_destroyed = next->next_to_destroy_;
+    delete next;
+  }
+  destroying = false;
+}
+
+void Node::enter_tape() {
+  for (const Slot& slot : slots) {
+    if (slot.edge) last_sequence = std::max(last_sequence, slot.edge.node->sequence);
+  }
+  sequence = ++last_sequence;
+}
+
+void Node::fail_second_backward() const {
+  fail("backward", "a second backward reached ", name,
+       ", whose graph the first one freed; pass {.retain_graph = true} to the first");
+}
+
+void Node::check_saved() const {
+  for (const Slot& slot : slots) {
+    if (!slot.saved) continue;
+    if (!slot.value.storage) fail_second_backward();
+    if (slot.value.storage->version() != slot.version) {
+      fail("backward", "a tensor of shape ", slot.value.shape, " that ", name,
+           " saved has since been modified in place; clone it before writing, or use the "
+           "out-of-place op");
+    }
+  }
+}
+
+void Node::free_saved() {
+  for (Slot& slot : slots) {
+    if (slot.saved) slot.value.storage = {};
+  }
+}
+
+void Node::unshare(const Storage& storage) {
+  for (Slot& slot : slots) {
+    if (slot.value.storage.get() == &storage) slot.save(impl(make_tensor(slot.value).clone()));
+  }
+}
+
+Tensor Node::unpack(std::size_t slot) {
+  const Slot& source = slots[slot];
+  if (!source.saved) return {};
+  Tensor tensor = make_tensor(source.value);
+  if (grad_enabled)
+    impl(tensor).edge = source.is_output ? Edge{Ref<Node>::share(this)} : source.edge;
+  return tensor;
+}
+
+void Leaf::backward(Pass& pass) { accumulate(pass.take_grad()); }
+
+void Leaf::accumulate(Tensor gradient) {
+  const std::lock_guard lock(mutex_);
+  if (orphaned_) return;
+  if (const View& view = impl(gradient);
+      view.dtype != dtype_ || view.device != device_ || view.shape != shape_) {
+    if (view.shape != shape_)
+      fail("backward", "a leaf's shape changed from ", view.shape, " to ", shape_,
+           " after it was used");
+    gradient = gradient.to(dtype_).to(device_);
+  }
+  if (grad_.defined()) {
+    add_gradient(grad_, std::move(gradient));
+    gradient = grad_;
+    if (impl(gradient).contiguous) return;
+  }
+  grad_ = with_own_buffer(std::move(gradient));
+}
+
+Tensor Leaf::grad() const {
+  const std::lock_guard lock(mutex_);
+  return grad_;
+}
+
+Tensor Leaf::exchange_grad(Tensor replacement) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(grad_, std::move(replacement));
+}
+
+Tensor Leaf::lend_grad() {
+  const std::lock_guard lock(mutex_);
+  return grad_.defined() && is_scratch(impl(grad_)) ? std::move(grad_) : Tensor();
+}
+
+void Leaf::describe(const View& tensor) {
+  const std::lock_guard lock(mutex_);
+  shape_ = tensor.shape;
+  dtype_ = tensor.dtype;
+  device_ = tensor.device;
+}
+
+void Leaf::orphan() {
+  Tensor dropped;
+  const std::lock_guard lock(mutex_);
+  orphaned_ = true;
+  dropped = std::move(grad_);
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "core/pool.hpp"
+#include "core/view.hpp"
+
+#include <spool/tensor.hpp>
+
+#include <mutex>
+#include <string_view>
+
+namespace spool::detail {
+
+class Node;
+class Pass;
+
+/// Where a tensor's gradient goes: to one output of a node. Null if it needs none.
+struct Edge {
+  Ref<Node> node;
+  std::uint32_t output = 0;
+
+  explicit operator bool() const { return static_cast<bool>(node); }
+};
+
+/// A tensor that a node was given or made. It keeps a View, never the Tensor, which could own the
+/// node in turn.
+struct Slot {
+  Edge edge;
+  View value;  ///< Unless the tensor is saved, only its shape, dtype and device are set.
+  std::uint64_t version = 0;
+  bool saved = false;
+  bool is_output = false;  ///< The node's own first output, whose edge would be a cycle.
+
+  void describe(const View& view) {
+    value.shape = view.shape;
+    value.dtype = view.dtype;
+    value.device = view.device;
+  }
+
+  void save(const View& view) {
+    value = view;
+    version = view.storage->version();
+    saved = true;
+  }
+};
+
+/// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
+class Node : public Counted {
+ public:
+  explicit Node(std::string_view name) : name(name) {}
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  virtual ~Node() = default;
+
+  static void* operator new(std::size_t bytes) {
+    return Pool::allocate(bytes);
+  }  // NOLINT(*-new-delete-overloads): sized
+  static void operator delete(void* node, std::size_t bytes) { Pool::release(node, bytes); }
+  /// Iterative, so that dropping a deep tape cannot overflow the stack.
+  static void destroy(Node* node) noexcept;
+
+  /// Sends gradients to the slots' edges.
+  virtual void backward(Pass& pass) = 0;
+
+  /// Gives the node its place on the tape, after every node that its slots lead to.
+  void enter_tape();
+  /// Throws unless all that was saved is still there, and unchanged.
+  void check_saved() const;
+  void free_saved();
+  /// Copies whatever it saved from `storage`, which is about to be written.
+  void unshare(const Storage& storage);
+  /// A saved tensor, joined to the tape again if this thread is recording.
+  Tensor unpack(std::size_t slot);
+  [[noreturn]] void fail_second_backward() const;
+
+  bool is_leaf() const { return sequence == 0; }
+
+  std::string_view name;
+  std::uint64_t sequence = 0;
+  Vector<Slot> slots;
+  std::uint32_t output_count = 1;
+  bool spent = false;  ///< A backward pass that did not retain the graph started here.
+
+ private:
+  Node* next_to_destroy_ = nullptr;
+};
+
+/// Where a leaf's gradient collects. Threads that run separate graphs may share one.
+class Leaf final : public Node {
+ public:
+  explicit Leaf(const View& tensor) : Node("leaf") { describe(tensor); }
+
+  void backward(Pass& pass) override;
+  void accumulate(Tensor gradient);
+
+  Tensor grad() const;
+  Tensor exchange_grad(Tensor replacement);
+  /// Takes the gradient away if a kernel may add to it in place; else gives an undefined tensor.
+  Tensor lend_grad();
+  /// Sets the shape, dtype and device that the gradient must have.
+  void describe(const View& tensor);
+  /// The tensor is gone. Dropping its gradient breaks the cycle that `create_graph` makes.
+  void orphan();
+
+ private:
+  mutable std::mutex mutex_;
+  Tensor grad_;
+  Shape shape_;
+  DType dtype_ = float32;
+  Device device_;
+  bool orphaned_ = false;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,239 @@
+#include "autograd/pass.hpp"
+
+#include "autograd/tensor_impl.hpp"
+
+#include <spool/autograd.hpp>
+#include <spool/factories.hpp>
+#include <spool/operators.hpp>
+
+#include <algorithm>
+#include <queue>
+
+namespace spool {
+namespace detail {
+
+std::vector<Node*> reachable_nodes(std::span<const Edge> roots) {
+  std::priority_queue<std::pair<std::uint64_t, Node*>> pending;
+  for (const Edge& root : roots) pending.emplace(root.node->sequence, root.node.get());
+  std::vector<Node*> nodes;
+  while (!pending.empty()) {
+    Node* node = pending.top().second;
+    pending.pop();
+    if (!nodes.empty() && nodes.back() == node) continue;
+    nodes.push_back(node);
+    for (const Slot& slot : node->slots) {
+      if (slot.edge) pending.emplace(slot.edge.node->sequence, slot.edge.node.get());
+    }
+  }
+  return nodes;
+}
+
+void add_gradient(Tensor& total, Tensor gradient) {
+  if (!grad_enabled && is_scratch(impl(total))) {
+    total += gradient;
+  } else {
+    total = total + std::move(gradient);
+  }
+}
+
+Tensor with_own_buffer(Tensor gradient) {
+  const TensorImpl& view = impl(gradient);
+  if (view.contiguous && is_exclusive(view) && !view.owns_leaf && (grad_enabled || !view.edge))
+    return gradient;
+  return gradient.clone();
+}
+
+Tensor sum_to(Tensor gradient, const Shape& shape) {
+  const Shape& from = impl(gradient).shape;
+  if (from == shape) return gradient;
+  const std::size_t added = from.size() - shape.size();
+  Dims dims;
+  for (std::size_t d = 0; d < from.size(); ++d) {
+    if (from[d] != 1 && (d < added || shape[d - added] == 1))
+      dims.push_back(static_cast<std::int64_t>(d));
+  }
+  return (dims.empty() ? gradient : gradient.sum(dims)).reshape(shape);
+}
+
+void Pass::seed(std::string_view op, const Tensor& output, const Tensor& gradient) {
+  TensorImpl& root = impl(output, op);
+  const Edge& edge = edge_of(root);
+  if (!edge)
+    fail(op,
+         "the tensor does not require a gradient: no leaf behind it does, or it was made under "
+         "NoGrad");
+  if (edge.node->spent) edge.node->fail_second_backward();
+  const GradMode mode(create_graph_);
+  if (gradient.defined()) {
+    if (gradient.shape() != root.shape)
+      fail(op, "the gradient has shape ", gradient.shape(), ", but the tensor has shape ",
+           root.shape);
+    check_same_device(op, root, impl(gradient));
+    deliver(edge, gradient.to(root.dtype));
+  } else {
+    if (root.numel != 1)
+      fail(op, "the tensor has shape ", root.shape,
+           ", not one element; reduce it, or pass a gradient");
+    if (is_complex(root.dtype))
+      fail(op, "the tensor is ", root.dtype, ", not real; pass a gradient");
+    deliver(edge, ones_like(output));
+  }
+  roots_.push_back(edge);
+}
+
+void Pass::deliver(const Edge& edge, Tensor gradient) {
+  Tensor& total = waiting_[Place(edge)];
+  if (total.defined()) {
+    add_gradient(total, std::move(gradient));
+  } else {
+    total = std::move(gradient);
+  }
+}
+
+void Pass::send(std::size_t slot, Tensor gradient) {
+  if (needs(slot)) deliver(node_->slots[slot].edge, sum_to(std::move(gradient), shape(slot)));
+}
+
+// A borrowed gradient changes before the pass is over, so first make sure that the pass can finish.
+bool Pass::borrow_leaf_grad(const Edge& edge) {
+  auto& leaf = static_cast<Leaf&>(*edge.node);
+  if (!leaf.grad().defined()) return false;
+  if (!std::exchange(verified_, true)) {
+    const std::vector<Node*> nodes = reachable_nodes(roots_);
+    std::for_each(std::find(nodes.begin(), nodes.end(), node_), nodes.end(),
+                  [](const Node* node) { node->check_saved(); });
+  }
+  borrowed_.push_back(edge);
+  const auto entry = waiting_.try_emplace(Place(edge)).first;
+  entry->second = leaf.lend_grad();
+  if (entry->second.defined()) return true;
+  borrowed_.pop_back();
+  waiting_.erase(entry);
+  return false;
+}
+
+Tensor Pass::existing(std::size_t slot) {
+  if (create_graph_) return {};
+  const Edge& edge = node_->slots[slot].edge;
+  auto entry = waiting_.find(Place(edge));
+  if (entry == waiting_.end()) {
+    constexpr std::int64_t worth_borrowing = 1024;
+    const bool may_borrow = !selective_ && edge.node->is_leaf() &&
+                            product(shape(slot), 0, shape(slot).size()) >= worth_borrowing;
+    if (!may_borrow || !borrow_leaf_grad(edge)) return {};
+    entry = waiting_.find(Place(edge));
+  }
+  const TensorImpl& total = impl(entry->second);
+  const View& expected = node_->slots[slot].value;
+  const bool matches = total.shape == expected.shape && total.dtype == expected.dtype &&
+                       total.device == expected.device;
+  return matches && is_scratch(total) ? entry->second : Tensor();
+}
+
+void Pass::advance() {
+  node_ = waiting_.begin()->first.node;
+  grads_.clear();
+  grads_.resize(node_->output_count);
+  for (auto entry = waiting_.begin(); entry != waiting_.end() && entry->first.node == node_;
+       entry = waiting_.erase(entry)) {
+    grads_[entry->first.output] = std::move(entry->second);
+  }
+}
+
+void Pass::run_node() {
+  node_->check_saved();
+  node_->backward(*this);
+  if (!retain_graph_) node_->free_saved();
+}
+
+void Pass::finish() {
+  for (const Edge& root : roots_) {
+    if (!retain_graph_ && !root.node->is_leaf()) root.node->spent = true;
+  }
+}
+
+void Pass::accumulate_into_leaves() {
+  const GradMode mode(create_graph_);
+  try {
+    while (!waiting_.empty()) {
+      advance();
+      run_node();
+    }
+  } catch (...) {
+    for (const Edge& edge : borrowed_) {
+      const auto entry = waiting_.find(Place(edge));
+      if (entry != waiting_.end() && entry->second.defined())
+        static_cast<Leaf&>(*edge.node).accumulate(std::move(entry->second));
+    }
+    throw;
+  }
+  finish();
+}
+
+std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
+  const GradMode mode(create_graph_);
+  selective_ = true;
+  std::multimap<const Node*, std::size_t> positions;
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    positions.emplace(targets[i].node.get(), i);
+    needed_.insert(targets[i].node.get());
+  }
+  const auto leads_to_target = [&](const Node& node) {
+    return std::any_of(node.slots.begin(), node.slots.end(),
+                       [&](const Slot& slot) { return needed_.contains(slot.edge.node.get()); });
+  };
+  const std::vector<Node*> nodes = reachable_nodes(roots_);
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (leads_to_target(**node)) needed_.insert(*node);
+  }
+
+  std::vector<Tensor> results(targets.size());
+  while (!waiting_.empty()) {
+    advance();
+    for (auto [entry, end] = positions.equal_range(node_); entry != end; ++entry)
+      results[entry->second] = grads_[targets[entry->second].output];
+    if (leads_to_target(*node_)) run_node();
+  }
+  grads_.clear();
+  finish();
+  for (Tensor& result : results) {
+    if (result.defined()) result = with_own_buffer(std::move(result));
+  }
+  return results;
+}
+
+}  // namespace detail
+
+void Tensor::backward(const BackwardOptions& options) const { backward(Tensor(), options); }
+
+void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
+  detail::Pass pass(options.retain_graph.value_or(options.create_graph), options.create_graph);
+  pass.seed("backward", *this, gradient);
+  pass.accumulate_into_leaves();
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  using detail::fail;
+  const std::vector<Tensor>& seeds = options.grad_outputs;
+  if (!seeds.empty() && seeds.size() != outputs.size())
+    fail("grad", "there are ", outputs.size(), " outputs but ", seeds.size(), " grad_outputs");
+  std::vector<detail::Edge> targets;
+  for (const Tensor& input : inputs) {
+    if (!targets.emplace_back(edge_of(detail::impl(input, "grad"))))
+      fail("grad", "input ", targets.size() - 1,
+           " does not require a gradient; call requires_grad_() before using it");
+  }
+  detail::Pass pass(options.retain_graph.value_or(options.create_graph), options.create_graph);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    pass.seed("grad", outputs[i], seeds.empty() ? Tensor() : seeds[i]);
+  std::vector<Tensor> results = pass.gradients_at(targets);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].defined() && !options.allow_unused)
+      fail("grad", "the outputs do not depend on input ", i,
+           "; pass {.allow_unused = true} if that is intended");
+  }
+  return results;
+}
+
+}  // namespace spool

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "autograd/node.hpp"
+
+#include <compare>
+#include <map>
+#include <span>
+#include <unordered_set>
+
+namespace spool::detail {
+
+/// One run of backward, and what a node sees of it.
+///
+/// Nodes run in falling order of `sequence`, which puts each after all that used its outputs. So
+/// the pass counts no dependencies and writes nothing into the graph: it holds only the gradients
+/// that are waiting. Leaves come last, so a pass that throws earlier leaves their gradients alone.
+class Pass {
+ public:
+  Pass(bool retain_graph, bool create_graph)
+      : retain_graph_(retain_graph), create_graph_(create_graph) {}
+
+  /// Makes `output` a starting point. An undefined `gradient` stands for 1.
+  void seed(std::string_view op, const Tensor& output, const Tensor& gradient);
+  /// Adds to the gradient of every leaf.
+  void accumulate_into_leaves();
+  /// Gives the gradient that reaches each of `targets`, and runs no more nodes than that takes.
+  std::vector<Tensor> gradients_at(std::span<const Edge> targets);
+
+  /// @name For the node that is running
+  /// @{
+  bool create_graph() const { return create_graph_; }
+  bool retain_graph() const { return retain_graph_; }
+  /// The gradient of one of its outputs; undefined if none arrived.
+  const Tensor& grad(std::size_t output = 0) const { return grads_[output]; }
+  Tensor take_grad(std::size_t output = 0) { return std::move(grads_[output]); }
+  bool needs(std::size_t slot) const {
+    const Edge& edge = node_->slots[slot].edge;
+    return edge && (!selective_ || needed_.contains(edge.node.get()));
+  }
+  const Shape& shape(std::size_t slot) const { return node_->slots[slot].value.shape; }
+  Tensor saved(std::size_t slot) const { return node_->unpack(slot); }
+  /// The gradient so far of a slot's tensor, if a kernel may add to it in place of a `send`.
+  Tensor existing(std::size_t slot);
+  /// Adds to the gradient of a slot's tensor, summing over any dimensions that it was broadcast to.
+  void send(std::size_t slot, Tensor gradient);
+  /// @}
+
+ private:
+  struct Place {
+    std::uint64_t sequence;
+    Node* node;
+    std::uint32_t output;
+
+    explicit Place(const Edge& edge)
+        : sequence(edge.node->sequence), node(edge.node.get()), output(edge.output) {}
+    auto operator<=>(const Place&) const = default;
+  };
+
+  void deliver(const Edge& edge, Tensor gradient);
+  /// Makes the latest waiting node the running one, and moves its gradients to `grads_`.
+  void advance();
+  void run_node();
+  void finish();
+  bool borrow_leaf_grad(const Edge& edge);
+
+  bool retain_graph_;
+  bool create_graph_;
+  Vector<Edge> roots_;
+  std::map<Place, Tensor, std::greater<>, PoolAllocator<std::pair<const Place, Tensor>>> waiting_;
+  Node* node_ = nullptr;
+  Vector<Tensor> grads_;
+
+  bool selective_ = false;
+  std::unordered_set<const Node*> needed_;
+  Vector<Edge> borrowed_;
+  bool verified_ = false;
+};
+
+/// Every node that `roots` lead to, each once, latest first.
+std::vector<Node*> reachable_nodes(std::span<const Edge> roots);
+
+/// total += gradient, in place only if nothing else holds the buffer.
+void add_gradient(Tensor& total, Tensor gradient);
+/// `gradient`, or a copy if it is not contiguous or shares its buffer.
+Tensor with_own_buffer(Tensor gradient);
+/// Sums `gradient` down to a shape that broadcasts to its own.
+Tensor sum_to(Tensor gradient, const Shape& shape);
+
+}  // namespace spool::detail

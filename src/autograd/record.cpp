@@ -1,0 +1,22 @@
+#include "autograd/record.hpp"
+
+namespace spool::detail {
+
+void connect(Node& node, std::span<const Use> uses, const Tensor& out) {
+  node.slots.resize(uses.size());
+  for (std::size_t i = 0; i < uses.size(); ++i) {
+    TensorImpl* tensor = Access::get(*uses[i].tensor);
+    if (tensor == nullptr) continue;
+    Slot& slot = node.slots[i];
+    slot.is_output = tensor == Access::get(out);
+    if (!slot.is_output) slot.edge = edge_of(*tensor);
+    if (uses[i].saved) {
+      slot.save(*tensor);
+    } else {
+      slot.describe(*tensor);
+    }
+  }
+  node.enter_tape();
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,128 @@
+// Tensor as a handle: its properties, and its place on the tape.
+#include "autograd/tensor_impl.hpp"
+#include "core/dtype.hpp"
+
+#include <spool/autograd.hpp>
+
+namespace spool {
+namespace detail {
+namespace {
+
+void give_storage(View& view, std::int64_t elements) {
+  view.storage =
+      Storage::allocate(backend_of(view.device).allocator(), elements * element_size(view.dtype));
+  view.data = view.storage->data();
+}
+
+}  // namespace
+
+Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  auto* result = new TensorImpl;
+  Tensor tensor = Access::adopt(result);
+  result->dtype = dtype;
+  result->device = device;
+  result->set_packed(shape);
+  give_storage(*result, result->numel);
+  return tensor;
+}
+
+Tensor allocate_like(const View& model, DType dtype) {
+  auto* result = new TensorImpl({{},
+                                 nullptr,
+                                 model.numel,
+                                 dtype,
+                                 model.device,
+                                 model.contiguous,
+                                 model.shape,
+                                 model.strides});
+  Tensor tensor = Access::adopt(result);
+  give_storage(*result, model.contiguous ? model.numel : model.extent());
+  return tensor;
+}
+
+void check_same_device(std::string_view op, const View& a, const View& b) {
+  if (a.device != b.device)
+    fail(op, "the tensors are on different devices, ", a.device, " and ", b.device,
+         "; move one with to(device)");
+}
+
+}  // namespace detail
+
+using detail::fail;
+using detail::impl;
+using detail::TensorImpl;
+
+bool is_grad_enabled() { return detail::grad_enabled; }
+NoGrad::NoGrad() : was_enabled_(std::exchange(detail::grad_enabled, false)) {}
+NoGrad::~NoGrad() { detail::grad_enabled = was_enabled_; }
+
+Tensor::Tensor(const Tensor& other) noexcept : Methods(other), impl_(other.impl_) {
+  if (impl_ != nullptr) impl_->retain();
+}
+
+void Tensor::release() noexcept {
+  if (impl_->disown()) TensorImpl::destroy(impl_);
+}
+
+Shape Tensor::shape() const { return impl(*this, "shape").shape; }
+Shape Tensor::strides() const { return impl(*this, "strides").strides; }
+std::int64_t Tensor::dim() const { return static_cast<std::int64_t>(impl(*this, "dim").rank()); }
+std::int64_t Tensor::numel() const { return impl(*this, "numel").numel; }
+DType Tensor::dtype() const { return impl(*this, "dtype").dtype; }
+Device Tensor::device() const { return impl(*this, "device").device; }
+bool Tensor::is_contiguous() const { return impl(*this, "is_contiguous").contiguous; }
+void* Tensor::data_ptr() const { return impl(*this, "data_ptr").data; }
+
+std::int64_t Tensor::size(std::int64_t dim) const {
+  const Shape& shape = impl(*this, "size").shape;
+  if (shape.empty()) fail("size", "a 0-d tensor has no dimensions");
+  return shape[detail::wrap_dim("size", dim, shape.size())];
+}
+
+bool Tensor::requires_grad() const {
+  return static_cast<bool>(edge_of(impl(*this, "requires_grad")));
+}
+
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->owns_leaf; }
+
+Tensor Tensor::requires_grad_(bool required) const {
+  if (required == requires_grad()) return *this;
+  if (!is_leaf()) fail("requires_grad_", "only a leaf can stop requiring a gradient; use detach()");
+  if (required && !detail::is_differentiable(dtype()))
+    fail("requires_grad_", "dtype ", dtype(),
+         " has no gradient; only floating-point and complex tensors do");
+  if (impl_->owns_leaf) impl_->leaf().orphan();
+  impl_->edge =
+      required ? detail::Edge{detail::Ref<detail::Node>(new detail::Leaf(*impl_))} : detail::Edge{};
+  impl_->owns_leaf = required;
+  impl_->base = {};
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  return impl(*this, "grad").owns_leaf ? impl_->leaf().grad() : Tensor();
+}
+
+void Tensor::zero_grad() const {
+  if (impl(*this, "zero_grad").owns_leaf) impl_->leaf().exchange_grad({});
+}
+
+Tensor Tensor::detach() const { return detail::make_tensor(impl(*this, "detach")); }
+
+void Tensor::set_data(const Tensor& data) const {
+  const detail::View view = impl(data, "set_data");
+  if (!is_leaf()) fail("set_data", "the tensor is not a leaf; use detach()");
+  if (impl_->owns_leaf) {
+    if (!detail::is_differentiable(view.dtype))
+      fail("set_data", "dtype ", view.dtype, " has no gradient, and this tensor requires one");
+    const Tensor old = grad();
+    const bool keeps_grad = old.defined() && old.shape() == view.shape;
+    impl_->leaf().exchange_grad(keeps_grad ? old.detach().to(view.dtype).to(view.device)
+                                           : Tensor());
+    impl_->leaf().describe(view);
+  }
+  static_cast<detail::View&>(*impl_) = view;
+  impl_->base = {};
+}
+
+}  // namespace spool

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "autograd/node.hpp"
+#include "backend/backend.hpp"
+#include "core/access.hpp"
+#include "core/check.hpp"
+
+namespace spool::detail {
+
+/// Whether this thread records ops.
+SPOOL_THREAD_LOCAL inline bool grad_enabled = true;
+
+/// Sets `grad_enabled` for a scope.
+class GradMode {
+ public:
+  explicit GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
+  GradMode(const GradMode&) = delete;
+  GradMode& operator=(const GradMode&) = delete;
+  ~GradMode() { grad_enabled = previous_; }
+
+ private:
+  bool previous_;
+};
+
+/// What a Tensor points to: a View, and its place on the tape.
+struct TensorImpl : Counted, View {
+  TensorImpl() {}  // NOLINT(*-use-equals-default): `new TensorImpl()` would clear it twice
+  explicit TensorImpl(View view) : View(std::move(view)) {}
+
+  static void* operator new(std::size_t bytes) {
+    return Pool::allocate(bytes);
+  }  // NOLINT(*-new-delete-overloads): sized
+  static void operator delete(void* impl, std::size_t bytes) { Pool::release(impl, bytes); }
+  static void destroy(TensorImpl* impl) noexcept {
+    if (impl->owns_leaf) impl->leaf().orphan();
+    delete impl;
+  }
+
+  Leaf& leaf() const { return static_cast<Leaf&>(*edge.node); }
+
+  /// Read it through `edge_of`: a view's may be out of date.
+  Edge edge;
+  /// For a view made while recording, the tensor whose history a write through it changes.
+  Ref<TensorImpl> base;
+  /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
+  /// had been when `edge` was made.
+  std::uint32_t rewrites = 0;
+  bool owns_leaf = false;
+  bool untracked_view = false;  ///< A view made under NoGrad.
+};
+
+/// Throws in the name of `op` if the tensor is undefined.
+inline TensorImpl& impl(const Tensor& tensor, std::string_view op = "Tensor") {
+  TensorImpl* pointer = Access::get(tensor);
+  if (pointer == nullptr)
+    fail(op,
+         "the tensor is undefined: it was default-constructed or moved from, or is a gradient that "
+         "backward has not made");
+  return *pointer;
+}
+
+inline Tensor make_tensor(View view) { return Access::adopt(new TensorImpl(std::move(view))); }
+
+/// Uninitialised and contiguous.
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+/// Uninitialised, with the shape, strides and device of `model`.
+Tensor allocate_like(const View& model, DType dtype);
+
+/// Whether a kernel may overwrite the tensor without anyone seeing it.
+inline bool is_exclusive(const TensorImpl& tensor) {
+  return tensor.unique() && tensor.storage->exclusive() && tensor.dense();
+}
+/// As `is_exclusive`, and off the tape.
+inline bool is_scratch(const TensorImpl& tensor) { return !tensor.edge && is_exclusive(tensor); }
+
+void check_same_device(std::string_view op, const View& a, const View& b);
+
+/// Gives a view an edge that leads to its base's present history.
+void refresh_edge(TensorImpl& view);
+
+inline const Edge& edge_of(TensorImpl& tensor) {
+  if (tensor.base && tensor.base->rewrites != tensor.rewrites) refresh_edge(tensor);
+  return tensor.edge;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,115 @@
+// In-place ops through views. A write through a view gives the view's base a new history, and the
+// other views of that base take theirs from it when they are next used.
+#include "autograd/record.hpp"
+
+namespace spool::detail {
+namespace {
+
+/// Where a view lies in its base.
+class Region {
+ public:
+  Region(const View& base, const View& view)
+      : base_(base),
+        shape_(view.shape),
+        strides_(view.strides),
+        offset_((view.data - base.data) / element_size(base.dtype)) {
+    base_.storage = {};
+  }
+
+  /// Uninitialised, and laid out as the base is.
+  Tensor new_base() const { return allocate_like(base_, base_.dtype); }
+
+  /// The region of a tensor from `new_base`, without the repeats that `expand` made.
+  Tensor of(const Tensor& whole) const {
+    Shape distinct = shape_;
+    for (std::size_t d = 0; d < distinct.size(); ++d) {
+      if (strides_[d] == 0) distinct[d] = std::min<std::int64_t>(distinct[d], 1);
+    }
+    Tensor part = make_view(whole, impl(whole).restrided(distinct, strides_, offset_));
+    if (wants_grad(whole)) refresh_edge(impl(part));
+    return part;
+  }
+
+ private:
+  View base_;
+  Shape shape_;
+  Shape strides_;
+  std::int64_t offset_;
+};
+
+/// Null if the tensor is no view, or if `set_data` has since moved its base.
+TensorImpl* base_of(const TensorImpl& tensor) {
+  return tensor.base && tensor.base->storage == tensor.storage ? tensor.base.get() : nullptr;
+}
+
+Tensor handle(TensorImpl& tensor) {
+  tensor.retain();
+  return Access::adopt(&tensor);
+}
+
+}  // namespace
+
+Tensor make_view(const Tensor& source, View view) {
+  TensorImpl& parent = impl(source);
+  Tensor tensor = make_tensor(std::move(view));
+  TensorImpl& result = impl(tensor);
+  result.untracked_view = !grad_enabled || (parent.untracked_view && !parent.owns_leaf);
+  if (!result.untracked_view) {
+    result.base = base_of(parent) != nullptr ? parent.base : Ref<TensorImpl>::share(&parent);
+    result.rewrites = result.base->rewrites;
+  }
+  return tensor;
+}
+
+void refresh_edge(TensorImpl& view) {
+  if (TensorImpl* base = base_of(view)) {
+    const Tensor source = handle(*base);
+    view.edge =
+        make_edge("view", std::array{Use(source)}, [region = Region(*base, view)](Pass& pass) {
+          const Tensor whole = region.new_base().zero_();
+          const Tensor part = region.of(whole);
+          part.copy_(sum_to(pass.grad(), part.shape()));
+          pass.send(0, whole);
+        });
+  }
+  view.rewrites = view.base->rewrites;
+}
+
+void check_rewritable(std::string_view op, TensorImpl& target) {
+  const TensorImpl* base = base_of(target);
+  if (target.owns_leaf || (base != nullptr && base->owns_leaf))
+    fail(op,
+         "a leaf that requires a gradient, or a view of one, cannot be modified in place; do it "
+         "under NoGrad");
+  if (target.untracked_view)
+    fail(op,
+         "a view that was made under NoGrad cannot be written while recording; make the view "
+         "outside the guard");
+  if (base != nullptr && base->repeats())
+    fail(op, "several elements of the view's base share memory; clone() the base first");
+}
+
+void rewrite_history(const Tensor& target, const Edge& value) {
+  TensorImpl& written = impl(target);
+  TensorImpl* base = base_of(written);
+  if (base == nullptr) {
+    written.edge = value;
+    written.base = {};
+    ++written.rewrites;
+    return;
+  }
+  const Tensor before = handle(*base);
+  const Tensor part = make_tensor(written);
+  impl(part).edge = value;
+  base->edge = make_edge("write through a view", std::array{Use(before), Use(part)},
+                         [region = Region(*base, written)](Pass& pass) {
+                           const Tensor whole = region.new_base().copy_(pass.grad());
+                           pass.send(1, region.of(whole).clone());
+                           if (!pass.needs(0)) return;
+                           region.of(whole).zero_();
+                           pass.send(0, whole);
+                         });
+  ++base->rewrites;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,83 @@
+#include "backend/backend.hpp"
+
+#include "backend/elements.hpp"
+#include "core/check.hpp"
+#include "core/dtype.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+namespace spool {
+namespace detail {
+namespace {
+
+// Back ends are never destroyed: a user's static tensors may outlive any static of ours.
+std::array<std::atomic<Backend*>, 256> gpus;
+
+Backend& start_gpu(Device device) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  auto& slot = gpus[device.index()];
+  if (slot == nullptr) {
+    if (!cuda_problem().empty()) fail(to_string(device), "CUDA is not available: ", cuda_problem());
+    slot = start_cuda_backend(device);
+  }
+  return *slot;
+}
+
+}  // namespace
+
+Backend& backend_of(Device device) {
+  if (device.is_cpu()) return cpu_backend();
+  Backend* backend = gpus[device.index()].load(std::memory_order_acquire);
+  return backend != nullptr ? *backend : start_gpu(device);
+}
+
+void install_backend(Device device, Backend& backend) { gpus[device.index()] = &backend; }
+
+std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) {
+  fail("capture", "this device has no graphs");
+}
+
+MatrixLayout MatrixLayout::of(const View& view) {
+  const std::int64_t* size = view.shape.end() - 2;
+  const std::int64_t* stride = view.strides.end() - 2;
+  for (const int major : {0, 1}) {
+    const int minor = 1 - major;
+    const std::int64_t leading = size[major] == 1 ? size[minor] : stride[major];
+    if ((size[minor] == 1 || stride[minor] == 1) && leading >= size[minor])
+      return {major == 1, leading};
+  }
+  return {false, 0};
+}
+
+DType fold_type(Fold fold, DType dtype) {
+  return (fold == Fold::max || fold == Fold::min) && dtype <= uint8 ? dtype : sum_type(dtype);
+}
+
+void throw_fault(std::string_view op, unsigned fault) {
+  if ((fault & prelude::zero_divisor) != 0) fail(op, "integer division by zero");
+  if ((fault & prelude::bad_index) != 0) fail(op, "an index is out of range");
+  if ((fault & prelude::bad_label) != 0)
+    fail(op, "a label is out of range for the number of classes");
+  if ((fault & prelude::bad_offsets) != 0)
+    fail(op, "offsets must rise from 0 to the number of rows");
+  fail(op,
+       "a result is out of range for the tensor's integer dtype; cast the tensor to a wider one");
+}
+
+}  // namespace detail
+
+bool cuda_available() { return detail::cuda_problem().empty(); }
+
+Device best_device() { return cuda_available() ? cuda(0) : cpu; }
+
+void synchronize(Device device) { detail::backend_of(device).synchronize(); }
+
+MemoryStats memory_stats(Device device) { return detail::backend_of(device).allocator().stats(); }
+
+void reset_peak_memory_stats(Device device) { detail::backend_of(device).allocator().reset_peak(); }
+
+void empty_cache(Device device) { detail::backend_of(device).allocator().empty_cache(); }
+
+}  // namespace spool

@@ -1,0 +1,123 @@
+#pragma once
+
+#include "core/view.hpp"
+#include "program/kernel.hpp"
+
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace spool::detail {
+
+/// One run of a kernel over every position of `shape`.
+struct Launch {
+  const Kernel& kernel;
+  const Shape& shape;
+  std::int64_t numel;
+  /// The program's outputs, then its inputs. Inputs broadcast; a reduced output has one element.
+  /// An output overlaps an input only if both put every position at the same address.
+  std::span<const View* const> operands;
+  const Scalar* scalars;
+};
+
+/// Contiguous elements seen as (outer, length, inner), for kernels that work along one dimension.
+struct Lanes {
+  std::int64_t outer;
+  std::int64_t length;
+  std::int64_t inner;
+
+  static Lanes along(const Shape& shape, std::size_t dim) {
+    if (shape.empty()) return {1, 1, 1};
+    return {product(shape, 0, dim), shape[dim], product(shape, dim + 1, shape.size())};
+  }
+};
+
+enum class Fold : std::uint8_t { sum, prod, max, min };
+
+/// The positions that a gather reads, or a scatter adds to, in each of some lanes.
+struct Picks {
+  std::string_view op;
+  const std::int64_t* index;
+  std::int64_t count;  ///< Per lane.
+  bool shared;         ///< `index` is one list for all lanes, rather than (outer, count, inner).
+  bool labels;         ///< They are classes, so a negative one does not count from the end.
+};
+
+/// Recorded device work that can be run again.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  virtual void launch() = 0;
+};
+
+/// What a device implements. Views are contiguous and not empty, unless a method says otherwise.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Allocator& allocator() = 0;
+  /// Waits for queued work, and throws what it reported.
+  virtual void synchronize() = 0;
+  virtual void upload(const View& target, const void* host) = 0;
+  virtual void download(void* host, const View& source) = 0;
+
+  /// Takes any strides. The shape is empty only if there is a reduced output.
+  virtual void map(const Launch& launch) = 0;
+
+  /// Writes 0, 1, 2... as int64.
+  virtual void iota(const View& out) = 0;
+  /// Writes Philox4x32-10's output for the counters from `state[1]` on, under the key `state[0]`.
+  /// `state` is two int64, on the host or, if `state_on_device`, here.
+  virtual void random_bits(const View& out, const std::int64_t* state, bool state_on_device) = 0;
+
+  /// Folds each lane of a real or integer `in` into `out`, whose dtype is `fold_type`.
+  virtual void reduce(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
+  /// Writes the int64 position of each lane's first extreme element, or first NaN.
+  virtual void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
+  /// For rows of float32 or float64: `peaks` gets each row's maximum;
+  /// `sums` the sum of exp(in - peak); and `exps`, if given, the terms of that sum.
+  virtual void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
+                       const View* exps) = 0;
+
+  /// out[o, k, i] = in[o, picks[o, k, i], i]; `lanes` describes `in`.
+  virtual void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) = 0;
+  /// out[o, picks[o, k, i], i] += in[o, k, i], in order of k; `lanes` describes `out`, whose dtype
+  /// is float32, float64 or int64.
+  virtual void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) = 0;
+
+  /// Whether `matmul` takes this dtype.
+  virtual bool multiplies(DType dtype) const = 0;
+  /// out = a b, or out += a b, for (batch, rows, columns) views. Each matrix of `a` and `b` has a
+  /// `MatrixLayout`; the stride of a batch is free.
+  virtual void matmul(const View& a, const View& b, const View& out, bool accumulate) = 0;
+
+  /// Records, and does not run, what `work` enqueues. Memory that it touches stays reserved for the
+  /// Replay. The CPU does not implement this.
+  virtual std::unique_ptr<Replay> capture(const std::function<void()>& work);
+};
+
+/// How BLAS sees the last two dimensions of a view.
+struct MatrixLayout {
+  bool transposed;
+  std::int64_t leading;  ///< 0 if BLAS cannot take these strides.
+
+  static MatrixLayout of(const View& view);
+};
+
+/// The dtype that `Backend::reduce` gives.
+DType fold_type(Fold fold, DType dtype);
+
+/// Throws the error that a set of `prelude::Fault` bits stands for.
+[[noreturn]] void throw_fault(std::string_view op, unsigned fault);
+
+/// Starts the device on first use; throws if it does not exist.
+Backend& backend_of(Device device);
+/// Lets tests stand a back end of their own in for a GPU.
+void install_backend(Device device, Backend& backend);
+
+Backend& cpu_backend();
+/// Why no GPU can be used; empty if one can.
+const std::string& cuda_problem();
+Backend* start_cuda_backend(Device device);
+
+}  // namespace spool::detail

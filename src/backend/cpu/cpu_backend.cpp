@@ -1,0 +1,137 @@
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/philox.hpp"
+#include "core/check.hpp"
+#include "core/dtype.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+namespace spool {
+namespace detail {
+namespace {
+
+std::atomic<int> thread_count = 0;
+
+class HostAllocator final : public Allocator {
+ public:
+  HostAllocator()
+      : Allocator(cpu,
+                  static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4)) {}
+
+ private:
+  static constexpr std::size_t huge_page = std::size_t{2} << 20;
+  static constexpr std::size_t mapped_from = std::size_t{256} << 10;
+  static constexpr std::size_t colours = 16;
+  static constexpr std::size_t colour_step = 4096 + 256;
+
+  /// Room to align to a huge page and shift by a colour, and to note the mapping before the block.
+  static std::size_t mapping_size(std::size_t size) {
+    return size + (size >= huge_page ? huge_page : 0) + (colours + 1) * colour_step;
+  }
+
+  void* system_allocate(std::size_t size) override {
+    if (size < mapped_from) return std::aligned_alloc(64, size);
+    void* mapping = mmap(nullptr, mapping_size(size), PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr): the macro's
+    auto* block = static_cast<std::byte*>(mapping);
+    if (size >= huge_page) {
+      block += -reinterpret_cast<std::uintptr_t>(block) % huge_page;
+      madvise(block, size, MADV_HUGEPAGE);
+    }
+    // Operands that all started on a page boundary would compete for the same cache sets.
+    block += (1 + next_colour_++ * 7 % colours) * colour_step;
+    std::memcpy(block - sizeof mapping, &mapping, sizeof mapping);
+    return block;
+  }
+
+  void system_release(void* block, std::size_t size) noexcept override {
+    if (size < mapped_from) return std::free(block);
+    munmap(static_cast<void**>(block)[-1], mapping_size(size));
+  }
+
+  std::size_t next_colour_ = 0;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  Allocator& allocator() override { return allocator_; }
+  void synchronize() override {}
+  void upload(const View& target, const void* host) override {
+    std::memcpy(target.data, host, target.bytes());
+  }
+  void download(void* host, const View& source) override {
+    std::memcpy(host, source.data, source.bytes());
+  }
+
+  void map(const Launch& launch) override { host::map(launch); }
+
+  void iota(const View& out) override {
+    host::parallel_for(out.numel, 1, [&](std::int64_t begin, std::int64_t end) {
+      std::iota(out.as<std::int64_t>() + begin, out.as<std::int64_t>() + end, begin);
+    });
+  }
+
+  void random_bits(const View& out, const std::int64_t* state, bool /*state_on_device*/) override {
+    const auto bytes = static_cast<std::int64_t>(out.bytes());
+    const auto seed = static_cast<std::uint64_t>(state[0]);
+    const std::int64_t start = state[1];
+    host::parallel_for(bytes / 16, 64, [=, data = out.data](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i)
+        std::memcpy(data + 16 * i, random_block(seed, start + i).v, 16);
+    });
+    std::memcpy(out.data + bytes / 16 * 16, random_block(seed, start + bytes / 16).v, bytes % 16);
+  }
+
+  void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
+    host::reduce(fold, in, lanes, out);
+  }
+  void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
+    host::arg_reduce(fold, in, lanes, out);
+  }
+  void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
+               const View* exps) override {
+    host::sum_exp(in, rows, peaks, sums, exps);
+  }
+  void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
+    host::gather(in, lanes, picks, out);
+  }
+  void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
+    host::scatter_add(in, lanes, picks, out);
+  }
+  bool multiplies(DType dtype) const override { return dtype >= float32; }
+  void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
+    host::matmul(a, b, out, accumulate);
+  }
+
+ private:
+  HostAllocator allocator_;
+};
+
+}  // namespace
+
+Backend& cpu_backend() {
+  static Backend* const backend = new CpuBackend;
+  return *backend;
+}
+
+}  // namespace detail
+
+void set_num_threads(int count) {
+  if (count < 1 || count > 1024)
+    detail::fail("set_num_threads", "the count must be from 1 to 1024, not ", count);
+  detail::thread_count = count;
+}
+
+int get_num_threads() {
+  if (detail::thread_count.load(std::memory_order_relaxed) == 0)
+    detail::thread_count = omp_get_max_threads();
+  return detail::thread_count.load(std::memory_order_relaxed);
+}
+
+}  // namespace spool

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/backend.hpp"
+
+// The CPU's kernels; backend.hpp says what each does.
+
+namespace spool::detail::host {
+
+void map(const Launch& launch);
+void reduce(Fold fold, const View& in, Lanes lanes, const View& out);
+void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out);
+void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
+             const View* exps);
+void gather(const View& in, Lanes lanes, const Picks& picks, const View& out);
+void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out);
+void matmul(const View& a, const View& b, const View& out, bool accumulate);
+
+}  // namespace spool::detail::host

@@ -1,0 +1,290 @@
+// Fills the table of loops. Highway compiles this file once per SIMD target.
+#include "backend/cpu/loops.hpp"
+
+#include "backend/elements.hpp"
+#include "core/check.hpp"
+#include "core/log.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+/// The type of a functor that calls the prelude's function `name`.
+#define SPOOL_SCALAR(name) \
+  decltype([](auto... v) __attribute__((always_inline)) { return prelude::name(v...); })
+
+// Every further target would cost build time and size, and SLEEF's names must be known for it.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/loops.cpp"
+#include <hwy/foreach_target.h>
+// These follow foreach_target.h, which sets the target that they are compiled for.
+#include "backend/cpu/math_loops-inl.hpp"
+#include "backend/cpu/special_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::host::HWY_NAMESPACE {
+namespace {
+
+/// Loops hold booleans as bytes, which the compiler vectorises and `bool` it does not.
+template <class T>
+using Held = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+template <class To>
+struct Cast {
+  template <class From>
+  HWY_INLINE To operator()(From value) const {
+    return prelude::cast<To>(value);
+  }
+};
+
+template <class To>
+struct Narrow : MayFault {
+  HWY_INLINE To operator()(std::int64_t value, unsigned& fault) const {
+    return prelude::narrow<To>(value, fault);
+  }
+};
+
+template <Prim prim>
+struct Divide : MayFault {
+  template <class T>
+  HWY_INLINE T operator()(T a, T b, unsigned& fault) const {
+    if constexpr (prim == Prim::floor_div) return prelude::floor_div(a, b, fault);
+    return prim == Prim::fmod ? prelude::fmod(a, b, fault) : prelude::remainder(a, b, fault);
+  }
+};
+
+template <class To>
+struct ConvertMask {
+  template <class From>
+  HWY_INLINE To operator()(From mask) const {
+    return static_cast<To>(sizeof(To) == 1 ? mask & 1 : -(mask & 1));
+  }
+};
+
+struct FlipByte {
+  HWY_INLINE std::uint8_t operator()(std::uint8_t value) const { return value ^ 1U; }
+};
+
+#define SPOOL_UNARY(name) loops.primitive[Prim::name][dtype] = plain_loop<SPOOL_SCALAR(name), T, T>
+#define SPOOL_BINARY(name) \
+  loops.primitive[Prim::name][dtype] = plain_loop<SPOOL_SCALAR(name), T, T, T>
+
+template <class T, Prim prim, class Scalar>
+void add_comparison(Loops& loops, DType dtype) {
+  loops.compare_to_bytes[prim][dtype] = plain_loop<Scalar, std::uint8_t, T, T>;
+  if constexpr (sizeof(T) >= 4) {
+    loops.primitive[prim][dtype] = vector_loop<T, Compare<prim>>;
+  } else {
+    loops.primitive[prim][dtype] = loops.compare_to_bytes[prim][dtype];
+  }
+  if constexpr (std::is_floating_point_v<T>)
+    loops.compare_select[prim][dtype] = vector_loop<T, CompareSelect<prim>>;
+}
+
+template <class T, Prim prim>
+void add_division(Loops& loops, DType dtype) {
+  constexpr Loop exact = plain_loop<Divide<prim>, T, T, T>;
+  if constexpr (std::is_same_v<T, double> || sizeof(T) < 4) {
+    loops.primitive[prim][dtype] = exact;
+  } else {
+    loops.primitive[prim][dtype] = division_loop<T, prim, exact>;
+  }
+}
+
+template <class T>
+void add_ordered_loops(Loops& loops, DType dtype) {
+  add_comparison<T, Prim::eq, SPOOL_SCALAR(eq)>(loops, dtype);
+  add_comparison<T, Prim::ne, SPOOL_SCALAR(ne)>(loops, dtype);
+  add_comparison<T, Prim::lt, SPOOL_SCALAR(lt)>(loops, dtype);
+  add_comparison<T, Prim::le, SPOOL_SCALAR(le)>(loops, dtype);
+  add_division<T, Prim::floor_div>(loops, dtype);
+  add_division<T, Prim::remainder>(loops, dtype);
+  add_division<T, Prim::fmod>(loops, dtype);
+  loops.primitive[Prim::max][dtype] = vector_loop<T, Extreme<true>>;
+  loops.primitive[Prim::min][dtype] = vector_loop<T, Extreme<false>>;
+  SPOOL_UNARY(abs);
+  if constexpr (sizeof(T) >= 4) {
+    loops.primitive[Prim::select][dtype] = vector_loop<hwy::MakeUnsigned<T>, Select>;
+  } else {
+    loops.primitive[Prim::select][dtype] = plain_loop<SPOOL_SCALAR(select), T, std::uint8_t, T, T>;
+  }
+}
+
+template <class T>
+void add_integer_loops(Loops& loops, DType dtype) {
+  SPOOL_BINARY(add);
+  SPOOL_BINARY(sub);
+  SPOOL_BINARY(mul);
+  SPOOL_BINARY(pow);
+  SPOOL_BINARY(bit_and);
+  SPOOL_BINARY(bit_or);
+  SPOOL_BINARY(bit_xor);
+  SPOOL_BINARY(shift_left);
+  SPOOL_BINARY(shift_right);
+  SPOOL_UNARY(neg);
+  SPOOL_UNARY(bit_not);
+  loops.narrow[dtype] = plain_loop<Narrow<T>, T, std::int64_t>;
+}
+
+template <class T, class Outer>
+void add_chains(Loops& loops, DType dtype, Prim outer) {
+  loops.primitive[outer][dtype] = vector_loop<T, Outer>;
+  auto& left = loops.chain[0][chain_index(outer)];
+  left[0][dtype] = vector_loop<T, ChainLeft<Outer, Add>>;
+  left[1][dtype] = vector_loop<T, ChainLeft<Outer, Sub>>;
+  left[2][dtype] = vector_loop<T, ChainLeft<Outer, Mul>>;
+  const bool commutes = outer != Prim::sub;
+  auto& right = loops.chain[1][chain_index(outer)];
+  right[0][dtype] = commutes ? left[0][dtype] : vector_loop<T, ChainRight<Sub, Add>>;
+  right[1][dtype] = commutes ? left[1][dtype] : vector_loop<T, ChainRight<Sub, Sub>>;
+  right[2][dtype] = commutes ? left[2][dtype] : vector_loop<T, ChainRight<Sub, Mul>>;
+}
+
+template <class T>
+void add_real_loops(Loops& loops, DType dtype) {
+  add_chains<T, Add>(loops, dtype, Prim::add);
+  add_chains<T, Sub>(loops, dtype, Prim::sub);
+  add_chains<T, Mul>(loops, dtype, Prim::mul);
+  loops.primitive[Prim::div][dtype] = vector_loop<T, Div>;
+  loops.primitive[Prim::neg][dtype] = vector_loop<T, Neg>;
+  loops.primitive[Prim::copysign][dtype] = vector_loop<T, CopySign>;
+  SPOOL_UNARY(sqrt);
+  SPOOL_UNARY(floor);
+  SPOOL_UNARY(ceil);
+  SPOOL_UNARY(round);
+  SPOOL_UNARY(trunc);
+  add_math_loops<T>(loops, dtype);
+
+  using Complex = prelude::Complex<T>;
+  loops.primitive[Prim::make_complex][dtype] =
+      plain_loop<SPOOL_SCALAR(make_complex), Complex, T, T>;
+  loops.primitive[Prim::real][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(real), T, Complex>;
+  loops.primitive[Prim::imag][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(imag), T, Complex>;
+}
+
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
+
+template <class T, class Op>
+void add_fold(Loops& loops, Fold fold, DType dtype) {
+  loops.fold_rows[fold][dtype] = fold_rows<T, Op>;
+  loops.fold_four[fold][dtype] = vector_loop<T, FoldFour<Op>>;
+}
+
+template <class T>
+void add_folds(Loops& loops, DType dtype) {
+  add_fold<T, Extreme<true>>(loops, Fold::max, dtype);
+  add_fold<T, Extreme<false>>(loops, Fold::min, dtype);
+  if constexpr (sizeof(T) > 1) {
+    using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+    add_fold<Wrapping, Add>(loops, Fold::sum, dtype);
+    add_fold<Wrapping, Mul>(loops, Fold::prod, dtype);
+  }
+}
+
+template <class T>
+unsigned copy_loop(void* out, const void* in, const void* /*b*/, const void* /*c*/,
+                   const void* /*d*/, std::size_t n) {
+  std::memmove(out, in, n * sizeof(T));
+  return 0;
+}
+
+void add_casts(Loops& loops) {
+  for_each_dtype<boolean, float64>([&](auto from) {
+    for_each_dtype<uint8, float64>([&](auto to) {
+      using From = decltype(from);
+      using To = decltype(to);
+      constexpr bool via_float32 = (is_narrow(From::value) && To::value != float32) ||
+                                   (is_narrow(To::value) && From::value != float32);
+      if constexpr (!via_float32 && From::value != To::value) {
+        loops.cast[From::value][To::value] =
+            plain_loop<Cast<typename To::type>, typename To::type, Held<typename From::type>>;
+      }
+    });
+  });
+  loops.cast[float32][float16] =
+      half_loop<true, plain_loop<Cast<prelude::Half>, prelude::Half, float>>;
+  loops.cast[float16][float32] = half_loop<false, plain_loop<Cast<float>, float, prelude::Half>>;
+
+  constexpr auto forms = hana::tuple<DTypeTag<boolean>, DTypeTag<int32>, DTypeTag<int64>>();
+  hana::for_each(forms, [&](auto from) {
+    hana::for_each(forms, [&](auto to) {
+      using To = Held<typename decltype(to)::type>;
+      loops.convert_mask[from.value][to.value] =
+          plain_loop<ConvertMask<To>, To, Held<typename decltype(from)::type>>;
+    });
+  });
+}
+
+}  // namespace
+
+void fill_loops(Loops& loops) {
+  for_each_dtype<uint8, float64>([&](auto tag) {
+    using T = typename decltype(tag)::type;
+    constexpr DType dtype = decltype(tag)::value;
+    if constexpr (std::is_arithmetic_v<T>) add_ordered_loops<T>(loops, dtype);
+    if constexpr (std::is_integral_v<T>) add_integer_loops<T>(loops, dtype);
+    if constexpr (std::is_floating_point_v<T>) add_real_loops<T>(loops, dtype);
+    if constexpr (dtype == uint8 || dtype == sum_type(dtype)) add_folds<T>(loops, dtype);
+  });
+  add_casts(loops);
+  for (std::size_t i = 0; i < dtype_count; ++i) {
+    visit_size(static_cast<DType>(i), [&](auto element) {
+      loops.cast[i][i] = copy_loop<decltype(element)>;
+      loops.copy_block[i] = copy_block<decltype(element)>;
+    });
+  }
+
+  for (auto& by_type : loops.primitive.entries) by_type[boolean] = by_type[uint8];
+  loops.primitive[Prim::bit_not][boolean] = plain_loop<FlipByte, std::uint8_t, std::uint8_t>;
+  for (const Fold fold : {Fold::max, Fold::min}) {
+    loops.fold_rows[fold][boolean] = loops.fold_rows[fold][uint8];
+    loops.fold_four[fold][boolean] = loops.fold_four[fold][uint8];
+  }
+}
+
+}  // namespace spool::detail::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail::host {
+namespace {
+
+struct Target {
+  std::string_view name;
+  std::int64_t bit;
+  void (*fill)(Loops&);
+};
+
+// Highway's own dispatch is not used: its choice is global, and so the host program's too.
+Loops choose_loops() {
+  const std::array<Target, 4> targets{{{"avx512", HWY_AVX3, HWY_CHOOSE_AVX3(fill_loops)},
+                                       {"avx2", HWY_AVX2, HWY_CHOOSE_AVX2(fill_loops)},
+                                       {"neon", HWY_NEON, HWY_CHOOSE_NEON(fill_loops)},
+                                       {"baseline", -1, &HWY_STATIC_DISPATCH(fill_loops)}}};
+  const char* setting = std::getenv("SPOOL_SIMD");
+  const std::string_view cap = setting != nullptr && *setting != 0 ? setting : targets[0].name;
+  const auto* target = std::find_if(targets.begin(), targets.end(),
+                                    [&](const Target& each) { return each.name == cap; });
+  if (target == targets.end())
+    fail("SPOOL_SIMD", '"', cap, "\" is not one of avx512, avx2, neon and baseline");
+  while (target->fill == nullptr || (hwy::SupportedTargets() & target->bit) == 0) ++target;
+
+  Loops loops;
+  loops.target = target->name.data();
+  target->fill(loops);
+  log_event(LogLevel::info, "cpu: SIMD target ", target->name, ", ", get_num_threads(), " threads");
+  return loops;
+}
+
+}  // namespace
+
+const Loops& loops() {
+  static const Loops chosen = choose_loops();
+  return chosen;
+}
+
+}  // namespace spool::detail::host
+#endif

@@ -1,0 +1,319 @@
+// Runs a Schedule tile by tile, so that every intermediate value stays in the first-level cache.
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/cpu/schedule.hpp"
+#include "core/iteration.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spool::detail::host {
+namespace {
+
+constexpr std::int64_t cache_line = 64;
+/// For all registers together: most of the smallest first-level cache in use.
+constexpr std::int64_t tile_budget = 24 << 10;
+
+/// The running total of a reduced output. Its extra digits absorb the rounding between tiles.
+struct RunningSum {
+  long double real = 0;
+  std::uint64_t integer = 0;
+
+  void add(DType dtype, const void* tile, std::size_t n) {
+    union {
+      float f;
+      double d;
+      std::uint64_t i;
+    } part{};
+    loops().fold_rows[Fold::sum][dtype](&part, tile, 1, n);
+    if (dtype == int64) {
+      integer += part.i;
+    } else {
+      real += dtype == float32 ? part.f : part.d;
+    }
+  }
+
+  void store(const ProgramOutput& output, std::int64_t count, void* element) const {
+    const auto value = static_cast<double>(output.reduce == Reduce::mean ? real / count : real);
+    const DType wide = compute_type(output.dtype);
+    double buffer = 0;
+    store_scalar(wide == int64 ? Scalar(static_cast<std::int64_t>(integer)) : Scalar(value), wide,
+                 &buffer);
+    loops().cast[wide][output.dtype](element, &buffer, nullptr, nullptr, nullptr, 1);
+  }
+};
+
+/// Cuts the two innermost loops into blocks of `rows` x `columns`, and numbers the blocks.
+struct Tiling {
+  Tiling(const Launch& launch, const Schedule& schedule) : loops(launch.shape, launch.operands) {
+    capacity = std::clamp<std::int64_t>(
+        tile_budget / static_cast<std::int64_t>(schedule.registers * schedule.widest_element) / 64 *
+            64,
+        128, 2048);
+    columns = std::min(loops.size(0), capacity);
+    if (bring_transposed_loop_in(launch.operands.size())) {
+      // Both directions then read whole cache lines.
+      capacity = std::max<std::int64_t>(capacity, 1024);
+      columns =
+          std::min(loops.size(0), capacity / std::min<std::int64_t>(loops.size(1), 32) / 4 * 4);
+    }
+    rows = std::min(loops.size(1), capacity / columns);
+    if (rows > 4) rows -= rows % 4;
+    across = ceil_div(loops.size(0), columns);
+    down = ceil_div(loops.size(1), rows);
+    count = across * down;
+    for (std::size_t d = 2; d < loops.rank(); ++d) count *= loops.size(d);
+    capacity = rows * columns;
+  }
+
+  /// If an operand runs through memory along an outer loop, makes that loop the second.
+  bool bring_transposed_loop_in(std::size_t operands) {
+    for (std::size_t i = 0; i < operands; ++i) {
+      for (std::size_t d = 1; d < loops.rank() && loops.stride(i, 0) > 1; ++d) {
+        if (loops.stride(i, d) != 1) continue;
+        loops.swap(1, d);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Iteration loops;
+  std::int64_t capacity, rows, columns, across, down, count;
+};
+
+/// One thread's registers, and its way through a range of tiles.
+class Worker {
+ public:
+  static std::size_t register_bytes(const Schedule& schedule, const Tiling& tiling) {
+    return ceil_div(tiling.capacity * schedule.widest_element, cache_line) * cache_line;
+  }
+  /// A multiple of the cache line.
+  static std::size_t scratch_bytes(const Schedule& schedule, const Tiling& tiling) {
+    return schedule.registers * register_bytes(schedule, tiling) +
+           ceil_div(static_cast<std::int64_t>(schedule.registers * sizeof(void*)), cache_line) *
+               cache_line;
+  }
+
+  // NOLINTNEXTLINE(*-member-init): only the operands in use are set
+  Worker(const Launch& launch, const Schedule& schedule, const Tiling& tiling, std::byte* scratch)
+      : launch_(launch),
+        schedule_(schedule),
+        tiling_(tiling),
+        outputs_(launch.kernel.program.outputs),
+        scratch_(scratch),
+        register_bytes_(register_bytes(schedule, tiling)),
+        registers_(reinterpret_cast<std::byte**>(scratch + schedule.registers * register_bytes_)) {
+    for (std::size_t r = 0; r < schedule.registers; ++r) registers_[r] = buffer(r);
+    for (std::size_t i = 0; i < launch.operands.size(); ++i) describe_operand(i);
+    for (const Schedule::Fill& fill : schedule.fills) {
+      std::uint64_t element = fill.source.payload;
+      if (fill.source.prim == Prim::scalar) store_scalar(fill.source, launch.scalars, &element);
+      spread(fill.target, fill.source.dtype, &element);
+    }
+    execute(schedule.prologue, tiling.capacity);
+  }
+
+  /// Returns the fault bits.
+  unsigned run(std::int64_t begin, std::int64_t end, RunningSum* totals) {
+    const Iteration& loops = tiling_.loops;
+    std::int64_t across = begin % tiling_.across;
+    std::int64_t down = begin / tiling_.across % tiling_.down;
+    std::int64_t plane = begin / tiling_.across / tiling_.down;
+    enter_plane(plane);
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const std::int64_t row = down * tiling_.rows;
+      const std::int64_t column = across * tiling_.columns;
+      run_tile(row, column, std::min(tiling_.rows, loops.size(1) - row),
+               std::min(tiling_.columns, loops.size(0) - column), totals);
+      if (++across < tiling_.across) continue;
+      across = 0;
+      if (++down < tiling_.down) continue;
+      down = 0;
+      enter_plane(++plane);
+    }
+    return fault_;
+  }
+
+ private:
+  enum class Access : std::uint8_t { direct, buffered, reduced, uniform };
+
+  struct Operand {
+    Access access;
+    std::int64_t size;
+    std::int64_t row_stride;
+    std::int64_t column_stride;
+    BlockCopy copy;
+    std::byte* plane;
+    std::byte* tile;
+    std::int64_t buffered;  ///< The rows and columns from `tile` on that an input's buffer holds.
+  };
+
+  std::byte* buffer(std::size_t r) const { return scratch_ + r * register_bytes_; }
+
+  void spread(std::size_t r, DType dtype, const void* element) {
+    loops().copy_block[dtype](buffer(r), 0, 1, element, 0, 0, 1, tiling_.capacity);
+  }
+
+  /// Whether writing output `k` in place would destroy an input that is still to be read.
+  bool clobbers(std::size_t k) const {
+    for (Mask rest = schedule_.read_after_write[k]; rest != 0; rest &= rest - 1) {
+      if (launch_.operands[outputs_.size() + lowest(rest)]->data == launch_.operands[k]->data)
+        return true;
+    }
+    return false;
+  }
+
+  void describe_operand(std::size_t i) {
+    const View& view = *launch_.operands[i];
+    Operand& operand = operands_[i];
+    operand = {Access::buffered,
+               element_size(view.dtype),
+               tiling_.loops.stride(i, 1),
+               tiling_.loops.stride(i, 0),
+               loops().copy_block[view.dtype],
+               nullptr,
+               nullptr,
+               0};
+    const bool is_output = i < outputs_.size();
+    if (is_output && outputs_[i].reduce != Reduce::none) {
+      operand.access = Access::reduced;
+    } else if (!is_output && has(schedule_.uniform_inputs, i - outputs_.size())) {
+      operand.access = Access::uniform;
+      spread(i, view.dtype, view.data);
+    } else if (operand.column_stride == 1 &&
+               (tiling_.rows == 1 ||
+                (tiling_.across == 1 && operand.row_stride == tiling_.columns))) {
+      if (!is_output || !clobbers(i)) operand.access = Access::direct;
+    }
+  }
+
+  void enter_plane(std::int64_t plane) {
+    const Iteration& loops = tiling_.loops;
+    for (std::size_t i = 0; i < launch_.operands.size(); ++i)
+      operands_[i].plane = launch_.operands[i]->data;
+    for (std::size_t d = 2; d < loops.rank(); plane /= loops.size(d++)) {
+      const std::int64_t position = plane % loops.size(d);
+      for (std::size_t i = 0; i < launch_.operands.size(); ++i)
+        operands_[i].plane += position * loops.stride(i, d) * operands_[i].size;
+    }
+  }
+
+  void run_tile(std::int64_t row, std::int64_t column, std::int64_t rows, std::int64_t columns,
+                RunningSum* totals) {
+    const std::int64_t n = rows * columns;
+    const std::int64_t extent = rows << 32 | columns;
+    for (std::size_t i = 0; i < launch_.operands.size(); ++i) {
+      Operand& operand = operands_[i];
+      std::byte* tile = operand.plane +
+                        (row * operand.row_stride + column * operand.column_stride) * operand.size;
+      if (operand.access == Access::direct) registers_[i] = tile;
+      // A broadcast operand often has the same tile as last time.
+      if (operand.access == Access::buffered && i >= outputs_.size() &&
+          (tile != operand.tile || extent != operand.buffered)) {
+        operand.copy(buffer(i), columns, 1, tile, operand.row_stride, operand.column_stride, rows,
+                     columns);
+        operand.buffered = extent;
+      }
+      operand.tile = tile;
+    }
+    execute(schedule_.body, n);
+    for (std::size_t k = 0; k < outputs_.size(); ++k) {
+      const Operand& operand = operands_[k];
+      if (operand.access == Access::reduced)
+        totals[k].add(sum_type(outputs_[k].dtype), buffer(k), n);
+      if (operand.access == Access::buffered)
+        operand.copy(operand.tile, operand.row_stride, operand.column_stride, buffer(k), columns, 1,
+                     rows, columns);
+    }
+  }
+
+  void execute(const std::vector<Step>& steps, std::size_t n) {
+    std::byte* const* r = registers_;
+    for (const Step& step : steps)
+      fault_ |=
+          step.loop(r[step.out], r[step.in[0]], r[step.in[1]], r[step.in[2]], r[step.in[3]], n);
+  }
+
+  const Launch& launch_;
+  const Schedule& schedule_;
+  const Tiling& tiling_;
+  std::span<const ProgramOutput> outputs_;
+  std::byte* scratch_;
+  std::size_t register_bytes_;
+  std::byte** registers_;
+  unsigned fault_ = 0;
+  std::array<Operand, max_operands> operands_;
+};
+
+struct alignas(cache_line) Line {
+  std::array<std::byte, cache_line> bytes;
+};
+
+unsigned run_tiles(const Launch& launch, const Schedule& schedule) {
+  const std::vector<ProgramOutput>& outputs = launch.kernel.program.outputs;
+  const int threads = threads_for(launch.numel * schedule.cost);
+  // Apart by a cache line, so that threads do not share one.
+  const std::size_t stride = outputs.size() + 2;
+  Vector<RunningSum> totals(stride * threads);
+  std::atomic<unsigned> fault = 0;
+  if (launch.numel != 0) {
+    const Tiling tiling(launch, schedule);
+    // Workers may not throw, so memory for a schedule too large for their stacks is got here.
+    constexpr std::size_t stack_lines = 1024;
+    const std::size_t lines = Worker::scratch_bytes(schedule, tiling) / cache_line;
+    std::vector<Line> heap(lines > stack_lines ? lines * threads : 0);
+    parallel_parts(threads, tiling.count, [&](int part, std::int64_t begin, std::int64_t end) {
+      std::array<Line, stack_lines> stack;
+      auto* scratch =
+          reinterpret_cast<std::byte*>(heap.empty() ? stack.data() : &heap[lines * part]);
+      if (const unsigned bits =
+              Worker(launch, schedule, tiling, scratch).run(begin, end, &totals[stride * part]))
+        fault |= bits;
+    });
+  }
+  for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k].reduce == Reduce::none) continue;
+    for (int part = 1; part < threads; ++part) {
+      totals[k].real += totals[stride * part + k].real;
+      totals[k].integer += totals[stride * part + k].integer;
+    }
+    totals[k].store(outputs[k], launch.numel, launch.operands[k]->data);
+  }
+  return fault;
+}
+
+unsigned run_single_loop(const Launch& launch, const Schedule& schedule) {
+  const Step& step = schedule.body[0];
+  const auto run = [&](std::int64_t begin, std::int64_t end) {
+    const auto at = [&](Register r) {
+      return launch.operands[r]->data +
+             (begin == 0 ? 0 : begin * element_size(launch.operands[r]->dtype));
+    };
+    return step.loop(at(step.out), at(step.in[0]), at(step.in[1]), at(step.in[2]), at(step.in[3]),
+                     end - begin);
+  };
+  const int threads = threads_for(launch.numel * schedule.cost);
+  if (threads == 1) return run(0, launch.numel);
+  std::atomic<unsigned> fault = 0;
+  parallel_parts(threads, ceil_div(launch.numel, cache_line),
+                 [&](int /*part*/, std::int64_t begin, std::int64_t end) {
+                   fault |= run(begin * cache_line, std::min(end * cache_line, launch.numel));
+                 });
+  return fault;
+}
+
+}  // namespace
+
+void map(const Launch& launch) {
+  const auto& schedule = launch.kernel.prepared<Schedule>();
+  const auto is_flat = [&](const View* view) {
+    return view->contiguous && view->numel == launch.numel;
+  };
+  const bool untiled =
+      schedule.single_loop && std::all_of(launch.operands.begin(), launch.operands.end(), is_flat);
+  const unsigned fault = untiled ? run_single_loop(launch, schedule) : run_tiles(launch, schedule);
+  if (fault != 0) throw_fault(launch.kernel.name, fault);
+}
+
+}  // namespace spool::detail::host

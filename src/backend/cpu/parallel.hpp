@@ -1,0 +1,53 @@
+#pragma once
+
+#include <spool/device.hpp>
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace spool::detail::host {
+
+/// How many threads to give `cost`, counted in additions of floats that are in the cache. Each must
+/// get several microseconds' worth, which is what waking it and moving data to its core take.
+inline int threads_for(std::int64_t cost) {
+  constexpr std::int64_t per_thread = 24 << 10;
+  if (cost < 2 * per_thread || omp_in_parallel() != 0) return 1;
+  return static_cast<int>(std::min<std::int64_t>(get_num_threads(), cost / per_thread));
+}
+
+/// Calls `body(part, begin, end)` for each of `parts` even shares of [0, count). It must not throw.
+template <class Body>
+void parallel_parts(int parts, std::int64_t count, const Body& body) {
+  if (parts <= 1) return body(0, std::int64_t{0}, count);
+  const auto edge = [&](std::int64_t part) {
+    return count / parts * part + std::min(part, count % parts);
+  };
+  // The team always has one size, or OpenMP would stop and start threads between regions.
+#pragma omp parallel for schedule(static, 1) num_threads(get_num_threads())
+  for (int part = 0; part < parts; ++part) body(part, edge(part), edge(part + 1));
+}
+
+/// Calls `body(begin, end)` on shares of `count` items, each of which costs `item_cost`.
+template <class Body>
+void parallel_for(std::int64_t count, std::int64_t item_cost, const Body& body) {
+  const auto parts =
+      static_cast<int>(std::min<std::int64_t>(threads_for(count * item_cost), count));
+  parallel_parts(parts, count,
+                 [&](int /*part*/, std::int64_t begin, std::int64_t end) { body(begin, end); });
+}
+
+/// Makes libraries that start OpenMP regions of their own follow `set_num_threads`, for a scope.
+class LibraryThreads {
+ public:
+  LibraryThreads() { omp_set_num_threads(get_num_threads()); }
+  LibraryThreads(const LibraryThreads&) = delete;
+  LibraryThreads& operator=(const LibraryThreads&) = delete;
+  ~LibraryThreads() { omp_set_num_threads(previous_); }
+
+ private:
+  int previous_ = omp_get_max_threads();
+};
+
+}  // namespace spool::detail::host

@@ -1,0 +1,232 @@
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/loops.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/elements.hpp"
+
+#include <cstring>
+
+namespace spool::detail::host {
+namespace {
+
+/// The most elements that are converted, or folded without a pairwise split, at once.
+constexpr std::int64_t chunk = 4096;
+/// The most columns that are folded at once.
+constexpr std::int64_t strip = 1024;
+
+template <std::int64_t Count>
+struct alignas(64) Buffer {
+  std::array<std::byte, Count * 8> bytes;
+  std::byte* data() { return bytes.data(); }
+};
+
+/// Pairwise folds, so that the rounding error of a sum grows with the logarithm of its length.
+class Folder {
+ public:
+  Folder(Fold fold, DType from, DType to)
+      : fold_(fold),
+        to_(to),
+        in_size_(element_size(from)),
+        out_size_(element_size(to)),
+        convert_(from == to ? nullptr : loops().cast[from][to]),
+        fold_rows_(loops().fold_rows[fold][to]),
+        fold_two_(loops().primitive[primitive_of(fold)][to]),
+        fold_four_(loops().fold_four[fold][to]) {}
+
+  /// Folds each of `rows` packed rows of `length` elements.
+  void rows(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t length) const {
+    if (length > chunk) {
+      for (std::int64_t r = 0; r < rows; ++r)
+        long_row(out + r * out_size_, in + r * length * in_size_, length);
+      return;
+    }
+    Buffer<chunk> buffer;
+    for (std::int64_t r = 0, step = chunk / length; r < rows; r += step) {
+      const std::int64_t count = std::min(step, rows - r);
+      fold_rows_(out + r * out_size_,
+                 converted(buffer.data(), in + r * length * in_size_, count * length), count,
+                 length);
+    }
+  }
+
+  /// Folds `rows` rows, `stride` elements apart, into one row of `width`, which is at most `strip`.
+  void columns(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t width,
+               std::int64_t stride) const {
+    if (width == 1 && stride == 1) return this->rows(out, in, 1, rows);
+    const std::int64_t group = 256 / width;
+    if (stride == width && group >= 4 && rows >= 4 * group)
+      return narrow_columns(out, in, rows, width, group);
+    if (rows <= 49) return few_rows(out, in, rows, width, stride);
+    Buffer<strip> second;
+    columns(out, in, rows / 2, width, stride);
+    columns(second.data(), in + rows / 2 * stride * in_size_, rows - rows / 2, width, stride);
+    merge(out, second.data(), width);
+  }
+
+  void merge(std::byte* out, const std::byte* other, std::int64_t n) const {
+    fold_two_(out, out, other, nullptr, nullptr, n);
+  }
+
+ private:
+  const std::byte* converted(std::byte* buffer, const std::byte* in, std::int64_t n) const {
+    if (convert_ == nullptr) return in;
+    convert_(buffer, in, nullptr, nullptr, nullptr, n);
+    return buffer;
+  }
+
+  void long_row(std::byte* out, const std::byte* in, std::int64_t length) const {
+    if (length <= chunk) return rows(out, in, 1, length);
+    const std::int64_t half = ceil_div(length / 2, chunk) * chunk;
+    alignas(8) std::array<std::byte, 8> second{};
+    long_row(out, in, half);
+    long_row(second.data(), in + half * in_size_, length - half);
+    merge(out, second.data(), 1);
+  }
+
+  /// Sees `group` short rows as one, to fill the vectors.
+  [[gnu::noinline]] void narrow_columns(std::byte* out, const std::byte* in, std::int64_t rows,
+                                        std::int64_t width, std::int64_t group) const {
+    Buffer<strip> wide;
+    const std::int64_t rest = rows % group;
+    columns(wide.data(), in, rows / group, group * width, group * width);
+    Folder(fold_, to_, to_).columns(out, wide.data(), group, width, width);
+    if (rest == 0) return;
+    columns(wide.data(), in + (rows - rest) * width * in_size_, rest, width, width);
+    merge(out, wide.data(), width);
+  }
+
+  [[gnu::noinline]] void few_rows(std::byte* out, const std::byte* in, std::int64_t rows,
+                                  std::int64_t width, std::int64_t stride) const {
+    std::array<Buffer<strip>, 3> buffers;
+    const auto row = [&](std::int64_t r) {
+      return converted(buffers[r % 3].data(), in + r * stride * in_size_, width);
+    };
+    std::memcpy(out, row(0), width * out_size_);
+    std::int64_t r = 1;
+    for (; r + 3 <= rows; r += 3) fold_four_(out, out, row(r), row(r + 1), row(r + 2), width);
+    for (; r < rows; ++r) merge(out, row(r), width);
+  }
+
+  Fold fold_;
+  DType to_;
+  std::int64_t in_size_;
+  std::int64_t out_size_;
+  Loop convert_;
+  RowFold fold_rows_;
+  Loop fold_two_;
+  Loop fold_four_;
+};
+
+template <class T>
+void sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks, T* sums, T* exps) {
+  constexpr DType dtype = dtype_of<T>();
+  const Loop subtract = loops().primitive[Prim::sub][dtype];
+  const Loop exponentiate = loops().primitive[Prim::exp][dtype];
+  const std::int64_t step = std::max<std::int64_t>(chunk / 2 / length, 1);
+  alignas(64) std::array<T, chunk / 2> terms;
+  for (std::int64_t r = 0; r < rows; r += step) {
+    const std::int64_t count = std::min(step, rows - r);
+    loops().fold_rows[Fold::max][dtype](peaks + r, in + r * length, count, length);
+    double long_sum = 0;
+    for (std::int64_t start = 0; start < length; start += chunk / 2) {
+      const std::int64_t width = std::min(length - start, chunk / 2);
+      const std::int64_t offset = r * length + start;
+      T* target = exps != nullptr ? exps + offset : terms.data();
+      loops().copy_block[dtype](terms.data(), width, 1, peaks + r, 1, 0, count, width);
+      subtract(terms.data(), in + offset, terms.data(), nullptr, nullptr, count * width);
+      exponentiate(target, terms.data(), nullptr, nullptr, nullptr, count * width);
+      loops().fold_rows[Fold::sum][dtype](sums + r, target, count, width);
+      long_sum += sums[r];
+    }
+    sums[r] = static_cast<T>(long_sum);
+  }
+}
+
+template <class T, bool Greatest>
+void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
+  using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
+  constexpr std::int64_t block = 64;
+  const std::int64_t blocks = ceil_div(lanes.inner, block);
+  parallel_for(lanes.outer * blocks, 4 * lanes.length * std::min(lanes.inner, block),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t task = begin; task < end; ++task) {
+                   const std::int64_t column = task % blocks * block;
+                   const std::int64_t width = std::min(block, lanes.inner - column);
+                   const T* source = in + task / blocks * lanes.length * lanes.inner + column;
+                   std::int64_t* position = out + task / blocks * lanes.inner + column;
+                   std::array<Wide, block> best;
+                   for (std::int64_t k = 0; k < lanes.length; ++k, source += lanes.inner) {
+                     for (std::int64_t i = 0; i < width; ++i) {
+                       const auto value = prelude::cast<Wide>(source[i]);
+                       if (k == 0 || (!(Greatest ? value <= best[i] : value >= best[i]) &&
+                                      best[i] == best[i])) {
+                         best[i] = value;
+                         position[i] = k;
+                       }
+                     }
+                   }
+                 }
+               });
+}
+
+}  // namespace
+
+void reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
+  const Folder folder(fold, in.dtype, out.dtype);
+  const std::int64_t in_size = element_size(in.dtype);
+  const std::int64_t out_size = element_size(out.dtype);
+  const std::int64_t strips = ceil_div(lanes.inner, strip);
+  const std::int64_t tasks = lanes.outer * strips;
+  const int threads = threads_for(in.numel / 2);
+
+  // Folds rows [from, to) of the lanes of some tasks.
+  const auto run = [&](std::byte* result, std::int64_t begin, std::int64_t end, std::int64_t from,
+                       std::int64_t to) {
+    if (lanes.inner == 1 && to - from == lanes.length) {
+      return folder.rows(result + begin * out_size, in.data + begin * lanes.length * in_size,
+                         end - begin, lanes.length);
+    }
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t outer = task / strips;
+      const std::int64_t column = task % strips * strip;
+      folder.columns(result + (outer * lanes.inner + column) * out_size,
+                     in.data + ((outer * lanes.length + from) * lanes.inner + column) * in_size,
+                     to - from, std::min(strip, lanes.inner - column), lanes.inner);
+    }
+  };
+
+  if (threads == 1 || tasks >= 4 * threads || lanes.length < threads) {
+    return parallel_parts(threads, tasks, [&](int /*part*/, std::int64_t begin, std::int64_t end) {
+      run(out.data, begin, end, 0, lanes.length);
+    });
+  }
+  // Too few lanes to share out: each thread takes a part of every lane.
+  Vector<std::byte> partials(out.bytes() * (threads - 1));
+  parallel_parts(threads, lanes.length, [&](int part, std::int64_t from, std::int64_t to) {
+    run(part == 0 ? out.data : &partials[out.bytes() * (part - 1)], 0, tasks, from, to);
+  });
+  for (int part = 1; part < threads; ++part)
+    folder.merge(out.data, &partials[out.bytes() * (part - 1)], out.numel);
+}
+
+void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
+  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    (fold == Fold::max ? find_extremes<T, true> : find_extremes<T, false>)(in.as<T>(), lanes,
+                                                                           out.as<std::int64_t>());
+  });
+}
+
+void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
+             const View* exps) {
+  const std::int64_t length = in.numel / rows;
+  visit_dtype<float32, float64>(in.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    parallel_for(rows, 16 * length, [&](std::int64_t begin, std::int64_t end) {
+      sum_exp_rows(in.as<T>() + begin * length, end - begin, length, peaks.as<T>() + begin,
+                   sums.as<T>() + begin,
+                   exps != nullptr ? exps->as<T>() + begin * length : nullptr);
+    });
+  });
+}
+
+}  // namespace spool::detail::host

@@ -1,0 +1,216 @@
+#include "backend/cpu/schedule.hpp"
+
+#include "core/check.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace spool::detail::host {
+namespace {
+
+/// A value in the form that a loop makes of it.
+struct Tile {
+  Loop loop = nullptr;  ///< Null for an input, a scalar or a constant.
+  std::vector<int> in;
+  ValueId value = no_value;
+  bool uniform = false;
+};
+
+bool is_logic(Prim prim) { return prim >= Prim::bit_and && prim <= Prim::bit_not; }
+
+std::int64_t cost_of(const Instruction& instruction) {
+  const Prim prim = instruction.prim;
+  if (prim >= Prim::input) return 0;
+  if (prim >= Prim::hypot || (prim >= Prim::floor_div && prim <= Prim::pow)) return 12;
+  return prim == Prim::div || prim == Prim::sqrt ? 3 : 1;
+}
+
+/// Picks a loop for each instruction. Where a value has one use, one loop may compute both.
+class Selection {
+ public:
+  explicit Selection(const Program& program)
+      : code_(program.code), uses_(code_.size()), stored_(code_.size()) {
+    for (const Instruction& instruction : code_) {
+      for (const ValueId arg : instruction.args) {
+        if (arg != no_value) ++uses_[arg];
+      }
+    }
+    for (const ProgramOutput& output : program.outputs) stored_[output.value] = true;
+    for (std::size_t id = 0; id < code_.size(); ++id) {
+      const int tile = select(static_cast<ValueId>(id));
+      natural_.push_back(tile);
+      converted_[{id, forms_.back()}] = tile;
+    }
+  }
+
+  /// The tile that holds a value as `form`, which differs from its dtype only for a mask.
+  int tile_of(ValueId value, DType form) {
+    const auto [entry, is_new] = converted_.try_emplace({value, form}, 0);
+    if (is_new)
+      entry->second = add(loops().convert_mask[forms_[value]][form], {natural_[value]}, value);
+    return entry->second;
+  }
+
+  int add(Loop loop, std::vector<int> in, ValueId value) {
+    if (loop == nullptr && !in.empty())
+      fail(name_of(code_[value].prim), "the CPU has no loop for dtype ", code_[value].dtype);
+    tiles.push_back({loop, std::move(in), value, code_[value].uniform});
+    return static_cast<int>(tiles.size() - 1);
+  }
+
+  std::vector<Tile> tiles;
+
+ private:
+  int plain(ValueId value) { return tile_of(value, code_[value].dtype); }
+  DType operand_type(ValueId value) const { return code_[code_[value].args[0]].dtype; }
+  bool absorbable(ValueId value) const {
+    return uses_[value] == 1 && !stored_[value] && !code_[value].uniform;
+  }
+
+  int select(ValueId id) {
+    const Instruction& instruction = code_[id];
+    const auto [a, b, c] = instruction.args;
+    const Prim prim = instruction.prim;
+    const DType dtype = instruction.dtype;
+    forms_.push_back(dtype);
+    if (prim >= Prim::input) return add(nullptr, {}, id);
+    if (prim == Prim::cast) return add(loops().cast[operand_type(id)][dtype], {plain(a)}, id);
+    if (prim == Prim::narrow) return add(loops().narrow[dtype], {plain(a)}, id);
+    if (prim == Prim::select) return select_choice(id);
+    if (is_comparison(prim)) {
+      const Loop to_bytes = loops().compare_to_bytes[prim][operand_type(id)];
+      if (stored_[id] && to_bytes != nullptr) return add(to_bytes, {plain(a), plain(b)}, id);
+      forms_.back() = mask_type(operand_type(id));
+    }
+    if (dtype == boolean && is_logic(prim)) {
+      const DType form = b == no_value ? forms_[a] : std::min(forms_[a], forms_[b]);
+      forms_.back() = form;
+      return add(loops().primitive[prim][form],
+                 {tile_of(a, form), tile_of(b == no_value ? a : b, form)}, id);
+    }
+    if (chains(prim) && is_floating_point(dtype)) {
+      for (const int side : {0, 1}) {
+        const Instruction& inner = code_[instruction.args[side]];
+        if (!chains(inner.prim) || !absorbable(instruction.args[side])) continue;
+        return add(loops().chain[side][chain_index(prim)][chain_index(inner.prim)][dtype],
+                   {plain(inner.args[0]), plain(inner.args[1]), plain(instruction.args[1 - side])},
+                   id);
+      }
+    }
+    return add(loops().primitive[prim][operand_type(id)], {plain(a), plain(b == no_value ? a : b)},
+               id);
+  }
+
+  int select_choice(ValueId id) {
+    const auto [condition, a, b] = code_[id].args;
+    const Instruction& test = code_[condition];
+    const DType dtype = code_[id].dtype;
+    if (is_comparison(test.prim) && operand_type(condition) == dtype && is_floating_point(dtype) &&
+        uses_[condition] <= 2) {
+      return add(loops().compare_select[test.prim][dtype],
+                 {plain(test.args[0]), plain(test.args[1]), plain(a), plain(b)}, id);
+    }
+    return add(loops().primitive[Prim::select][dtype],
+               {tile_of(condition, mask_type(dtype)), plain(a), plain(b)}, id);
+  }
+
+  const std::vector<Instruction>& code_;
+  std::vector<int> uses_;
+  std::vector<bool> stored_;
+  std::vector<DType> forms_;
+  std::vector<int> natural_;
+  std::map<std::pair<ValueId, DType>, int> converted_;
+};
+
+constexpr Register unassigned = -1;
+
+/// Gives each output a tile that a step of the body computes for it alone, in the output's
+/// register.
+std::vector<Register> place_outputs(const Program& program, Selection& selection) {
+  std::vector<Register> registers;
+  for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+    const ValueId value = program.outputs[k].value;
+    const DType dtype = program.code[value].dtype;
+    int tile = selection.tile_of(value, dtype);
+    registers.resize(selection.tiles.size() + 1, unassigned);
+    if (selection.tiles[tile].loop == nullptr || selection.tiles[tile].uniform ||
+        registers[tile] != unassigned) {
+      tile = selection.add(loops().cast[dtype][dtype], {tile}, value);
+      selection.tiles[tile].uniform = false;
+    }
+    registers[tile] = static_cast<Register>(k);
+  }
+  return registers;
+}
+
+/// The last tile that reads each tile, itself for an output that nothing reads, and -1 if dead.
+std::vector<int> last_readers(const std::vector<Tile>& tiles,
+                              const std::vector<Register>& registers) {
+  std::vector<int> last(tiles.size(), -1);
+  for (auto id = static_cast<int>(tiles.size()); id-- > 0;) {
+    if (registers[id] != unassigned) last[id] = std::max(last[id], id);
+    if (last[id] < 0) continue;
+    for (const int operand : tiles[id].in) last[operand] = std::max(last[operand], id);
+  }
+  return last;
+}
+
+}  // namespace
+
+Schedule::Schedule(const Program& program)
+    : registers(program.outputs.size() + program.inputs.size()),
+      read_after_write(program.outputs.size()) {
+  for (const Instruction& instruction : program.code) {
+    widest_element = std::max(widest_element, element_size(instruction.dtype));
+    if (!instruction.uniform) cost += cost_of(instruction);
+  }
+  cost = std::max<std::int64_t>(cost, 1);
+
+  Selection selection(program);
+  std::vector<Register> assigned = place_outputs(program, selection);
+  const std::vector<Tile>& tiles = selection.tiles;
+  const std::vector<int> last = last_readers(tiles, assigned);
+  const auto outputs = static_cast<Register>(program.outputs.size());
+  const auto operands = static_cast<Register>(registers);
+  std::vector<Register> free;
+  Mask written = 0;
+
+  for (int id = 0; id < static_cast<int>(tiles.size()); ++id) {
+    const Tile& tile = tiles[id];
+    const Instruction& instruction = program.code[tile.value];
+    Register& target = assigned[id];
+    if (last[id] < 0) continue;
+    if (tile.loop == nullptr && instruction.prim == Prim::input) {
+      target = outputs + static_cast<Register>(instruction.payload);
+      if (tile.uniform) uniform_inputs |= bit(instruction.payload);
+      continue;
+    }
+    if (target == unassigned && (tile.uniform || free.empty()))
+      target = static_cast<Register>(registers++);
+    if (target == unassigned) {
+      target = free.back();
+      free.pop_back();
+    }
+    if (tile.loop == nullptr) {
+      fills.push_back({target, instruction});
+      continue;
+    }
+
+    Step step{tile.loop, target};
+    for (std::size_t i = 0; i < tile.in.size(); ++i) {
+      const int operand = tile.in[i];
+      const Register source = step.in[i] = assigned[operand];
+      const bool dies = last[operand] == id && source >= operands && !tiles[operand].uniform;
+      if (dies && std::find(free.begin(), free.end(), source) == free.end()) free.push_back(source);
+      if (source < outputs || source >= operands) continue;
+      for (Mask rest = written; rest != 0; rest &= rest - 1)
+        read_after_write[lowest(rest)] |= bit(source - outputs);
+    }
+    if (target < outputs) written |= bit(target);
+    (tile.uniform ? prologue : body).push_back(step);
+  }
+  single_loop = body.size() == 1 && registers == static_cast<std::size_t>(operands) &&
+                program.outputs[0].reduce == Reduce::none;
+}
+
+}  // namespace spool::detail::host

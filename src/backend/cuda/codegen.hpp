@@ -1,0 +1,38 @@
+#pragma once
+
+#include "backend/backend.hpp"
+#include "core/iteration.hpp"
+
+#include <string>
+
+namespace spool::detail::gpu {
+
+/// All that a kernel's source depends on besides its Program: no size, stride or scalar value.
+struct Variant {
+  std::uint8_t rank = 1;
+  std::uint8_t width = 1;  ///< The elements that a thread takes at once, along the innermost loop.
+  bool wide_index = false;
+  Mask repeated = 0;  ///< The operands that do not move along the innermost loop.
+  Mask strided = 0;   ///< Those that move by more than one element; then `width` is 1.
+
+  bool operator==(const Variant&) const = default;
+};
+
+/// A launch as a generated kernel takes it. The kernel's one parameter is the array `words`.
+struct KernelCall {
+  explicit KernelCall(const Launch& launch);
+
+  /// The words that come before the operands' addresses, the scalars, and the sizes and strides.
+  enum Header : std::size_t { count, fault, ticket, partials, header_size };
+
+  Variant variant;
+  Vector<std::uint64_t> words;  ///< The caller sets `fault`, `ticket` and `partials`.
+  std::size_t sums = 0;         ///< `partials` needs 8 bytes per block for each of these.
+};
+
+inline constexpr const char* kernel_name = "spool_kernel";
+
+/// CUDA source with no #include.
+std::string generate_source(const Program& program, const Variant& variant);
+
+}  // namespace spool::detail::gpu

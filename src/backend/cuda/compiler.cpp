@@ -1,0 +1,113 @@
+#include "backend/cuda/compiler.hpp"
+
+#include "core/check.hpp"
+#include "core/log.hpp"
+
+#include <nvrtc.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <array>
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <optional>
+
+namespace spool::detail::gpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string compile(std::string_view op, const std::string& source,
+                    const std::array<const char*, 3>& options) {
+  const auto check = [&](nvrtcResult status) {
+    if (status != NVRTC_SUCCESS) fail(op, "NVRTC failed: ", nvrtcGetErrorString(status));
+  };
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            nvrtcDestroyProgram);
+  const auto fetch = [&](auto get_size, auto get) {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get(program, bytes.data()));
+    return bytes;
+  };
+  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS) {
+    fail(op, "NVRTC could not compile the kernel: ",
+         fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
+  }
+  return fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+}
+
+/// Empty if there is nowhere to keep kernels.
+fs::path cache_folder() {
+  for (const auto& [variable, below] :
+       {std::pair("SPOOL_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "spool"),
+        std::pair("HOME", ".cache/spool")}) {
+    if (const char* value = std::getenv(variable); value != nullptr && *value != 0)
+      return fs::path(value) / below;
+  }
+  return {};
+}
+
+std::string checksum(std::string_view bytes) {
+  return std::to_string((1ULL << 32) + crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()),
+                                               bytes.size()));  // Always ten digits.
+}
+
+// A cache file is the whole key, the cubin's checksum, then the cubin.
+std::optional<std::string> read_cached(const fs::path& path, const std::string& key) {
+  std::ostringstream buffer;
+  buffer << std::ifstream(path, std::ios::binary).rdbuf();
+  const std::string content = buffer.str();
+  const std::size_t header = key.size() + checksum("").size();
+  if (content.size() <= header) return std::nullopt;
+  std::string cubin = content.substr(header);
+  return content.starts_with(key + checksum(cubin)) ? std::optional(std::move(cubin))
+                                                    : std::nullopt;
+}
+
+void write_cached(const fs::path& path, const std::string& key, const std::string& cubin) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  const fs::path draft = path.string() + '.' + std::to_string(gettid());
+  std::ofstream file(draft, std::ios::binary);
+  file << key << checksum(cubin) << cubin;
+  file.close();
+  if (file) fs::rename(draft, path, error);
+  if (file && !error) return;
+  log_event(LogLevel::warning, "cannot write the kernel cache file ", path);
+  fs::remove(draft, error);
+}
+
+}  // namespace
+
+std::string cubin_of(std::string_view op, const std::string& source, int architecture) {
+  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+  // With no contraction a fused kernel rounds as its ops do one by one.
+  const std::array options{target.c_str(), "--std=c++20", "--fmad=false"};
+  int major = 0;
+  int minor = 0;
+  nvrtcVersion(&major, &minor);
+  std::string key = "NVRTC " + std::to_string(major) + '.' + std::to_string(minor);
+  for (const char* option : options) key.append(" ").append(option);
+  key += '\n' + source;
+
+  const fs::path folder = cache_folder();
+  const fs::path path = folder / (std::to_string(std::hash<std::string>()(key)) + ".kernel");
+  if (auto cached = folder.empty() ? std::nullopt : read_cached(path, key))
+    return *std::move(cached);
+
+  const auto start = std::chrono::steady_clock::now();
+  std::string cubin = compile(op, source, options);
+  log_event(LogLevel::info, "compiled a kernel of ", op, " for sm_", architecture, " in ",
+            (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1), " ms");
+  if (!folder.empty()) write_cached(path, key, cubin);
+  return cubin;
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,42 @@
+#include "backend/cuda/launch.cuh"
+#include "backend/philox.hpp"
+
+namespace spool::detail::gpu {
+namespace {
+
+struct Count {
+  std::int64_t* out;
+  __device__ void operator()(std::int64_t i) const { out[i] = i; }
+};
+
+struct Draw {
+  std::uint32_t* out;
+  std::int64_t words;
+  const std::int64_t* state;  ///< Null if `seed` and `counter` hold it.
+  std::int64_t seed;
+  std::int64_t counter;
+
+  __device__ void operator()(std::int64_t i) const {
+    const auto block =
+        state != nullptr ? random_block(state[0], state[1] + i) : random_block(seed, counter + i);
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      if (4 * i + word < words) out[4 * i + word] = block.v[word];
+    }
+  }
+};
+
+}  // namespace
+
+void iota(const Stream& stream, const View& out) {
+  for_each(stream, out.numel, Count{out.as<std::int64_t>()});
+}
+
+void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
+                 bool state_on_device) {
+  Draw draw{out.as<std::uint32_t>(), static_cast<std::int64_t>(out.bytes() / 4), state, 0, 0};
+  if (!state_on_device) draw = {draw.out, draw.words, nullptr, state[0], state[1]};
+  for_each(stream, ceil_div(draw.words, 4), draw);
+}
+
+}  // namespace spool::detail::gpu

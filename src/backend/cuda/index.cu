@@ -1,0 +1,100 @@
+#include "backend/cuda/launch.cuh"
+
+namespace spool::detail::gpu {
+namespace {
+
+struct Locator {
+  Locator(const Stream& stream, Lanes lanes, const Picks& picks)
+      : lanes(lanes),
+        index(picks.index),
+        count(picks.count),
+        shared(picks.shared),
+        labels(picks.labels),
+        fault(stream.fault) {}
+
+  /// The position in its lane that pick (outer, k, inner) names; or -1, after reporting the fault.
+  __device__ std::int64_t operator()(std::int64_t outer, std::int64_t k, std::int64_t inner) const {
+    std::int64_t position = index[shared ? k : (outer * count + k) * lanes.inner + inner];
+    if (position < 0 && !labels) position += lanes.length;
+    if (position >= 0 && position < lanes.length) return position;
+    *fault = labels ? prelude::bad_label : prelude::bad_index;
+    return -1;
+  }
+
+  Lanes lanes;
+  const std::int64_t* index;
+  std::int64_t count;
+  bool shared;
+  bool labels;
+  unsigned* fault;
+};
+
+template <class T>
+struct Gather {
+  Locator locate;
+  const T* in;
+  T* out;
+
+  __device__ void operator()(std::int64_t i) const {
+    const Lanes lanes = locate.lanes;
+    const std::int64_t inner = i % lanes.inner;
+    const std::int64_t outer = i / lanes.inner / locate.count;
+    const std::int64_t position = locate(outer, i / lanes.inner % locate.count, inner);
+    out[i] = position < 0 ? T{} : in[(outer * lanes.length + position) * lanes.inner + inner];
+  }
+};
+
+/// Thread (outer, part, inner) reads all its lane's picks, and adds those that fall in its part. So
+/// each element has one writer, and sums come out the same each time, as with atomics they would
+/// not.
+template <class T>
+struct ScatterAdd {
+  Locator locate;
+  std::int64_t parts;  ///< A power of two.
+  const T* in;
+  T* out;
+
+  __device__ void operator()(std::int64_t thread) const {
+    const Lanes lanes = locate.lanes;
+    const std::int64_t inner = thread % lanes.inner;
+    const std::int64_t part = thread / lanes.inner % parts;
+    const std::int64_t outer = thread / lanes.inner / parts;
+    for (std::int64_t k = 0; k < locate.count; ++k) {
+      const std::int64_t position = locate(outer, k, inner);
+      if (position < 0 || (position & (parts - 1)) != part) continue;
+      out[(outer * lanes.length + position) * lanes.inner + inner] +=
+          in[(outer * locate.count + k) * lanes.inner + inner];
+    }
+  }
+};
+
+template <class T>
+void scatter_add_as(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
+                    const View& out) {
+  const std::int64_t count = lanes.outer * lanes.inner;
+  const std::int64_t wanted =
+      std::min({std::int64_t{stream.processors} * 1024 / count, lanes.length, picks.count});
+  const auto parts = static_cast<std::int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(wanted, 1))));
+  for_each(stream, count * parts,
+           ScatterAdd<T>{{stream, lanes, picks}, parts, in.as<T>(), out.as<T>()});
+}
+
+}  // namespace
+
+void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
+            const View& out) {
+  visit_size(in.dtype, [&](auto element) {
+    using T = decltype(element);
+    for_each(stream, out.numel, Gather<T>{{stream, lanes, picks}, in.as<T>(), out.as<T>()});
+  });
+}
+
+void scatter_add(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
+                 const View& out) {
+  if (in.dtype == DType::float32) return scatter_add_as<float>(stream, in, lanes, picks, out);
+  if (in.dtype == DType::float64) return scatter_add_as<double>(stream, in, lanes, picks, out);
+  scatter_add_as<std::uint64_t>(stream, in, lanes, picks, out);
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "backend/backend.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+
+namespace spool::detail::gpu {
+
+/// Throws if a CUDA call failed.
+void check(cudaError_t status, std::string_view what);
+
+/// What a kernel launch needs of its device.
+struct Stream {
+  cudaStream_t handle = nullptr;
+  Allocator* allocator = nullptr;
+  unsigned* fault = nullptr;   ///< Host memory that kernels write, read after each synchronisation.
+  unsigned* ticket = nullptr;  ///< Counts finished blocks, and is zero between kernels.
+  int architecture = 0;        ///< As in sm_90.
+  int processors = 0;
+
+  /// Memory for kernels that are being enqueued. Work on one stream is ordered, so it can be
+  /// dropped as soon as they are.
+  Ref<Storage> scratch(std::size_t bytes) const {
+    return Storage::allocate(*allocator, std::max<std::size_t>(bytes, 1));
+  }
+};
+
+inline constexpr int block_threads = 256;
+
+/// Blocks for a loop that strides by the size of the grid.
+inline unsigned blocks_for(std::int64_t threads) {
+  return static_cast<unsigned>(
+      std::clamp<std::int64_t>(ceil_div(threads, block_threads), 1, 1 << 22));
+}
+
+// The kernels; backend.hpp says what each does.
+void map(const Stream& stream, const Launch& launch);
+/// Runs a launch through CUB if it is one common primitive on contiguous operands.
+bool transform(const Stream& stream, const Launch& launch);
+void iota(const Stream& stream, const View& out);
+void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
+                 bool state_on_device);
+void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
+void arg_reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
+void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
+             const View& sums, const View* exps);
+void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks, const View& out);
+void scatter_add(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
+                 const View& out);
+
+}  // namespace spool::detail::gpu

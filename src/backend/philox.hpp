@@ -1,0 +1,18 @@
+#pragma once
+
+#include <Random123/philox.h>
+
+#include <cstdint>
+
+namespace spool::detail {
+
+/// The 16 random bytes at position `counter` of the stream that `seed` names.
+R123_CUDA_DEVICE inline philox4x32_ctr_t random_block(std::uint64_t seed, std::uint64_t counter) {
+  const philox4x32_ctr_t position{
+      {static_cast<std::uint32_t>(counter), static_cast<std::uint32_t>(counter >> 32), 0, 0}};
+  const philox4x32_key_t key{
+      {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32)}};
+  return philox4x32_R(10, position, key);
+}
+
+}  // namespace spool::detail

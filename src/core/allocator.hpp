@@ -1,0 +1,65 @@
+#pragma once
+
+#include <spool/device.hpp>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace spool::detail {
+
+/// A device's memory: keeps freed blocks for reuse, and counts the bytes in use.
+class Allocator {
+ public:
+  /// At most `cache_limit` free bytes are kept.
+  Allocator(Device device, std::size_t cache_limit) : device_(device), cache_limit_(cache_limit) {}
+  virtual ~Allocator() = default;
+
+  virtual void* allocate(std::size_t bytes);
+  virtual void release(void* block, std::size_t bytes) noexcept;
+  virtual void empty_cache();
+
+  Device device() const { return device_; }
+  /// Notes that tensors now hold `bytes` more, or fewer if negative.
+  void count(std::int64_t bytes) noexcept {
+    const std::int64_t live = live_bytes_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+    std::int64_t peak = peak_bytes_.load(std::memory_order_relaxed);
+    while (live > peak &&
+           !peak_bytes_.compare_exchange_weak(peak, live, std::memory_order_relaxed)) {
+    }
+  }
+  MemoryStats stats();
+  void reset_peak() { peak_bytes_ = live_bytes_.load(); }
+
+ protected:
+  /// The size of block that serves a request: eight sizes per power of two.
+  static std::size_t block_size(std::size_t bytes);
+  /// Null if the device has no room.
+  virtual void* system_allocate(std::size_t size) = 0;
+  virtual void system_release(void* block, std::size_t size) noexcept = 0;
+
+ private:
+  struct Bin {
+    std::vector<void*> blocks;
+    std::uint64_t last_use = 0;
+  };
+
+  void shrink_cache(std::size_t limit) noexcept;
+
+  Device device_;
+  std::size_t cache_limit_;
+  std::atomic<std::int64_t> live_bytes_{0};
+  std::atomic<std::int64_t> peak_bytes_{0};
+
+  std::mutex mutex_;
+  std::map<std::size_t, Bin> bins_;
+  std::uint64_t clock_ = 0;
+  std::size_t cached_ = 0;
+  std::size_t lent_ = 0;
+  std::size_t most_lent_ = 0;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <spool/error.hpp>
+
+#include <cstdint>
+#include <sstream>
+#include <string_view>
+
+namespace spool::detail {
+
+/// Throws an Error that reads "op: parts".
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view op, const Parts&... parts) {
+  std::ostringstream message;
+  ((message << op << ": ") << ... << parts);
+  throw Error(message.str());
+}
+
+/// Turns a dimension that may count from the end into an index. A 0-d tensor accepts 0 and -1.
+inline std::size_t wrap_dim(std::string_view op, std::int64_t dim, std::size_t rank) {
+  const auto count = static_cast<std::int64_t>(rank == 0 ? 1 : rank);
+  if (dim < -count || dim >= count)
+    fail(op, "dimension ", dim, " is out of range [", -count, ", ", count - 1, "]");
+  return static_cast<std::size_t>(dim < 0 ? dim + count : dim);
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,26 @@
+#include <spool/shape.hpp>
+
+#include "core/check.hpp"
+
+#include <algorithm>
+
+namespace spool {
+
+void Shape::spill(const Shape& source) {
+  auto* values = new std::int64_t[max_rank];
+  std::copy(source.begin(), source.end(), values);
+  spill_ = values;
+}
+
+void Shape::make_room() {
+  if (size_ == max_rank) detail::fail("shape", "a tensor has at most ", max_rank, " dimensions");
+  if (spill_ == nullptr) spill(*this);
+}
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+  out << '(';
+  for (std::size_t i = 0; i < shape.size(); ++i) out << (i == 0 ? "" : ", ") << shape[i];
+  return out << ')';
+}
+
+}  // namespace spool

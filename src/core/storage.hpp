@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/allocator.hpp"
+#include "core/ref.hpp"
+
+#include <atomic>
+#include <cstddef>
+
+namespace spool::detail {
+
+/// A block of device memory that views share.
+class alignas(16) Storage : public Counted {
+ public:
+  static Ref<Storage> allocate(Allocator& allocator, std::size_t bytes);
+  /// Wraps memory that the caller owns.
+  static Ref<Storage> borrow(void* data);
+  static void destroy(Storage* storage) noexcept;
+
+  std::byte* data() const { return data_; }
+  /// Whether nothing but the one view that holds it can see this memory.
+  bool exclusive() const { return allocator_ != nullptr && unique(); }
+
+  /// Counts writes, so that the tape notices a change to what it saved.
+  std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  Storage(Allocator* allocator, std::byte* data, std::size_t bytes)
+      : allocator_(allocator), data_(data), bytes_(bytes) {}
+
+  Allocator* allocator_;
+  std::byte* data_;
+  std::size_t bytes_;
+  std::atomic<std::uint64_t> version_{0};
+};
+
+}  // namespace spool::detail

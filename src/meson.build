@@ -1,0 +1,92 @@
+private_include = include_directories('.')
+
+spdlog = dependency('spdlog', include_type: 'system')
+
+# Debian's oneDNN has no pkg-config file, and its CMake file demands OpenCL's headers.
+libraries = [
+  cpp.find_library('dnnl', has_headers: 'dnnl.h'),
+  dependency('libhwy', include_type: 'system'),
+  dependency('openblas', include_type: 'system'),
+  dependency('openmp'),
+  dependency('sleef'),
+  spdlog,
+  dependency('threads'),
+  dependency('zlib'),
+]
+foreach header : ['boost/hana/version.hpp', 'Random123/philox.h']
+  cpp.has_header(header, required: true)
+endforeach
+
+sources = files(
+  'autograd/evaluate.cpp',
+  'autograd/node.cpp',
+  'autograd/pass.cpp',
+  'autograd/record.cpp',
+  'autograd/tensor.cpp',
+  'autograd/view_history.cpp',
+  'backend/backend.cpp',
+  'backend/cpu/cpu_backend.cpp',
+  'backend/cpu/index.cpp',
+  'backend/cpu/loops.cpp',
+  'backend/cpu/map.cpp',
+  'backend/cpu/matmul.cpp',
+  'backend/cpu/reduce.cpp',
+  'backend/cpu/schedule.cpp',
+  'backend/pinning_allocator.cpp',
+  'core/allocator.cpp',
+  'core/device.cpp',
+  'core/dtype.cpp',
+  'core/iteration.cpp',
+  'core/log.cpp',
+  'core/pool.cpp',
+  'core/shape.cpp',
+  'core/storage.cpp',
+  'core/view.cpp',
+  'io/idx.cpp',
+  'nn/module.cpp',
+  'ops/dispatch.cpp',
+  'ops/factories.cpp',
+  'ops/fuse.cpp',
+  'ops/indexing.cpp',
+  'ops/matmul.cpp',
+  'ops/paddle.cpp',
+  'ops/print.cpp',
+  'ops/random.cpp',
+  'ops/reduction.cpp',
+  'ops/registry.cpp',
+  'ops/softmax.cpp',
+  'ops/step.cpp',
+  'ops/transfer.cpp',
+  'ops/views.cpp',
+  'optim/optim.cpp',
+  'program/graph.cpp',
+  'program/kernel.cpp',
+  'program/lower.cpp',
+  'program/trace.cpp',
+)
+
+# With no contraction a fused kernel rounds as its ops do one by one. The other two flags let
+# loops vectorise and change no result.
+library_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fno-plt']
+
+objects = []
+has_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
+if has_cuda
+  subdir('backend/cuda')
+else
+  sources += files('backend/no_cuda.cpp')
+endif
+
+spool_library = library(
+  'spool',
+  sources,
+  objects: objects,
+  link_language: 'cpp',
+  include_directories: [public_include, private_include],
+  dependencies: libraries,
+  cpp_args: library_args,
+  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  install: true,
+)

@@ -1,0 +1,160 @@
+#pragma once
+
+#include "ops/defs/common.hpp"
+
+namespace spool::detail::op {
+
+struct Add {
+  static constexpr OpInfo info{"add", "out = x + y", dtypes::all, Promotion::modular};
+  static Expr forward(Expr x, Expr y) { return prim(Prim::add, x, y); }
+  static Grads<2> backward(Expr g, Expr /*x*/, Expr /*y*/, Expr /*out*/) { return {g, g}; }
+};
+
+struct Sub {
+  static constexpr OpInfo info{"sub", "out = x - y", numeric_types, Promotion::modular};
+  static Expr forward(Expr x, Expr y) { return prim(Prim::sub, x, y); }
+  static Grads<2> backward(Expr g, Expr /*x*/, Expr /*y*/, Expr /*out*/) { return {g, -g}; }
+};
+
+struct Mul {
+  static constexpr OpInfo info{"mul", "out = x * y", dtypes::all, Promotion::modular};
+  static Expr forward(Expr x, Expr y) {
+    if (!is_complex(x.dtype())) return prim(Prim::mul, x, y);
+    return make_complex(real(x) * real(y) - imag(x) * imag(y),
+                        real(x) * imag(y) + imag(x) * real(y));
+  }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g * conj(y), g * conj(x)};
+  }
+};
+
+struct Div {
+  static constexpr OpInfo info{"div", "out = x / y", inexact_types, Promotion::floating};
+  static constexpr auto inputs = x_and_y("the dividend", "the divisor");
+  static Expr forward(Expr x, Expr y) {
+    if (!is_complex(x.dtype())) return prim(Prim::div, x, y);
+    // Smith's method: dividing by y's larger part first keeps its square from overflowing.
+    const Expr swapped = abs(real(y)) < abs(imag(y));
+    const Expr large = where(swapped, imag(y), real(y));
+    const Expr small = where(swapped, real(y), imag(y));
+    const Expr a = where(swapped, imag(x), real(x));
+    const Expr b = where(swapped, real(x), imag(x));
+    const Expr ratio = small / large;
+    const Expr scale = large + small * ratio;
+    const Expr im = where(swapped, a * ratio - b, b - a * ratio);
+    return where(y == 0, make_complex(a / 0, b / 0),
+                 make_complex((a + b * ratio) / scale, im / scale));
+  }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g / conj(y), -g * conj(x / y / y)};
+  }
+};
+
+struct Neg {
+  static constexpr OpInfo info{"neg", "out = -x", numeric_types};
+  static Expr forward(Expr x) { return prim(Prim::neg, x); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr /*out*/) { return {-g}; }
+};
+
+struct FloorDivide {
+  static constexpr OpInfo info{.name = "floor_divide",
+                               .equation = "out = floor(x / y)",
+                               .dtypes = real_types,
+                               .no_gradient = true};
+  static constexpr auto inputs = Div::inputs;
+  static Expr forward(Expr x, Expr y) { return prim(Prim::floor_div, x, y); }
+};
+
+struct Remainder {
+  static constexpr OpInfo info{"remainder", "out = x - floor(x / y) * y", real_types};
+  static constexpr auto inputs = Div::inputs;
+  static Expr forward(Expr x, Expr y) { return prim(Prim::remainder, x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g, -g * floor_divide(x, y)};
+  }
+};
+
+struct Pow {
+  static constexpr OpInfo info{"pow", "out = x ^ y", real_types};
+  static constexpr auto inputs = x_and_y("the base", "the exponent");
+  static Expr forward(Expr x, Expr y) { return prim(Prim::pow, x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr out) {
+    const Expr flat = x == 0 && y >= 0;
+    return {where(y == 0, 0, g * (y * pow(x, y - 1))),
+            where(flat, 0, g * (out * log(where(flat, 1, x))))};
+  }
+};
+
+/// `pow` with a C++ number as the exponent. A negative one would truncate integers to zero.
+struct PowNegative : Pow {
+  static constexpr OpInfo info{"pow with a negative exponent", Pow::info.equation,
+                               dtypes::floating};
+};
+
+/// `pow` with the C++ number `Halves / 2` as the exponent, which then only takes part in promotion.
+template <int Halves>
+struct PowFixed {
+  static constexpr OpInfo info{Halves < 0 ? PowNegative::info.name : "pow", Pow::info.equation,
+                               Halves < 0 ? inexact_types : numeric_types};
+  static Expr forward(Expr x, Expr /*y*/) {
+    // C's pow differs from sqrt at -0 and -inf.
+    if (Halves == 1) return where(x == -HUGE_VAL, HUGE_VAL, sqrt(x) + 0);
+    if (Halves == -2) return 1 / x;
+    if (Halves == 2) return x;
+    return Halves == 4 ? x * x : x * x * x;
+  }
+  static Grads<2> backward(Expr g, Expr x, Expr /*y*/, Expr out) {
+    if (Halves == 1) return {g * (0.5 / out)};
+    if (Halves == -2) return {-g * conj(out * out)};
+    if (Halves == 2) return {g};
+    return {g * conj(Halves == 4 ? 2 * x : 3 * (x * x))};
+  }
+};
+
+struct Conj {
+  static constexpr OpInfo info{"conj", "out = real(x) - imag(x) i", dtypes::all};
+  static Expr forward(Expr x) {
+    return is_complex(x.dtype()) ? make_complex(real(x), -imag(x)) : x;
+  }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr /*out*/) { return {conj(g)}; }
+};
+
+struct Real {
+  static constexpr OpInfo info{"real", "out = the real part of x", dtypes::all,
+                               Promotion::real_valued};
+  static Expr forward(Expr x) { return prim(Prim::real, x); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr /*out*/) { return {g}; }
+};
+
+struct Imag {
+  static constexpr OpInfo info{"imag", "out = the imaginary part of x", dtypes::complex,
+                               Promotion::real_valued};
+  static Expr forward(Expr x) { return prim(Prim::imag, x); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr /*out*/) { return {make_complex(0, g)}; }
+};
+
+struct MakeComplex {
+  static constexpr OpInfo info{
+      "complex", "out = x + y i", {float32, float64}, Promotion::complex_valued};
+  static constexpr auto inputs = x_and_y("the real part", "the imaginary part");
+  static Expr forward(Expr x, Expr y) { return prim(Prim::make_complex, x, y); }
+  static Grads<2> backward(Expr g, Expr /*x*/, Expr /*y*/, Expr /*out*/) {
+    return {real(g), imag(g)};
+  }
+};
+
+struct Cast {
+  static constexpr OpInfo info{"cast", "out = x as dtype", dtypes::all};
+  static constexpr std::array inputs{Input{"x", "the operand"}};
+  static constexpr std::array attributes{
+      Attribute{"dtype", static_cast<int>(float32), "the result's DType, as an integer"}};
+  static Tensor call(const Call& c) {
+    return c[0].to(static_cast<DType>(c.integer("dtype", 0, dtype_count - 1)));
+  }
+};
+
+inline constexpr auto arithmetic_ops =
+    hana::tuple_t<Add, Sub, Mul, Div, Neg, FloorDivide, Remainder, Pow, Conj, Real, Imag,
+                  MakeComplex, Cast>;
+
+}  // namespace spool::detail::op

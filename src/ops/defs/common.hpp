@@ -1,0 +1,66 @@
+#pragma once
+
+#include "core/dtype.hpp"
+#include "program/trace.hpp"
+
+#include <spool/registry.hpp>
+#include <spool/spool.hpp>
+
+#include <boost/hana/tuple.hpp>
+#include <boost/hana/type.hpp>
+
+#include <array>
+#include <cmath>
+#include <optional>
+
+// An op is a struct with `info`, and these members where they apply:
+//   forward, backward  its functors over Expr, if it is elementwise. Only `forward` may use `prim`:
+//                      `backward` is differentiated in turn, and a primitive has no gradient.
+//   call               what `ops::call` runs, if that is more than applying the functors
+//   inputs, attributes, checkpoints   its documentation
+// It is registered by standing in the list at the end of its file.
+
+namespace spool::detail::op {
+
+namespace hana = boost::hana;
+using ops::Attribute;
+using ops::Checkpoint;
+using ops::Input;
+
+/// The arguments of `ops::call`, checked against the op's entry.
+class Call {
+ public:
+  Call(const ops::Entry& entry, const std::vector<Tensor>& inputs,
+       const ops::Attributes& attributes);
+
+  const Tensor& operator[](std::size_t i) const { return inputs_[i]; }
+  const std::vector<Tensor>& inputs() const { return inputs_; }
+  double real(std::string_view attribute) const;
+  /// Throws unless the attribute is a whole number from `low` to `high`.
+  std::int64_t integer(std::string_view attribute, double low = -0x1p53,
+                       double high = 0x1p53) const;
+  bool flag(std::string_view attribute) const { return integer(attribute, 0, 1) != 0; }
+  /// The attribute "dim", where NaN stands for none.
+  std::optional<std::int64_t> dim() const {
+    return std::isnan(real("dim")) ? std::nullopt : std::optional(integer("dim"));
+  }
+  Dims dims() const { return dim() ? Dims(*dim()) : Dims(); }
+
+ private:
+  const ops::Entry& entry_;
+  const std::vector<Tensor>& inputs_;
+  const ops::Attributes& attributes_;
+};
+
+inline constexpr DTypeSet numeric_types = real_types | dtypes::complex;
+inline constexpr DTypeSet bit_types = dtypes::integer | DTypeSet{boolean};
+
+/// The inputs x and y, with what each is.
+constexpr std::array<Input, 2> x_and_y(std::string_view x, std::string_view y) {
+  return {{{"x", x}, {"y", y}}};
+}
+
+inline Expr make_complex(Expr re, Expr im) { return call<"complex">(re, im); }
+inline Expr is_nan(Expr x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
+}  // namespace spool::detail::op

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "autograd/evaluate.hpp"
+
+namespace spool::detail {
+
+/// The kernel that casts its one input, or if the dtypes are equal copies it.
+const Kernel& cast_kernel(DType from, DType to);
+/// The kernel that casts its one scalar.
+const Kernel& fill_kernel(DType from, DType to);
+
+/// Throws unless `target` has an element of its own at each position, and notes the coming write.
+void prepare_write(std::string_view op, const Tensor& target);
+
+/// Writes `source`, broadcast and cast, into `target` on the same device, off the tape.
+void write(std::string_view op, const Tensor& target, const Tensor& source);
+
+/// Throws if converting `value` to `dtype` would wrap it or drop an imaginary part.
+void check_fits(std::string_view op, const Scalar& value, DType dtype);
+
+}  // namespace spool::detail

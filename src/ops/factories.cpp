@@ -1,0 +1,131 @@
+#include "ops/factories.hpp"
+
+#include "core/dtype.hpp"
+#include "ops/dispatch.hpp"
+
+#include <spool/fuse.hpp>
+
+#include <cmath>
+
+namespace spool {
+
+using namespace detail;
+
+Tensor detail::iota(std::int64_t count, Device device) {
+  Tensor positions = allocate({count}, int64, device);
+  if (count != 0) backend_of(device).iota(impl(positions));
+  return positions;
+}
+
+TensorOptions detail::like(const Tensor& model, const TensorOptions& options) {
+  return {options.dtype.value_or(model.dtype()), options.device.value_or(model.device()),
+          options.requires_grad};
+}
+
+Literal::Literal(std::initializer_list<Literal> rows) {
+  for (const Literal& row : rows) {
+    if (row.shape != rows.begin()->shape)
+      fail("tensor", "the rows have different shapes, ", rows.begin()->shape, " and ", row.shape);
+    values.insert(values.end(), row.values.begin(), row.values.end());
+  }
+  shape = inserted(rows.size() == 0 ? Shape() : rows.begin()->shape, 0,
+                   static_cast<std::int64_t>(rows.size()));
+}
+
+Tensor tensor(const Literal& values, const TensorOptions& options) {
+  DType natural = values.values.empty() ? float64 : boolean;
+  for (const Scalar& value : values.values) natural = std::max(natural, value.dtype());
+  const DType dtype = options.dtype.value_or(default_type(natural));
+  const DType staged = compute_type(dtype);
+  std::vector<std::byte> bytes(values.values.size() * element_size(staged));
+  for (std::size_t i = 0; i < values.values.size(); ++i) {
+    check_fits("tensor", values.values[i], dtype);
+    store_scalar(values.values[i], staged, &bytes[i * element_size(staged)]);
+  }
+  return from_host(bytes.data(), values.values.size(), staged, values.shape,
+                   {dtype, options.device, options.requires_grad});
+}
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return allocate(shape, options.dtype.value_or(float32), options.device.value_or(cpu))
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(default_type(value.dtype()));
+  check_fits("full", value, dtype);
+  Tensor result = allocate(shape, dtype, options.device.value_or(cpu));
+  evaluate_into({fill_kernel(value.dtype(), dtype), {}, {&value, 1}}, {&result, 1});
+  return result.requires_grad_(options.requires_grad);
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const DType natural = std::max({start.dtype(), end.dtype(), step.dtype(), int64});
+  const DType dtype = options.dtype.value_or(default_type(natural));
+  check_dtype("arange", natural == complex128 ? natural : dtype,
+              dtypes::integer | dtypes::floating);
+  // Long double holds every int64, so the count of an integer range is exact.
+  const long double span = natural == int64 ? end.to<long double>() - start.to<long double>()
+                                            : end.to<double>() - start.to<double>();
+  const long double steps = natural == int64 ? span / step.to<long double>()
+                                             : static_cast<double>(span) / step.to<double>();
+  if (!(steps >= 0 && steps < 0x1p62L) || !std::isfinite(step.to<double>()))
+    fail("arange", "steps of ", step.to<double>(), " do not lead from ", start.to<double>(), " to ",
+         end.to<double>());
+  const auto count = static_cast<std::int64_t>(std::ceil(steps));
+  if (count != 0) {
+    check_fits("arange", start, dtype);
+    if (dtype != int64)
+      check_fits("arange", start.to<double>() + static_cast<double>(count - 1) * step.to<double>(),
+                 dtype);
+  }
+  const auto affine = fuse([&](Expr i) { return (i.to(natural) * step + start).to(dtype); });
+  return affine(iota(count, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
+}
+
+Tensor arange(Scalar start, Scalar end, const TensorOptions& options) {
+  return arange(start, end, 1, options);
+}
+Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
+
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+  if (steps < 0) fail("linspace", "the number of steps must not be negative, not ", steps);
+  const DType dtype = options.dtype.value_or(float32);
+  for (const double bound : {start, end}) check_fits("linspace", bound, dtype);
+  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  // Each half counts from its own end, so that both ends are exact.
+  const auto place = fuse([&](Expr index) {
+    const Expr i = index.to(float64);
+    return where(index < (steps + 1) / 2, start + i * step, end - (steps - 1 - i) * step).to(dtype);
+  });
+  return place(iota(steps, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
+}
+
+Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {
+  const Device device = options.device.value_or(cpu);
+  count_elements({rows, columns});
+  const auto diagonal = fuse(
+      [&](Expr row, Expr column) { return (row == column).to(options.dtype.value_or(float32)); });
+  return diagonal(iota(rows, device).unsqueeze(1), iota(columns, device))
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor eye(std::int64_t size, const TensorOptions& options) { return eye(size, size, options); }
+
+Tensor empty_like(const Tensor& model, const TensorOptions& options) {
+  return empty(model.shape(), like(model, options));
+}
+Tensor zeros_like(const Tensor& model, const TensorOptions& options) {
+  return zeros(model.shape(), like(model, options));
+}
+Tensor ones_like(const Tensor& model, const TensorOptions& options) {
+  return ones(model.shape(), like(model, options));
+}
+Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options) {
+  return full(model.shape(), value, like(model, options));
+}
+
+}  // namespace spool

@@ -1,0 +1,135 @@
+#include "autograd/record.hpp"
+#include "ops/dispatch.hpp"
+#include "program/trace.hpp"
+
+#include <spool/factories.hpp>
+#include <spool/fuse.hpp>
+
+#include <optional>
+
+namespace spool::detail {
+
+struct Recording::State {
+  State() {
+    graph.nodes.reserve(1024 / sizeof(GraphNode));
+    arguments.tensors.reserve(8);
+    arguments.scalars.reserve(8);
+  }
+
+  static void* operator new(std::size_t bytes) {
+    return Pool::allocate(bytes);
+  }  // NOLINT(*-new-delete-overloads): sized
+  static void operator delete(void* state, std::size_t bytes) { Pool::release(state, bytes); }
+
+  /// Ends the recording. Functions that run the same ops share a kernel, whatever lambda they are.
+  Invocation finish() {
+    static const auto* const kernels = new Memo<Graph, Kernel, 1024>;
+    trace.reset();
+    inputs.reserve(arguments.tensors.size());
+    for (const Tensor& tensor : arguments.tensors) inputs.push_back(&tensor);
+    return {kernels->get(graph, graph.hash(), [&] { return Kernel("fuse", graph); }), inputs,
+            arguments.scalars};
+  }
+
+  Graph graph;
+  Arguments arguments;
+  std::optional<Trace> trace{std::in_place, graph, &arguments};
+  Vector<const Tensor*> inputs;
+};
+
+Recording::Recording() : state_(new State) {}
+
+Recording::~Recording() { delete state_; }
+
+Expr Recording::input(const Tensor& tensor) {
+  impl(tensor, "fuse");
+  return state_->trace->new_input(tensor);
+}
+
+void Recording::run(std::span<const Total> results, std::span<Tensor> outputs) {
+  for (const Total& result : results) state_->trace->output(result.value, result.reduce);
+  const Invocation call = state_->finish();
+  const std::vector<Mask>& reads = call.kernel.output_reads;
+  const auto spans_as_first = [&](Mask inputs) {
+    return inputs == reads[0] || broadcast_shape(call, inputs) == broadcast_shape(call, reads[0]);
+  };
+  if (std::all_of(reads.begin(), reads.end(), spans_as_first)) return evaluate(call, outputs);
+  // Results of different shapes cannot share a loop.
+  for (std::size_t k = 0; k < outputs.size(); ++k)
+    outputs[k] = evaluate({call.kernel.only_output(k), call.inputs, call.scalars});
+}
+
+void Recording::assign(std::span<const Total> results, std::span<const Tensor> targets) {
+  constexpr std::string_view op = "assign";
+  if (results.size() != targets.size())
+    fail(op, "the function has ", results.size(), " results, but there are ", targets.size(),
+         " targets");
+  for (std::size_t k = 0; k < targets.size(); ++k) {
+    const View& target = impl(targets[k], op);
+    const View& lead = impl(targets[0]);
+    if (results[k].reduce != Reduce::none)
+      fail(op, "a sum or mean cannot be assigned; call the function");
+    if (target.shape != lead.shape)
+      fail(op, "the targets have different shapes, ", lead.shape, " and ", target.shape);
+    check_same_device(op, lead, target);
+    const DType dtype = results[k].value.dtype();
+    if (!can_store(dtype, target.dtype))
+      fail(op, "result ", k, " has dtype ", dtype, ", which cannot be stored in ", target.dtype);
+    for (std::size_t other = 0; other < k; ++other) {
+      if (may_overlap(impl(targets[other]), target))
+        fail(op, "targets ", other, " and ", k, " overlap in memory");
+    }
+    prepare_write(op, targets[k]);
+    state_->trace->output(state_->trace->cast(results[k].value, target.dtype));
+  }
+  const Invocation call = state_->finish();
+  const Vector<Tensor>& inputs = state_->arguments.tensors;
+  if (std::any_of(targets.begin(), targets.end(), wants_grad) ||
+      std::any_of(inputs.begin(), inputs.end(), wants_grad)) {
+    fail(op, "a tensor requires a gradient, and assign is not recorded; call it under NoGrad");
+  }
+  evaluate_into(call, targets);
+}
+
+ValueAndGrad Recording::differentiate(const Total& result,
+                                      std::span<const Tensor* const> arguments) {
+  constexpr std::string_view op = "value_and_grad";
+  if (result.reduce == Reduce::none) fail(op, "the function must end in sum or mean");
+  check_dtype(op, result.value.dtype(), dtypes::floating);
+  state_->trace->output(result.value, result.reduce);
+  const Invocation forward = state_->finish();
+  const Shape shape = broadcast_shape(forward, forward.kernel.reads);
+
+  // The arguments are the first inputs, in order; tensors that the function captured follow.
+  Mask wanted = 0;
+  Mask summed = 0;
+  for (std::size_t i = 0, next = 0; i < arguments.size(); ++i) {
+    if (arguments[i] == nullptr) continue;
+    const View& view = impl(*arguments[i]);
+    const std::size_t input = next++;
+    if (!has(forward.kernel.differentiable, input)) continue;
+    wanted |= bit(input);
+    if (view.numel == 1 && view.shape != shape && !is_complex(view.dtype)) summed |= bit(input);
+  }
+
+  const GradMode mode(false);
+  const Kernel& kernel = forward.kernel.with_gradients(wanted, summed);
+  Vector<Scalar> scalars = state_->arguments.scalars;
+  scalars.emplace_back(count_elements(shape));
+  Vector<Tensor> outputs(kernel.program.outputs.size());
+  evaluate({kernel, forward.inputs, scalars}, outputs);
+
+  ValueAndGrad answer{outputs[0], std::vector<Tensor>(arguments.size())};
+  for (std::size_t i = 0, input = 0, output = 1; i < arguments.size(); ++i) {
+    if (arguments[i] == nullptr) continue;
+    const Shape own = arguments[i]->shape();
+    if (has(wanted, input))
+      answer.grads[i] =
+          has(summed, input) ? outputs[output++].reshape(own) : sum_to(outputs[output++], own);
+    if (!has(wanted, input++) && is_differentiable(arguments[i]->dtype()))
+      answer.grads[i] = zeros_like(*arguments[i]);
+  }
+  return answer;
+}
+
+}  // namespace spool::detail

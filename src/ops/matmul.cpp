@@ -1,0 +1,169 @@
+#include "autograd/record.hpp"
+#include "core/iteration.hpp"
+#include "ops/dispatch.hpp"
+
+#include <spool/factories.hpp>
+#include <spool/functional.hpp>
+#include <spool/fuse.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Shape batch_of(const Shape& shape) {
+  return erased(erased(shape, shape.size() - 1), shape.size() - 2);
+}
+
+Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+Tensor conjugate(const Tensor& x) { return is_complex(x.dtype()) ? conj(x) : x; }
+Tensor adjoint(const Tensor& x) { return conjugate(x).transpose(-1, -2); }
+
+/// x, or a copy if BLAS cannot take its strides.
+Tensor for_blas(const Tensor& x) { return MatrixLayout::of(impl(x)).leading != 0 ? x : x.clone(); }
+
+/// One call of the back end for each run of matrices that lie evenly spaced in all three views.
+void multiply_batches(const View& a, const View& b, const View& out, bool accumulate) {
+  const std::array wholes{&out, &a, &b};
+  std::array<View, 3> batches;
+  for (std::size_t i = 0; i < 3; ++i)
+    batches[i] = wholes[i]->restrided(batch_of(wholes[i]->shape), batch_of(wholes[i]->strides));
+  const Iteration loops(batches[0].shape,
+                        std::array<const View*, 3>{batches.data(), &batches[1], &batches[2]});
+  for (std::int64_t run = 0; run < batches[0].numel / loops.size(0); ++run) {
+    std::array<View, 3> part;
+    for (std::size_t i = 0; i < 3; ++i) {
+      std::int64_t offset = 0;
+      for (std::int64_t rest = run, d = 1; rest != 0; rest /= loops.size(d++))
+        offset += rest % loops.size(d) * loops.stride(i, d);
+      const std::int64_t* size = wholes[i]->shape.end() - 2;
+      const std::int64_t* stride = wholes[i]->strides.end() - 2;
+      part[i] = wholes[i]->restrided({loops.size(0), size[0], size[1]},
+                                     {loops.stride(i, 0), stride[0], stride[1]}, offset);
+    }
+    backend_of(out.device).matmul(part[1], part[2], part[0], accumulate);
+  }
+}
+
+/// out = a b, or out += a b, off the tape. `out` is contiguous, and the batches broadcast to its
+/// own.
+void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) {
+  const GradMode mode(false);
+  const View& result = impl(out);
+  const std::int64_t depth = a.size(-1);
+  if (result.numel == 0) return;
+  if (depth == 0 || is_integer(result.dtype)) {
+    // No BLAS takes integers, so they add up one outer product at a time.
+    if (!accumulate) out.zero_();
+    const auto add_product =
+        fuse([](Expr total, Expr column, Expr row) { return total + column * row; });
+    for (std::int64_t k = 0; k < depth; ++k)
+      add_product.assign({out}, out, a.slice(-1, k, k + 1), b.slice(-2, k, k + 1));
+  } else if (!backend_of(result.device).multiplies(result.dtype)) {
+    const Tensor wide =
+        accumulate ? out.to(float32) : allocate(result.shape, float32, result.device);
+    multiply(a.to(float32), b.to(float32), wide, accumulate);
+    out.copy_(wide);
+  } else {
+    multiply_batches(impl(for_blas(a)), impl(for_blas(b)), result, accumulate);
+  }
+}
+
+/// Sends left x right to a slot, adding to its gradient in place where that can be done.
+void send_product(Pass& pass, std::size_t slot, const Tensor& left, const Tensor& right,
+                  bool operand_is_transposed) {
+  if (left.dim() == 2 && right.dim() == 2) {
+    const Tensor total = pass.existing(slot);
+    if (total.defined() && total.is_contiguous()) return multiply(left, right, total, true);
+  }
+  // The gradient of a transposed operand is made transposed, so that its leaf needs no copy.
+  if (operand_is_transposed)
+    return pass.send(slot,
+                     matmul(right.transpose(-1, -2), left.transpose(-1, -2)).transpose(-1, -2));
+  pass.send(slot, matmul(left, right));
+}
+
+bool is_transposed(const Tensor& x) { return MatrixLayout::of(impl(x)).transposed; }
+
+Tensor matrix_product(const Tensor& a, const Tensor& b) {
+  const Shape batch = broadcast("matmul", batch_of(impl(a).shape), batch_of(impl(b).shape));
+  const Tensor out = allocate(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
+  multiply(a, b, out, false);
+  return record("matmul", out, {save(a, wants_grad(b)), save(b, wants_grad(a))},
+                [left = is_transposed(a), right = is_transposed(b)](Pass& pass) {
+                  if (pass.needs(0))
+                    send_product(pass, 0, pass.grad(), adjoint(pass.saved(1)), left);
+                  if (pass.needs(1))
+                    send_product(pass, 1, adjoint(pass.saved(0)), pass.grad(), right);
+                });
+}
+
+void check_factors(std::string_view op, const Tensor& a, const Tensor& b) {
+  check_same_device(op, impl(a, op), impl(b, op));
+  if (a.dtype() != b.dtype())
+    fail(op, "the dtypes differ, ", a.dtype(), " and ", b.dtype(), "; cast one with to(dtype)");
+  check_dtype(op, a.dtype(), real_types | dtypes::complex);
+}
+
+/// Applies a function of matrices to x with all its leading dimensions merged into rows.
+template <class OfMatrix>
+Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
+  Shape shape = x.shape();
+  const Tensor result = of_matrix(x.reshape({product(shape, 0, shape.size() - 1), x.size(-1)}));
+  shape[shape.size() - 1] = result.size(1);
+  return result.reshape(shape);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  check_factors("matmul", a, b);
+  if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+    fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
+         " cannot be multiplied: the columns of the first must match the rows of the second");
+  }
+  if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
+  if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
+  if (a.dim() > 2 && b.dim() == 2 && a.is_contiguous())
+    return on_rows(a, [&](const Tensor& rows) { return matrix_product(rows, b); });
+  return matrix_product(a, b);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  check_factors("linear", x, weight);
+  if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
+    fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",
+         weight.shape(), ", which is (outputs, inputs)");
+  }
+  if (bias.defined()) {
+    check_factors("linear", x, bias);
+    if (!broadcasts_to(bias.shape(), {weight.size(0)}))
+      fail("linear", "a bias of shape ", bias.shape(), " does not match a weight of shape ",
+           weight.shape());
+  }
+  if (x.dim() != 2)
+    return on_rows(x, [&](const Tensor& rows) { return linear(rows, weight, bias); });
+
+  const Tensor out = allocate({x.size(0), weight.size(0)}, x.dtype(), x.device());
+  if (bias.defined())
+    evaluate_into({cast_kernel(x.dtype(), x.dtype()), std::array{&bias}}, {&out, 1});
+  multiply(x, weight.detach().transpose(0, 1), out, bias.defined());
+  return record("linear", out, {save(x, wants_grad(weight)), save(weight, wants_grad(x)), bias},
+                [](Pass& pass) {
+                  const Tensor g = for_blas(pass.grad());
+                  if (pass.needs(0)) send_product(pass, 0, g, conjugate(pass.saved(1)), false);
+                  if (pass.needs(1))
+                    send_product(pass, 1, g.transpose(0, 1), conjugate(pass.saved(0)), false);
+                  pass.send(2, g);
+                });
+}
+
+Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
+
+}  // namespace spool

@@ -1,0 +1,219 @@
+#include "ops/reduction.hpp"
+
+#include <spool/factories.hpp>
+#include <spool/fuse.hpp>
+#include <spool/reductions.hpp>
+
+#include <numeric>
+
+namespace spool {
+namespace detail {
+
+Reduction::Reduction(std::string_view op, const Tensor& x, const Dims& dims, bool keepdim)
+    : op(op), mask(dim_mask(op, dims, impl(x, op).rank())), kept(impl(x).shape) {
+  for (std::size_t d = 0; d < kept.size(); ++d) {
+    if (has(mask, d)) count *= std::exchange(kept[d], 1);
+    if (keepdim || !has(mask, d)) result.push_back(kept[d]);
+  }
+}
+
+void Reduction::check_not_empty() const {
+  if (count == 0) fail(op, "a dimension of size 0 has no such element");
+}
+
+// Works in memory order, and folds each run of adjacent dimensions with one kernel.
+Tensor Reduction::fold(Fold fold, const Tensor& x) const {
+  const GradMode mode(false);
+  const DType dtype = fold_type(fold, x.dtype());
+  if (count == 1) return x.detach().reshape(result).to(dtype).clone();
+  Tensor values = impl(x).dense() ? x : x.clone();
+  const View source = impl(values);
+  Shape order = kept;
+  std::iota(order.begin(), order.end(), 0);
+  if (!source.contiguous)
+    std::sort(order.begin(), order.end(), [&](std::int64_t a, std::int64_t b) {
+      return source.strides[a] < source.strides[b];
+    });
+  if (source.contiguous) std::reverse(order.begin(), order.end());
+
+  Shape strides = kept;
+  Lanes lanes{source.numel, 1, 1};
+  for (std::size_t i = 0; i <= order.size(); ++i) {
+    const bool at_end = i == order.size();
+    const std::int64_t size = at_end ? 0 : source.shape[order[i]];
+    const bool folded = !at_end && has(mask, order[i]);
+    if (lanes.length > 1 && !folded && size != 1) {
+      const Tensor partial = allocate({lanes.outer * lanes.inner}, dtype, source.device);
+      // A complex sum is a real one with twice the columns.
+      const std::int64_t parts = is_complex(dtype) ? 2 : 1;
+      backend_of(source.device)
+          .reduce(fold, as_real(impl(values)), {lanes.outer, lanes.length, lanes.inner * parts},
+                  as_real(impl(partial)));
+      values = partial;
+      lanes.length = 1;
+    }
+    if (at_end) break;
+    strides[order[i]] = lanes.inner;
+    lanes.outer /= size;
+    (folded ? lanes.length : lanes.inner) *= size;
+  }
+  for (std::size_t d = kept.size(); result.size() != kept.size() && d-- > 0;) {
+    if (has(mask, d)) strides = erased(strides, d);
+  }
+  return make_tensor(impl(values).restrided(result, strides));
+}
+
+Tensor Reduction::rows(const Tensor& x) const {
+  Shape order;
+  for (const bool folded : {false, true}) {
+    for (std::size_t d = 0; d < kept.size(); ++d) {
+      if (has(mask, d) == folded) order.push_back(static_cast<std::int64_t>(d));
+    }
+  }
+  return x.permute(order).contiguous().reshape({count_elements(kept), count});
+}
+
+RowExponentials::RowExponentials(const Tensor& x, bool keep_terms) {
+  const Tensor wide = x.detach().to(compute_type(x.dtype()));
+  const View& in = impl(wide);
+  Shape per_row = in.shape;
+  per_row[per_row.size() - 1] = 1;
+  peaks = allocate(per_row, in.dtype, in.device);
+  sums = allocate(per_row, in.dtype, in.device);
+  if (keep_terms) terms = allocate_like(in, in.dtype);
+  if (in.numel != 0)
+    backend_of(in.device).sum_exp(in, peaks.numel(), impl(peaks), impl(sums),
+                                  keep_terms ? &impl(terms) : nullptr);
+}
+
+namespace {
+
+Tensor wide_sum(const Reduction& reduction, const Tensor& x) {
+  if (x.numel() == 0)
+    return zeros(reduction.result, {.dtype = sum_type(x.dtype()), .device = x.device()});
+  return reduction.fold(Fold::sum, x);
+}
+
+Tensor extreme(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Reduction reduction(op, x, dims, keepdim);
+  check_dtype(op, x.dtype(), ordered_types);
+  reduction.check_not_empty();
+  const Tensor out = x.numel() == 0 ? allocate(reduction.result, x.dtype(), x.device())
+                                    : reduction.fold(fold, x).to(x.dtype());
+  return record(op, out, {save(x), save(out)}, [dims, kept = reduction.kept](Pass& pass) {
+    const Tensor best = pass.saved(1).detach().reshape(kept);
+    const Tensor ties = pass.saved(0) == best;
+    // Where the result is NaN nothing ties, and as in PyTorch the whole lane's gradient is NaN.
+    const auto share = fuse(
+        [](Expr tie, Expr g, Expr count) { return where(tie || count == 0, g * tie / count, 0); });
+    pass.send(0, share(ties, pass.grad().reshape(kept), ties.sum(dims, true)));
+  });
+}
+
+Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Reduction reduction(op, x, dims, keepdim);
+  if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
+  return reduction.fold(fold, x.to(boolean));
+}
+
+}  // namespace
+
+Tensor arg_extreme(std::string_view op, Fold fold, const Tensor& x, std::optional<std::int64_t> dim,
+                   bool keepdim) {
+  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
+  check_dtype(op, x.dtype(), ordered_types);
+  reduction.check_not_empty();
+  Tensor positions = allocate(reduction.result, int64, x.device());
+  if (x.numel() == 0) return positions;
+  const Tensor packed = x.detach().contiguous();
+  const Lanes lanes =
+      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
+  backend_of(x.device()).arg_reduce(fold, impl(packed), lanes, impl(positions));
+  return positions;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
+  const Reduction reduction("sum", x, dims, keepdim);
+  const Tensor total = wide_sum(reduction, x);
+  return record("sum", is_narrow(x.dtype()) ? total.to(x.dtype()) : total, {x},
+                [kept = reduction.kept](Pass& pass) {
+                  pass.send(0, pass.grad().reshape(kept).expand(pass.shape(0)));
+                });
+}
+
+Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+  const Reduction reduction("mean", x, dims, keepdim);
+  check_dtype("mean", x.dtype(), dtypes::floating | dtypes::complex);
+  return record("mean", (wide_sum(reduction, x) / reduction.count).to(x.dtype()), {x},
+                [kept = reduction.kept, count = reduction.count](Pass& pass) {
+                  pass.send(0, (pass.take_grad() / count).reshape(kept).expand(pass.shape(0)));
+                });
+}
+
+Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme("amax", Fold::max, x, dims, keepdim);
+}
+Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme("amin", Fold::min, x, dims, keepdim);
+}
+Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {
+  return truth("any", Fold::max, x, dims, keepdim);
+}
+Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
+  return truth("all", Fold::min, x, dims, keepdim);
+}
+
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+  return arg_extreme("argmax", Fold::max, x, dim, keepdim);
+}
+
+Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
+  const Reduction reduction("logsumexp", x, dims, keepdim);
+  check_dtype("logsumexp", x.dtype(), ordered_types);
+  if (!is_floating_point(x.dtype())) return logsumexp(x.to(float32), dims, keepdim);
+  const Tensor out = off_tape([&] {
+    if (x.numel() == 0)
+      return full(reduction.result, -HUGE_VAL, {.dtype = x.dtype(), .device = x.device()});
+    const RowExponentials row(reduction.rows(x), false);
+    const auto combine = fuse([&](Expr peak, Expr total) {
+      return where(abs(peak) == HUGE_VAL, peak, peak + log(total)).to(x.dtype());
+    });
+    return combine(row.peaks, row.sums).reshape(reduction.result).detach();
+  });
+  return record("logsumexp", out, {save(x), save(out)}, [kept = reduction.kept](Pass& pass) {
+    const auto weigh =
+        fuse([](Expr g, Expr input, Expr result) { return g * exp(input - result); });
+    pass.send(0, weigh(pass.grad().reshape(kept), pass.saved(0), pass.saved(1).reshape(kept)));
+  });
+}
+
+Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
+  return spool::sum(*this, dims, keepdim);
+}
+Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
+  return spool::mean(*this, dims, keepdim);
+}
+Tensor Tensor::amax(const Dims& dims, bool keepdim) const {
+  return spool::amax(*this, dims, keepdim);
+}
+Tensor Tensor::amin(const Dims& dims, bool keepdim) const {
+  return spool::amin(*this, dims, keepdim);
+}
+Tensor Tensor::any(const Dims& dims, bool keepdim) const {
+  return spool::any(*this, dims, keepdim);
+}
+Tensor Tensor::all(const Dims& dims, bool keepdim) const {
+  return spool::all(*this, dims, keepdim);
+}
+Tensor Tensor::logsumexp(const Dims& dims, bool keepdim) const {
+  return spool::logsumexp(*this, dims, keepdim);
+}
+Tensor Tensor::argmax(std::optional<std::int64_t> dim, bool keepdim) const {
+  return spool::argmax(*this, dim, keepdim);
+}
+
+}  // namespace spool

@@ -1,0 +1,176 @@
+#include "ops/step.hpp"
+
+#include "autograd/record.hpp"
+#include "core/log.hpp"
+
+#include <spool/capture.hpp>
+
+#include <map>
+#include <mutex>
+
+namespace spool::detail {
+namespace {
+
+/// A step as recorded for one set of argument shapes.
+struct StepGraph {
+  struct Feed {
+    std::size_t offset;
+    std::function<void(void*)> produce;
+  };
+
+  Device device;
+  bool warmed_up = false;
+  bool recording = false;
+  std::unique_ptr<Replay> replay;
+  Tensors arguments;
+  Tensors results;
+  /// All fed values share one buffer, which the first run sizes, so a replay needs one upload.
+  std::size_t fed_bytes = 0;
+  Tensor fed;
+  std::vector<Feed> feeds;
+  std::vector<Ref<Storage>> written;
+};
+
+SPOOL_THREAD_LOCAL StepGraph* current = nullptr;
+
+class InStep {
+ public:
+  InStep(StepGraph& graph, bool recording) {
+    current = &graph;
+    graph.recording = recording;
+    graph.fed_bytes = 0;
+    graph.feeds.clear();
+    graph.written.clear();
+  }
+  InStep(const InStep&) = delete;
+  InStep& operator=(const InStep&) = delete;
+  ~InStep() { current = nullptr; }
+};
+
+using Step = std::function<Tensors(const Tensors&)>;
+
+Tensors detached(Tensors tensors) {
+  for (Tensor& tensor : tensors) tensor = tensor.defined() ? tensor.detach() : tensor;
+  return tensors;
+}
+
+void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
+  graph.arguments.clear();
+  for (const Tensor& argument : arguments)
+    graph.arguments.push_back(allocate(argument.shape(), argument.dtype(), graph.device));
+  graph.fed = allocate({static_cast<std::int64_t>(graph.fed_bytes)}, uint8, graph.device);
+  graph.warmed_up = false;  // If recording throws, the next call starts over.
+  const InStep scope(graph, true);
+  graph.replay =
+      backend_of(graph.device).capture([&] { graph.results = detached(step(graph.arguments)); });
+  log_event(LogLevel::info, graph.device, ": captured a step of ", arguments.size(), " arguments");
+}
+
+Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
+  const GradMode mode(false);
+  for (std::size_t i = 0; i < arguments.size(); ++i) graph.arguments[i].copy_(arguments[i]);
+  if (!graph.feeds.empty()) {
+    std::vector<std::byte> values(impl(graph.fed).bytes());
+    for (const StepGraph::Feed& feed : graph.feeds) feed.produce(&values[feed.offset]);
+    backend_of(graph.device).upload(impl(graph.fed), values.data());
+  }
+  graph.replay->launch();
+  for (const Ref<Storage>& storage : graph.written) {
+    storage->bump_version();
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (impl(graph.arguments[i]).storage == storage) arguments[i].copy_(graph.arguments[i]);
+    }
+  }
+  // Copies, because the next replay overwrites the graph's own results.
+  Tensors results = graph.results;
+  for (Tensor& result : results) result = result.defined() ? result.clone() : result;
+  return results;
+}
+
+}  // namespace
+
+bool in_captured_step() { return current != nullptr; }
+
+void check_host_transfer(std::string_view op, Device device) {
+  if (current != nullptr && device.is_cuda()) {
+    fail(op,
+         "a captured step cannot read or write GPU memory from the host; return the tensor from "
+         "the step, or pass it in");
+  }
+}
+
+void note_step_write(const View& target) {
+  if (current == nullptr) return;
+  auto& written = current->written;
+  if (current->recording &&
+      std::find(written.begin(), written.end(), target.storage) == written.end())
+    written.push_back(target.storage);
+}
+
+Tensor feed(Device device, DType dtype, std::int64_t count, std::function<void(void*)> produce) {
+  const auto bytes = static_cast<std::size_t>(count_elements({count}) * element_size(dtype));
+  if (current != nullptr) {
+    if (device != current->device)
+      fail("capture", "a step captured on ", current->device, " cannot run on ", device, " too");
+    const std::size_t offset = current->fed_bytes;
+    current->fed_bytes += (bytes + 15) / 16 * 16;
+    if (current->recording) {
+      View view = impl(current->fed);
+      if (current->fed_bytes > view.bytes())
+        fail("capture",
+             "the step did more on its second call than on its first; each call must run the same "
+             "ops");
+      current->feeds.push_back({offset, std::move(produce)});
+      view.data += offset;
+      view.dtype = dtype;
+      return make_tensor(view.repacked({count}));
+    }
+  }
+  Tensor values = allocate({count}, dtype, cpu);
+  produce(values.data_ptr());
+  if (device.is_cpu()) return values;
+  Tensor uploaded = allocate({count}, dtype, device);
+  if (count != 0) backend_of(device).upload(impl(uploaded), values.data_ptr());
+  return uploaded;
+}
+
+struct StepGraphs::State {
+  std::mutex mutex;
+  std::map<std::vector<std::int64_t>, StepGraph> graphs;
+};
+
+StepGraphs::StepGraphs() : state_(std::make_shared<State>()) {}
+
+Tensors StepGraphs::run(const Tensors& arguments, const Step& step) {
+  const auto on_gpu = std::find_if(arguments.begin(), arguments.end(), [](const Tensor& each) {
+    return impl(each, "capture").device.is_cuda();
+  });
+  if (on_gpu == arguments.end() || current != nullptr) return step(arguments);
+
+  std::vector<std::int64_t> key{on_gpu->device().index(), grad_enabled ? 1 : 0};
+  for (const Tensor& argument : arguments) {
+    const View& view = impl(argument, "capture");
+    check_same_device("capture", impl(*on_gpu), view);
+    if (wants_grad(argument))
+      fail("capture",
+           "an argument requires a gradient, which a replay could not give it; let the step "
+           "capture that tensor by reference");
+    key.push_back(-1 - static_cast<std::int64_t>(view.dtype));
+    key.insert(key.end(), view.shape.begin(), view.shape.end());
+  }
+
+  const std::lock_guard lock(state_->mutex);
+  StepGraph& graph = state_->graphs[key];
+  graph.device = on_gpu->device();
+  if (!graph.replay && !graph.warmed_up) {
+    // An eager run first: it makes state that is created on first use, such as an optimizer's.
+    const InStep scope(graph, false);
+    Tensors results = detached(step(arguments));
+    graph.warmed_up = true;
+    return results;
+  }
+  if (!graph.replay) record_step(graph, arguments, step);
+  return replay_step(graph, arguments);
+}
+
+}  // namespace spool::detail

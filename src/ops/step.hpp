@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/view.hpp"
+
+#include <spool/tensor.hpp>
+
+#include <functional>
+
+// What ops must do differently inside a step that `capture` runs for a GPU.
+
+namespace spool::detail {
+
+/// Whether this thread is inside such a step, be it the first, eager run or the recording.
+bool in_captured_step();
+
+/// A vector on `device` that the host fills through `produce`: now, or if the step is being
+/// recorded, before each replay. So `produce` must own what it uses.
+Tensor feed(Device device, DType dtype, std::int64_t count, std::function<void(void*)> produce);
+
+/// Throws inside a captured step, whose replays would skip the transfer.
+void check_host_transfer(std::string_view op, Device device);
+
+/// Has each replay bump the version of this storage, as the eager write does.
+void note_step_write(const View& target);
+
+}  // namespace spool::detail

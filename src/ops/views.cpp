@@ -1,0 +1,201 @@
+#include "autograd/record.hpp"
+
+#include <spool/factories.hpp>
+
+#include <numeric>
+#include <optional>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Shape resolve_free_size(const Shape& wanted, const View& source) {
+  Shape shape = wanted;
+  std::int64_t* free = std::find(shape.begin(), shape.end(), -1);
+  if (free != shape.end()) *free = 1;
+  if (std::any_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < 0; }))
+    fail("reshape", "shape ", wanted, " may have one -1, and no other negative size");
+  if (free != shape.end()) {
+    const std::int64_t known = count_elements(shape);
+    if (known == 0) fail("reshape", "the -1 in shape ", wanted, " could be any size");
+    *free = source.numel / known;
+  }
+  if (count_elements(shape) != source.numel)
+    fail("reshape", "shape ", source.shape, " has ", source.numel,
+         " elements, which do not fit shape ", wanted);
+  return shape;
+}
+
+/// The strides that show `source` in `shape`, if there are any. A new dimension may lie within one
+/// evenly spaced run of the old ones, but not across two.
+std::optional<Shape> strides_for(const View& source, const Shape& shape) {
+  Shape strides = shape;
+  std::size_t old = source.rank();
+  std::int64_t stride = 1;
+  std::int64_t left_in_run = 1;
+  for (std::size_t d = shape.size(); d-- > 0;) {
+    while (left_in_run % shape[d] != 0) {
+      if (old == 0) return std::nullopt;
+      if (source.shape[--old] == 1) continue;
+      if (left_in_run == 1) stride = source.strides[old];
+      if (source.strides[old] != stride * left_in_run) return std::nullopt;
+      left_in_run *= source.shape[old];
+    }
+    strides[d] = stride;
+    stride *= shape[d];
+    left_in_run /= shape[d];
+  }
+  return strides;
+}
+
+/// A view that keeps the elements and their order.
+Tensor reshaped(std::string_view op, const Tensor& x, View view) {
+  return record(op, make_view(x, std::move(view)), {x},
+                [](Pass& pass) { pass.send(0, pass.take_grad().reshape(pass.shape(0))); });
+}
+
+/// A view of some of the elements. `part_of` takes the same view of another tensor.
+template <class PartOf>
+Tensor partial(std::string_view op, const Tensor& x, View view, PartOf part_of) {
+  return record(op, make_view(x, std::move(view)), {x}, [part_of](Pass& pass) {
+    const Tensor& g = pass.grad();
+    if (const Tensor total = pass.existing(0); total.defined()) {
+      part_of(total).add_(g);
+      return;
+    }
+    Tensor whole = zeros(pass.shape(0), {.dtype = g.dtype(), .device = g.device()});
+    part_of(whole).copy_(g);
+    pass.send(0, std::move(whole));
+  });
+}
+
+std::size_t existing_dim(std::string_view op, std::int64_t dim, const View& view) {
+  if (view.rank() == 0) fail(op, "a 0-d tensor has no dimensions; use item()");
+  return wrap_dim(op, dim, view.rank());
+}
+
+}  // namespace
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  const View& self = impl(*this, "reshape");
+  const Shape resolved = resolve_free_size(shape, self);
+  if (self.contiguous) return reshaped("reshape", *this, self.repacked(resolved));
+  if (const auto strides = strides_for(self, resolved))
+    return reshaped("reshape", *this, self.restrided(resolved, *strides));
+  return clone().reshape(resolved);
+}
+
+Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
+  const Shape& sizes = impl(*this, "flatten").shape;
+  const std::size_t start = wrap_dim("flatten", start_dim, sizes.size());
+  const std::size_t end = wrap_dim("flatten", end_dim, sizes.size());
+  if (start > end) fail("flatten", "start_dim ", start_dim, " comes after end_dim ", end_dim);
+  if (sizes.empty()) return reshape({1});
+  Shape merged;
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    if (d <= start || d > end)
+      merged.push_back(d == start ? product(sizes, start, end + 1) : sizes[d]);
+  }
+  return reshape(merged);
+}
+
+Tensor Tensor::permute(const Shape& dims) const {
+  const View& self = impl(*this, "permute");
+  if (dims.size() != self.rank())
+    fail("permute", "the order ", dims, " does not list each dimension of shape ", self.shape);
+  Shape shape = dims;
+  Shape strides = dims;
+  Shape inverse = dims;
+  Mask seen = 0;
+  for (std::size_t d = 0; d < dims.size(); ++d) {
+    const std::size_t from = wrap_dim("permute", dims[d], self.rank());
+    if (has(seen, from)) fail("permute", "the order ", dims, " repeats a dimension");
+    seen |= bit(from);
+    shape[d] = self.shape[from];
+    strides[d] = self.strides[from];
+    inverse[from] = static_cast<std::int64_t>(d);
+  }
+  return record("permute", make_view(*this, self.restrided(shape, strides)), {*this},
+                [inverse](Pass& pass) { pass.send(0, pass.take_grad().permute(inverse)); });
+}
+
+Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
+  Shape order = impl(*this, "transpose").shape;
+  const std::size_t a = wrap_dim("transpose", dim0, order.size());
+  const std::size_t b = wrap_dim("transpose", dim1, order.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (a != b) std::swap(order[a], order[b]);
+  return permute(order);
+}
+
+Tensor Tensor::expand(const Shape& shape) const {
+  const View& self = impl(*this, "expand");
+  Shape sizes = shape;
+  Shape strides = shape;
+  std::fill(strides.begin(), strides.end(), 0);
+  for (std::size_t back = 1; back <= std::min(self.rank(), shape.size()); ++back) {
+    const std::size_t d = shape.size() - back;
+    const std::size_t own = self.rank() - back;
+    if (sizes[d] == -1) sizes[d] = self.shape[own];
+    if (sizes[d] == self.shape[own]) strides[d] = self.strides[own];
+  }
+  if (!broadcasts_to(self.shape, sizes))
+    fail("expand", "shape ", self.shape, " does not broadcast to ", shape);
+  return record("expand", make_view(*this, self.restrided(sizes, strides)), {*this},
+                [](Pass& pass) { pass.send(0, pass.take_grad()); });
+}
+
+Tensor Tensor::squeeze(const Dims& dims) const {
+  const View& self = impl(*this, "squeeze");
+  const Mask chosen = dim_mask("squeeze", dims, self.rank());
+  Shape shape;
+  Shape strides;
+  for (std::size_t d = 0; d < self.rank(); ++d) {
+    if (has(chosen, d) && self.shape[d] == 1) continue;
+    shape.push_back(self.shape[d]);
+    strides.push_back(self.strides[d]);
+  }
+  return reshaped("squeeze", *this, self.restrided(shape, strides));
+}
+
+Tensor Tensor::unsqueeze(std::int64_t dim) const {
+  const View& self = impl(*this, "unsqueeze");
+  const std::size_t d = wrap_dim("unsqueeze", dim, self.rank() + 1);
+  const std::int64_t stride = d < self.rank() ? self.shape[d] * self.strides[d] : 1;
+  return reshaped("unsqueeze", *this,
+                  self.restrided(inserted(self.shape, d, 1), inserted(self.strides, d, stride)));
+}
+
+Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
+  const View& self = impl(*this, "select");
+  const std::size_t d = existing_dim("select", dim, self);
+  const std::int64_t size = self.shape[d];
+  if (index < -size || index >= size)
+    fail("select", "index ", index, " is out of range for dimension ", dim, " of shape ",
+         self.shape);
+  const std::int64_t offset = (index < 0 ? index + size : index) * self.strides[d];
+  return partial("select", *this,
+                 self.restrided(erased(self.shape, d), erased(self.strides, d), offset),
+                 [=](const Tensor& x) { return x.select(dim, index); });
+}
+
+Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
+                     std::int64_t step) const {
+  const View& self = impl(*this, "slice");
+  const std::size_t d = existing_dim("slice", dim, self);
+  if (step <= 0) fail("slice", "the step must be positive, not ", step);
+  const auto clamped = [size = self.shape[d]](std::int64_t index) {
+    return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
+  };
+  const std::int64_t span = clamped(stop) - clamped(start);
+  Shape shape = self.shape;
+  Shape strides = self.strides;
+  shape[d] = span <= 0 ? 0 : (span - 1) / step + 1;
+  if (shape[d] > 1) strides[d] *= step;
+  return partial("slice", *this, self.restrided(shape, strides, clamped(start) * self.strides[d]),
+                 [=](const Tensor& x) { return x.slice(dim, start, stop, step); });
+}
+
+}  // namespace spool

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "core/memo.hpp"
+#include "program/program.hpp"
+
+#include <memory>
+#include <string_view>
+
+namespace spool::detail {
+
+struct Gradient;
+
+/// Which variant of a kernel's backward pass is wanted. Masks are over its inputs, but for
+/// `seeded`.
+struct GradientRequest {
+  Mask inputs = 0;       ///< Those that need a gradient.
+  Mask seeded = 0;       ///< The outputs that have one.
+  Mask accumulated = 0;  ///< Those whose gradient is added to a tensor that already exists.
+  Mask summed = 0;       ///< Those of one element, whose gradient is summed as it is made.
+
+  bool operator==(const GradientRequest&) const = default;
+};
+
+/// What a back end derives from a Program and keeps for later launches.
+struct Prepared {
+  virtual ~Prepared() = default;
+};
+
+/// An elementwise function, ready to run, with the backward kernels that were asked of it.
+/// Kernels are cached for the life of the process, so the tape points to them without owning them.
+struct Kernel {
+  /// With `reuses_output`, the backward pass reads the result where it would else recompute it.
+  Kernel(std::string_view name, Graph graph, bool reuses_output = false);
+  ~Kernel();
+
+  const Gradient& gradient(const GradientRequest& request) const;
+  /// This function's output `k` alone.
+  const Kernel& only_output(std::size_t k) const;
+  /// This function of one sum or mean, followed by its gradient for each of `inputs`; see
+  /// `Gradient` for `summed` and for the scalar that a mean needs.
+  const Kernel& with_gradients(Mask inputs, Mask summed) const;
+
+  /// The `T` that a back end makes of the program, on first use.
+  template <class T>
+  const T& prepared() const {
+    return static_cast<const T&>(
+        *prepared_.get(&key_of<T>, 0, [&] { return std::unique_ptr<Prepared>(new T(program)); }));
+  }
+
+  std::string_view name;
+  Graph graph;
+  Program program;
+  bool reuses_output;
+  Mask reads = 0;                           ///< The inputs that some output depends on.
+  Mask differentiable = 0;                  ///< The inputs to which a gradient can flow.
+  std::vector<Mask> output_reads;           ///< `reads`, for each output.
+  std::vector<Mask> output_differentiable;  ///< `differentiable`, for each output.
+
+ private:
+  template <class T>
+  static inline char key_of;
+
+  Memo<GradientRequest, Gradient, 8> gradients_;
+  Memo<std::size_t, Kernel, 2> single_outputs_;
+  Memo<GradientRequest, Kernel, 2> with_gradients_;
+  Memo<const char*, std::unique_ptr<Prepared>, 2> prepared_;
+};
+
+/// One backward pass of a forward kernel with n inputs and m outputs.
+///
+/// Its own inputs are the n forward inputs, the m output gradients, the forward output if that is
+/// reused, then the tensors accumulated into. Its scalars are the forward ones, then, if some
+/// output is a mean, the number of elements.
+struct Gradient {
+  Kernel kernel;
+  Mask computed = 0;  ///< The forward inputs whose gradients are the kernel's outputs, in order.
+  /// Pairs of a forward input and the output whose gradient it gets unchanged, with no kernel.
+  std::vector<std::pair<std::size_t, std::size_t>> passed_on;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "program/graph.hpp"
+
+#include <spool/tensor.hpp>
+
+#include <span>
+
+namespace spool::detail {
+
+/// What one call passes to a kernel.
+struct Arguments {
+  Vector<Tensor> tensors;
+  Vector<Scalar> scalars;
+};
+
+/// While it lives, ops on Expr values in this thread append to its Graph.
+class Trace {
+ public:
+  /// With `arguments`, the numbers and tensors that ops meet are put there and become the graph's
+  /// scalars and inputs. Without, numbers become constants and tensors are refused.
+  explicit Trace(Graph& graph, Arguments* arguments = nullptr);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+  static Trace& current();
+
+  NodeId id(Expr value) const;
+  Expr expr(NodeId id) const;
+  GraphNode node(Expr value) const { return graph_.nodes[id(value)]; }
+  static bool defined(Expr value) { return value.node_ != no_node; }
+
+  Expr input(DType dtype, Kind kind);
+  /// A scalar whose value only a launch knows.
+  Expr scalar(DType dtype);
+  Expr number(const Scalar& value);
+  /// The input that stands for `value`, made if there is none yet.
+  Expr tensor(const Tensor& value);
+  Expr new_input(const Tensor& value);
+
+  /// Promotes the operands as the op asks, and applies it.
+  Expr call(const OpDef& op, std::span<const Expr> operands);
+  Expr cast(Expr value, DType dtype, bool rounds = false);
+  Expr primitive(Prim prim, DType dtype, std::span<const Expr> operands);
+  /// Ends the graph in `value`.
+  void output(Expr value, Reduce reduce = Reduce::none);
+
+  /// Runs the forward functor of a `call` node.
+  Expr forward(const GraphNode& call);
+  /// Runs the backward functor of the node `call`, whose result is `out`.
+  std::array<Expr, max_arity> backward(const GraphNode& call, Expr g, Expr out);
+
+ private:
+  Expr append(const GraphNode& node);
+  Expr widened(Expr value);
+  std::array<Expr, max_arity> operands_of(const GraphNode& call);
+  DType promoted_type(std::span<const Expr> operands, bool all_scalars) const;
+  bool exceeds(Expr operand, DType dtype) const;
+
+  Graph& graph_;
+  Arguments* arguments_;
+  Trace* outer_;
+  std::uint32_t serial_;
+};
+
+/// Applies a primitive inside a forward functor.
+Expr primitive(Prim prim, std::span<const Expr> operands);
+
+template <class... Exprs>
+Expr prim(Prim which, Exprs... operands) {
+  return primitive(which, std::array{operands...});
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,188 @@
+#include "catch.hpp"
+#include "support/testing.hpp"
+
+#include <thread>
+
+using namespace testing;
+
+TEST_CASE("gradients accumulate until they are dropped") {
+  const Tensor x = leaf({1, 2}, float32);
+  CHECK(!x.grad().defined());
+  (x * make({3, 4})).sum().backward();
+  const Tensor held = x.grad();
+  (x * x).backward(make({1, 10}));
+  CHECK_SAME_BITS(x.grad(), make({5, 44}, float32));
+  CHECK_CLOSE(held, {3, 4});
+  x.zero_grad();
+  CHECK(!x.grad().defined());
+}
+
+TEST_CASE("backward adds into an existing gradient with no temporary") {
+  const Tensor x = full({100'000}, 2, on(float32, true));
+  const Tensor y = full({100'000}, 3, on(float32));
+  (x * y).sum().backward();
+  const void* buffer = x.grad().data_ptr();
+  const Tensor loss = (x * y + x * x).sum();
+  reset_peak_memory_stats(device);
+  loss.backward();
+  CHECK(memory_stats(device).peak_bytes < memory_stats(device).live_bytes + 10'000);
+  CHECK(x.grad().data_ptr() == buffer);
+  CHECK_CLOSE(x.grad(), full_like(x, 10));
+}
+
+TEST_CASE("a backward that throws leaves gradients as they were") {
+  const Tensor x = ones({5000}, on(float32, true));
+  (x * 2).sum().backward();
+  const Tensor saved = ones_like(x);
+  const Tensor early = x * saved;
+  const Tensor loss = (early + x * 3).sum();
+  saved += 1;
+  CHECK_FAILS(loss.backward(), "mul", "modified in place", "(5000)");
+  CHECK_CLOSE(x.grad(), full_like(x, 2));
+}
+
+TEST_CASE("a second backward needs retain_graph") {
+  const Tensor x = leaf({1, 2});
+  const Tensor loss = exp(x * 0).sum();
+  loss.backward({.retain_graph = true});
+  loss.backward();
+  CHECK_FAILS(loss.backward(), "second backward", "retain_graph");
+  const Tensor nothing_saved = (x + 1).sum();
+  nothing_saved.backward();
+  CHECK_FAILS(nothing_saved.backward(), "second backward");
+  const Tensor shared = x * x;
+  shared.sum().backward();
+  CHECK_FAILS(shared.mean().backward(), "second backward", "mul");
+  CHECK_CLOSE(x.grad(), {3, 5});
+}
+
+TEST_CASE("backward frees what was saved, and only what is read is saved") {
+  const Tensor x = ones({1000}, on(float32, true));
+  const std::int64_t before = memory_stats(device).live_bytes;
+  const Tensor linear_chain = ((x + 1) * 2 - x).sum();
+  CHECK(memory_stats(device).live_bytes == before + 4);
+  const Tensor loss = tanh(x * 2).sum();
+  CHECK(memory_stats(device).live_bytes == before + 4008);
+  loss.backward();
+  x.zero_grad();
+  CHECK(memory_stats(device).live_bytes == before + 8);
+}
+
+TEST_CASE("NoGrad and detach cut the tape") {
+  const Tensor x = leaf({1, 2});
+  {
+    const NoGrad guard;
+    CHECK(!(x * 2).requires_grad());
+    CHECK(!x[0].requires_grad());
+    std::thread([&] { x.detach().copy_(make({is_grad_enabled() ? 3 : 0, 4})); }).join();
+    x -= 1;
+  }
+  (x * x.detach()).sum().backward();
+  CHECK_CLOSE(x.grad(), {2, 3});
+  CHECK_FAILS(x.detach().sum().backward(), "does not require");
+  CHECK_FAILS((x * 2).backward(), "(2)", "one element");
+  CHECK_FAILS((x * 2).backward(make({1, 2, 3})), "(3)", "(2)");
+  CHECK_FAILS((x * 2).requires_grad_(false), "leaf");
+  CHECK_FAILS(make({1}, int32).requires_grad_(), "int32");
+}
+
+TEST_CASE("grad reaches inner tensors and changes no leaf") {
+  const Tensor x = leaf(2.0);
+  const Tensor unused = leaf(1.0);
+  const Tensor h = x * 3;
+  const Tensor y = h * h;
+  const Tensors g = grad({y, h}, {h, x, unused, x}, {.retain_graph = true, .allow_unused = true});
+  CHECK_CLOSE(g[0], Values{13});
+  CHECK_CLOSE(g[1], Values{39});
+  CHECK(!g[2].defined());
+  CHECK(g[1].data_ptr() != g[3].data_ptr());
+  CHECK(!x.grad().defined());
+  CHECK_FAILS(grad({y}, {unused}), "input 0", "allow_unused");
+}
+
+TEST_CASE("create_graph gives derivatives of any order") {
+  const Tensor x = leaf(2.0);
+  Tensor y = x.pow(3) * x;
+  for (const double expected : {32, 48, 48, 24}) {
+    y = grad({y}, {x}, {.create_graph = true})[0];
+    CHECK_CLOSE(y, {expected});
+  }
+  x.pow(3).backward({.create_graph = true});
+  CHECK_CLOSE(grad({x.grad()}, {x})[0], Values{12});
+}
+
+TEST_CASE("views have gradients") {
+  manual_seed(0);
+  const std::vector<std::function<Tensor(const Tensor&)>> views{
+      [](const Tensor& x) {
+        return x.reshape({6, 4});
+      },
+      [](const Tensor& x) {
+        return x.permute({2, 0, 1}).flatten();
+      },
+      [](const Tensor& x) {
+        return x.slice(1, 0, 1).expand({5, 2, 3, 4});
+      },
+      [](const Tensor& x) { return x.select(2, -1).unsqueeze(1).squeeze().contiguous(); },
+      [](const Tensor& x) { return x.slice(2, 1, 4, 2) * x.slice(2, 0, 2) + x[0][1][2]; },
+  };
+  for (const auto& view : views)
+    CHECK_GRADIENTS([&](const Tensors& x) { return tanh(view(x[0])); },
+                    {randn({2, 3, 4}, on(float64))});
+}
+
+TEST_CASE("in-place ops have gradients, also through views") {
+  manual_seed(0);
+  const std::vector<std::function<void(const Tensor&, const Tensor&)>> edits{
+      [](const Tensor& t, const Tensor& y) { t *= y; },
+      [](const Tensor& t, const Tensor& y) { t.mul_(t).div_(y * y + 1).sigmoid_(); },
+      [](const Tensor& t, const Tensor& y) { t.copy_(y); },
+      [](const Tensor& t, const Tensor& y) { t[1] = y * y; },
+      [](const Tensor& t, const Tensor& y) { t.transpose(0, 1).slice(0, 1, 3)[0] *= y; },
+      [](const Tensor& t, const Tensor& /*y*/) { t[0] *= t[2]; },
+      [](const Tensor& t, const Tensor& /*y*/) { t += t.transpose(0, 1); },
+      [](const Tensor& t, const Tensor& /*y*/) { t.select(1, 1).zero_(); },
+      [](const Tensor& t, const Tensor& /*y*/) { t.fill_(2); },
+  };
+  for (std::size_t i = 0; i < edits.size(); ++i) {
+    for (const int start : {0, 1, 2}) {
+      CAPTURE(i, start);
+      const Function function = [&](const Tensors& x) {
+        const Tensor t =
+            start == 0 ? ones({3, 3}, on(float64)) : (start == 1 ? x[0] : x[0].transpose(0, 1)) * 2;
+        const Tensor earlier_view = t[1].expand({3, 3});
+        edits[i](t, x[1]);
+        return t * earlier_view;
+      };
+      CHECK_GRADIENTS(function, {randn({3, 3}, on(float64)), randn({3}, on(float64))});
+    }
+  }
+}
+
+TEST_CASE("in-place ops that would corrupt the tape throw") {
+  const Tensor x = leaf({1, 2});
+  CHECK_FAILS(x += 1, "leaf", "NoGrad");
+  CHECK_FAILS(x[0].zero_(), "leaf");
+  CHECK_CLOSE(x, {1, 2});
+  const Tensor y = exp(x);
+  y[0] += 1;
+  CHECK_FAILS(y.sum().backward(), "exp", "modified in place");
+  const Tensor hidden = [&] {
+    const NoGrad guard;
+    return y[0];
+  }();
+  CHECK_FAILS(hidden.copy_(x[0]), "NoGrad");
+}
+
+TEST_CASE("threads run separate graphs over a shared leaf", "[threads]") {
+  const Tensor shared = ones({2000}, on(float64, true));
+  std::vector<std::thread> threads;
+  for (int id = 1; id <= 4; ++id) {
+    threads.emplace_back([&, id] {
+      const auto scaled = fuse([id](auto x) { return x * x * id; });
+      for (int i = 0; i < 200; ++i) (scaled(shared) + shared).sum().backward();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK_CLOSE(shared.grad(), full_like(shared, 200 * (2 * 10 + 4)));
+}

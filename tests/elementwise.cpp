@@ -1,0 +1,235 @@
+// Every elementwise op, by dtype and layout, against the scalar oracle and finite differences.
+#include "catch.hpp"
+#include "support/op_table.hpp"
+
+#include <algorithm>
+
+using namespace testing;
+
+namespace {
+
+bool takes(const OpRow& row, DType dtype) {
+  const std::vector<DType>& dtypes = ops::find(row.name)->dtypes;
+  return std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
+}
+
+/// Operands away from the op's kinks, the later ones broadcast.
+Tensors smooth_inputs(const OpRow& row, DType dtype) {
+  const std::array<Shape, 3> shapes{{{3, 4}, {4}, {3, 1}}};
+  Tensors inputs;
+  for (std::size_t i = 0; i < ops::find(row.name)->inputs.size(); ++i) {
+    const Tensor unit = rand(shapes[i], on(dtype));
+    inputs.push_back(i == 0 ? row.low + unit * (row.high - row.low) : 0.6 + unit * 1.8);
+  }
+  if (row.name == "where") inputs[0] = real(inputs[0]) > 0;
+  return inputs;
+}
+
+}  // namespace
+
+TEST_CASE("each op matches the scalar oracle in each dtype and layout") {
+  for (const OpRow& row : op_table()) {
+    for (const DType dtype : every_dtype) {
+      CAPTURE(row.name, dtype);
+      const Tensors inputs = samples(row, dtype, device);
+      if (!takes(row, dtype)) {
+        CHECK_FAILS(ops::call(row.name, inputs), row.name, std::string(to_string(dtype)));
+        continue;
+      }
+      const Tensor packed = ops::call(row.name, inputs);
+      CHECK(oracle_mismatch(row, inputs, packed) == "");
+      for (std::size_t shift = 1; shift < every_layout.size(); ++shift) {
+        Tensors moved;
+        for (const Tensor& input : inputs)
+          moved.push_back(
+              laid_out(input, every_layout[(shift + moved.size()) % every_layout.size()]));
+        CHECK_SAME_BITS(ops::call(row.name, moved), packed);
+      }
+      for (const Tensor& smaller :
+           {inputs.back()[5], inputs.back().slice(1, 3, 4), inputs.back()[4][4]}) {
+        Tensors broadcast = inputs;
+        broadcast.back() = smaller;
+        CHECK(oracle_mismatch(row, broadcast, ops::call(row.name, broadcast)) == "");
+      }
+      Tensors none;
+      for (const Tensor& input : inputs) none.push_back(input.slice(0, 0, 0));
+      CHECK(ops::call(row.name, none).shape() == none[0].shape());
+    }
+  }
+}
+
+TEST_CASE("each op has first and second derivatives, or none by its entry") {
+  manual_seed(1);
+  for (const OpRow& row : op_table()) {
+    for (const DType dtype : {float64, complex128}) {
+      if (!takes(row, dtype)) continue;
+      CAPTURE(row.name, dtype);
+      const Function function = [&](const Tensors& x) { return ops::call(row.name, x); };
+      Tensors inputs = smooth_inputs(row, dtype);
+      if (ops::find(row.name)->has_gradient) CHECK_GRADIENTS(function, inputs);
+      inputs.back().requires_grad_();
+      CHECK(function(inputs).requires_grad() == ops::find(row.name)->has_gradient);
+    }
+  }
+}
+
+TEST_CASE("gradients agree in each dtype, asked for one by one or together") {
+  manual_seed(2);
+  for (const OpRow& row : op_table()) {
+    for (const DType dtype : {float16, bfloat16, float32}) {
+      if (!takes(row, dtype) || !ops::find(row.name)->has_gradient) continue;
+      CAPTURE(row.name, dtype);
+      const Tensors inputs = smooth_inputs(row, dtype);
+      const auto gradients = [&](DType as, unsigned wanted) {
+        Tensors leaves;
+        for (const Tensor& input : inputs) {
+          const bool is_real = input.dtype() != boolean;
+          leaves.push_back(
+              is_real ? input.to(as).detach().requires_grad_((wanted >> leaves.size() & 1) != 0)
+                      : input);
+        }
+        const Tensor out = ops::call(row.name, leaves);
+        if (out.requires_grad()) out.backward(ones_like(out));
+        for (Tensor& each : leaves) each = each.grad();
+        return leaves;
+      };
+      const Tensors together = gradients(dtype, 7);
+      const Tensors reference = gradients(float64, 7);
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        CHECK_CLOSE(together[i], reference[i], dtype == float32 ? 1e-5 : 4e-2);
+        CHECK_CLOSE(gradients(dtype, 1U << i)[i], together[i]);
+      }
+    }
+  }
+}
+
+TEST_CASE("a value does not depend on its position, the length or the threads") {
+  for (const OpRow& row : op_table()) {
+    const DType dtype = takes(row, float32) ? float32 : ops::find(row.name)->dtypes.back();
+    CAPTURE(row.name);
+    const Tensors inputs = samples(row, dtype, device);
+    const Tensor whole = ops::call(row.name, inputs).flatten();
+    for (const std::int64_t length : {1, 7, 17, 70, 100'003}) {
+      const Tensor picks = arange(length, on(int64)) * 13 % whole.numel();
+      Tensors picked;
+      for (const Tensor& input : inputs) picked.push_back(input.flatten().index_select(0, picks));
+      CHECK_SAME_BITS(ops::call(row.name, picked), whole.index_select(0, picks));
+    }
+  }
+}
+
+TEST_CASE("casts between all dtypes keep small values, and round to nearest even") {
+  for (const DType from : every_dtype) {
+    for (const DType to : every_dtype) {
+      CAPTURE(from, to);
+      const Tensor cast = make({0, 1, 2, 100}, from).to(to);
+      CHECK(cast.dtype() == to);
+      CHECK_CLOSE(cast,
+                  from == boolean || to == boolean ? Values{0, 1, 1, 1} : Values{0, 1, 2, 100});
+    }
+  }
+  CHECK_CLOSE(make({257.0, 259.0, not_a_number, 3.4e38}, float32).to(bfloat16),
+              {256, 260, not_a_number, inf});
+  CHECK_CLOSE(
+      make({2049.0, 2051.0, 65519.0, 65520.0, 0x1p-25, 0x3p-25, not_a_number}, float32).to(float16),
+      {2048, 2052, 65504, inf, 0, 0x1p-23, not_a_number});
+  CHECK_CLOSE(make({-1.9, 1.9, 1e30, -1e30, not_a_number}).to(int32),
+              {-1, 1, 2147483647, -2147483648.0, 0});
+  CHECK_CLOSE(make({not_a_number, -0.0, 0.25}).to(boolean), {1, 0, 1});
+  CHECK_CLOSE(make({Complex(0, 2), Complex(0, 0)}, complex64).to(boolean), {1, 0});
+  CHECK_GRADIENTS([](const Tensors& x) { return x[0].to(complex128) * x[1].to(float64); },
+                  {randn({3}, on(float64)), randn({3}, on(complex128))});
+}
+
+TEST_CASE("every float16 survives the trip through float32, at any length") {
+  std::vector<std::uint16_t> patterns(1 << 16);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  const Tensor halves = from_blob(patterns.data(), {1 << 16}, {.dtype = float16}).to(device);
+  const Tensor wide = halves.to(float32);
+  CHECK_SAME_BITS(wide.to(float16), halves);
+  CHECK_CLOSE(wide.index_select(0, make({1, 0x3C00, 0x7BFF, 0x7C00, 0xC000}, int64)),
+              {0x1p-24, 1, 65504, inf, -2});
+  for (const std::int64_t start : {1, 0x3FF, 0x7BFE, 0xFBFF})
+    CHECK_SAME_BITS(halves.slice(0, start, start + 3).to(float32), wide.slice(0, start, start + 3));
+}
+
+TEST_CASE("dtypes promote as in PyTorch") {
+  const auto vector = [](DType dtype) { return ones({2}, on(dtype)); };
+  const auto zero_dim = [](DType dtype) { return ones({}, on(dtype)); };
+  CHECK((vector(uint8) + vector(int8)).dtype() == int16);
+  CHECK((vector(float16) + vector(bfloat16)).dtype() == float32);
+  CHECK((vector(int64) + vector(float16)).dtype() == float16);
+  CHECK((vector(float64) + vector(complex64)).dtype() == complex128);
+  CHECK((vector(float32) + zero_dim(float64)).dtype() == float32);
+  CHECK((vector(int32) + zero_dim(float64)).dtype() == float64);
+  CHECK((vector(int8) + zero_dim(int64)).dtype() == int8);
+  CHECK((zero_dim(float16) + 1.5).dtype() == float16);
+  CHECK((vector(int8) * 2).dtype() == int8);
+  CHECK((vector(int8) * 2.0).dtype() == float32);
+  CHECK((vector(boolean) + 1).dtype() == int64);
+  CHECK((vector(boolean) + true).dtype() == boolean);
+  CHECK((vector(float64) * Complex(0, 1)).dtype() == complex128);
+  CHECK((vector(int64) / 2).dtype() == float32);
+  CHECK(where(vector(boolean), 1.0, 0).dtype() == float32);
+}
+
+TEST_CASE("a number may stand on either side, and keeps its digits") {
+  const Tensor x = make({2, -4});
+  CHECK_CLOSE(1 - x, {-1, 5});
+  CHECK_CLOSE(1 / x, {0.5, -0.25});
+  CHECK_CLOSE(7 % x, {1, -1});
+  CHECK_CLOSE(pow(2, x), {4, 0.0625});
+  CHECK_CLOSE(0 < x, {1, 0});
+  CHECK_CLOSE(x * 0.1, {0.2, -0.4});
+  CHECK_CLOSE(make({1000}, float16) * 1e-8 * 1e7, {100}, 1e-2);
+  CHECK_CLOSE(make({0.1}, bfloat16) == 0.1, Values{1});
+  CHECK((make({1}, int64) + 9007199254740992L).item<std::int64_t>() == 9007199254740993L);
+}
+
+TEST_CASE("pow with a number as the exponent agrees with pow of tensors") {
+  const Tensor x = make({-inf, -2.0, -0.0, 0.0, 0.25, 3.0, inf, not_a_number});
+  for (const double exponent : {-2.0, -1.0, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0}) {
+    CAPTURE(exponent);
+    CHECK_CLOSE(pow(x, exponent), pow(x, full_like(x, exponent)), 1e-15);
+    CHECK_CLOSE(1 / pow(x, exponent), 1 / pow(x, full_like(x, exponent)), 1e-15);
+    CHECK_GRADIENTS([&](const Tensors& in) { return in[0].pow(exponent); }, {make({0.5, 2.0})});
+  }
+  CHECK_SAME_BITS(pow(make({3}, int32), 2), make({9}, int32));
+  CHECK_FAILS(pow(make({3}, int32), -2), "negative exponent", "int32");
+}
+
+TEST_CASE("ties go where Ties says") {
+  for (const auto& [ties, share] :
+       {std::pair(Ties::split, 0.5), std::pair(Ties::first, 1.0), std::pair(Ties::second, 0.0)}) {
+    const Tensor x = leaf({1, 2, 3});
+    const Tensor y = leaf({3, 2, 1});
+    const Tensors of_max = grad({maximum(x, y, ties).sum()}, {x, y});
+    const Tensors of_min = grad({minimum(x, y, ties).sum()}, {x, y});
+    CHECK_CLOSE(of_max[0], {0, share, 1});
+    CHECK_CLOSE(of_max[1], {1, 1 - share, 0});
+    CHECK_CLOSE(of_min[0], {1, share, 0});
+    CHECK_CLOSE(of_min[1], {0, 1 - share, 1});
+  }
+}
+
+TEST_CASE("gradients at kinks are as documented") {
+  const Tensor x = leaf({-1.0, -0.0, 0.0, 1.0});
+  const Tensor y = leaf({5, 5, 5, 5});
+  CHECK_CLOSE(grad({relu(x).sum()}, {x})[0], {0, 0, 0, 1});
+  CHECK_CLOSE(grad({abs(x).sum()}, {x})[0], {-1, 0, 0, 1});
+  const Tensors of_step = grad({heaviside(x, y).sum()}, {x, y});
+  CHECK_CLOSE(of_step[0], {0, 0, 0, 0});
+  CHECK_CLOSE(of_step[1], {0, 1, 1, 0});
+  CHECK_CLOSE(
+      grad({where(x > 0, x, y)}, {x}, {.grad_outputs = {make({inf, not_a_number, 1.0, 2.0})}})[0],
+      {0, 0, 0, 2});
+}
+
+TEST_CASE("mismatched operands are named") {
+  CHECK_FAILS(ones({2, 3}, on(float32)) + ones({4}, on(float32)), "add", "(2, 3)", "(4)");
+  CHECK_FAILS(Tensor() * 2, "mul", "undefined");
+  CHECK_FAILS(where(make({1}), 1, 2), "where", "boolean", "float64");
+  CHECK_FAILS(floor_divide(make({1, 2}, int32), make({1, 0}, int32)), "division by zero");
+  CHECK_FAILS(ones({100'000}, on(int64)) % 0, "division by zero");
+  CHECK_CLOSE(make({7}, int32) % 4, Values{3});
+}

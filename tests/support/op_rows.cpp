@@ -1,0 +1,161 @@
+// The table of elementwise ops. A registered op that has no row here fails a test.
+#include "support/op_table.hpp"
+
+#include <cmath>
+
+namespace testing {
+namespace {
+
+using Int = std::int64_t;
+using Bits = std::uint64_t;
+
+// Formulas over the operands x, y and z.
+#define REAL(...) \
+  [](Real x, [[maybe_unused]] Real y, [[maybe_unused]] Real z) -> Real { return __VA_ARGS__; }
+#define INTEGER(...)                                             \
+  [](Int x, [[maybe_unused]] Int y, [[maybe_unused]] int bits) { \
+    return static_cast<Int>(__VA_ARGS__);                        \
+  }
+#define COMPLEX(...) \
+  [](Wide x, [[maybe_unused]] Wide y, [[maybe_unused]] Wide z) -> Wide { return __VA_ARGS__; }
+
+Real python_remainder(Real x, Real y) {
+  const Real rest = std::fmod(x, y);
+  if (rest == 0) return std::copysign(0.0L, y);
+  return (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+Real python_floor_divide(Real x, Real y) {
+  if (y == 0) return x / y;
+  const Real rest = std::fmod(x, y);
+  const Real quotient = std::round((x - rest) / y) - (rest != 0 && (rest < 0) != (y < 0) ? 1 : 0);
+  return quotient == 0 ? std::copysign(0.0L, x / y) : quotient;
+}
+
+Int integer_floor_divide(Int x, Int y) {
+  const auto wide = static_cast<__int128>(x);
+  return static_cast<Int>((wide - (wide % y + y) % y) / y);
+}
+
+Bits integer_pow(Int x, Int y) {
+  if (y < 0 && x != 1 && x != -1) return 0;
+  if (y == 0) return 1;
+  const Bits half = integer_pow(x, static_cast<Int>(static_cast<Bits>(y) / 2));
+  return half * half * (y % 2 != 0 ? x : 1);
+}
+
+Real greatest(Real x, Real y) {
+  if (std::isnan(x) || std::isnan(y)) return NAN;
+  return x > y || (x == y && std::signbit(y)) ? x : y;
+}
+
+Real step(Real x, Real at_zero) { return x == 0 ? at_zero : Real(x > 0); }
+
+OpRow predicate(std::string name, decltype(OpRow::real) real,
+                decltype(OpRow::complex) complex = {}) {
+  return {.name = std::move(name),
+          .real = std::move(real),
+          .complex = std::move(complex),
+          .result = OpRow::boolean};
+}
+
+OpRow function(std::string name, decltype(OpRow::real) real, double ulps, double low = -2,
+               double high = 2) {
+  return {.name = std::move(name),
+          .real = std::move(real),
+          .ulps = ulps,
+          .low = low,
+          .high = high,
+          .floats_integers = true};
+}
+
+std::vector<OpRow> arithmetic_rows() {
+  return {
+      {"add", REAL(x + y), INTEGER(Bits(x) + Bits(y)), COMPLEX(x + y)},
+      {"sub", REAL(x - y), INTEGER(Bits(x) - Bits(y)), COMPLEX(x - y)},
+      {"mul", REAL(x * y), INTEGER(Bits(x) * Bits(y)), COMPLEX(x * y)},
+      {.name = "div", .real = REAL(x / y), .complex = COMPLEX(x / y), .floats_integers = true},
+      {"neg", REAL(-x), INTEGER(-Bits(x)), COMPLEX(-x)},
+      {.name = "floor_divide",
+       .real = REAL(python_floor_divide(x, y)),
+       .integer = INTEGER(integer_floor_divide(x, y)),
+       .ulps = 1.5,
+       .divides = true},
+      {.name = "remainder",
+       .real = REAL(python_remainder(x, y)),
+       .integer = INTEGER(Bits(x) - Bits(integer_floor_divide(x, y)) * Bits(y)),
+       .divides = true},
+      {.name = "pow",
+       .real = REAL(std::pow(x, y)),
+       .integer = INTEGER(integer_pow(x, y)),
+       .ulps = 1.5,
+       .low = 0.2},
+      {"conj", REAL(x), {}, COMPLEX(std::conj(x))},
+      {.name = "real", .real = REAL(x), .complex = COMPLEX(x.real()), .result = OpRow::real_part},
+      {.name = "imag", .real = {}, .complex = COMPLEX(x.imag()), .result = OpRow::real_part},
+      {.name = "complex",
+       .real = {},
+       .complex = COMPLEX({x.real(), y.real()}),
+       .result = OpRow::complex_pair},
+      {"maximum", REAL(greatest(x, y))},
+      {"minimum", REAL(-greatest(-x, -y))},
+      {"heaviside", REAL(std::isnan(x) ? x : step(x, y))},
+      {"elementwise_heaviside", REAL(step(x, y))},
+      {"where", REAL(x != 0 ? y : z), {}, COMPLEX(x != 0.0L ? y : z)},
+      {.name = "abs",
+       .real = REAL(std::fabs(x)),
+       .integer = INTEGER(x < 0 ? -Bits(x) : Bits(x)),
+       .complex = COMPLEX(std::abs(x)),
+       .result = OpRow::real_part},
+      {"relu", REAL(greatest(x, 0))},
+  };
+}
+
+std::vector<OpRow> analytic_rows() {
+  return {
+      {.name = "exp",
+       .real = REAL(std::exp(x)),
+       .complex = COMPLEX(std::exp(x)),
+       .ulps = 1,
+       .floats_integers = true},
+      function("log", REAL(std::log(x)), 1, 0.2),
+      function("sqrt", REAL(std::sqrt(x)), 0, 0.2),
+      function("tanh", REAL(std::tanh(x)), 3.5),
+      function("sigmoid", REAL(1 / (1 + std::exp(-x))), 3),
+      function("sin", REAL(std::sin(x)), 1),
+      function("cos", REAL(std::cos(x)), 1),
+  };
+}
+
+std::vector<OpRow> logic_rows() {
+  return {
+      predicate("less", REAL(x < y)),
+      predicate("less_equal", REAL(x <= y)),
+      predicate("greater", REAL(x > y)),
+      predicate("greater_equal", REAL(x >= y)),
+      predicate("equal", REAL(x == y), COMPLEX(x == y)),
+      predicate("not_equal", REAL(x != y), COMPLEX(x != y)),
+      predicate("logical_and", REAL(x != 0 && y != 0), COMPLEX(x != 0.0L && y != 0.0L)),
+      predicate("logical_or", REAL(x != 0 || y != 0), COMPLEX(x != 0.0L || y != 0.0L)),
+      predicate("logical_xor", REAL((x != 0) != (y != 0)), COMPLEX((x != 0.0L) != (y != 0.0L))),
+      predicate("logical_not", REAL(x == 0), COMPLEX(x == 0.0L)),
+      {"bitwise_and", {}, INTEGER(x & y)},
+      {"bitwise_or", {}, INTEGER(x | y)},
+      {"bitwise_xor", {}, INTEGER(x ^ y)},
+      {"bitwise_not", {}, INTEGER(bits == 1 ? x ^ 1 : ~x)},
+  };
+}
+
+}  // namespace
+
+const std::vector<OpRow>& op_table() {
+  static const std::vector<OpRow> table = [] {
+    std::vector<OpRow> rows;
+    for (const auto& family : {arithmetic_rows(), analytic_rows(), logic_rows()})
+      rows.insert(rows.end(), family.begin(), family.end());
+    return rows;
+  }();
+  return table;
+}
+
+}  // namespace testing

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <spool/spool.hpp>
+
+#include <complex>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+namespace testing {
+
+using namespace spool;
+using Complex = std::complex<double>;
+using Values = std::vector<double>;
+using Tensors = std::vector<Tensor>;
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+inline constexpr std::array every_dtype{boolean, uint8,    int8,    int16,   int32,     int64,
+                                        float16, bfloat16, float32, float64, complex64, complex128};
+
+/// The device under test.
+inline Device device;
+
+inline TensorOptions on(DType dtype, bool requires_grad = false) {
+  return {dtype, device, requires_grad};
+}
+inline Tensor make(const detail::Literal& values, DType dtype = float64) {
+  return tensor(values, on(dtype));
+}
+inline Tensor leaf(const detail::Literal& values, DType dtype = float64) {
+  return tensor(values, on(dtype, true));
+}
+inline Values values(const Tensor& x) { return x.to_vector<double>(); }
+
+/// Empty if the shapes match and each element is within `tolerance`, relative to the larger of its
+/// size and 1; NaN matches NaN. Otherwise the first difference, in words.
+std::string difference(const Tensor& actual, const Tensor& expected, double tolerance = 0);
+/// As above, for the elements in row-major order.
+std::string difference(const Tensor& actual, const Values& expected, double tolerance = 0);
+/// As above with no tolerance, where the dtypes and the signs of zeros must match too.
+std::string bitwise_difference(const Tensor& actual, const Tensor& expected);
+
+/// Empty if `action`, then a synchronisation, throws an Error whose message has all of `words`.
+std::string error_mismatch(const std::function<void()>& action,
+                           const std::vector<std::string>& words);
+
+using Function = std::function<Tensor(const Tensors&)>;
+/// Empty if the first and, for `order` 2, second derivatives of `function` match finite
+/// differences. Inputs that are float64 or complex128 are varied.
+std::string gradient_mismatch(const Function& function, const Tensors& inputs, int order = 2);
+
+/// Ways to hold the same values in memory.
+enum class Layout { packed, reversed_dims, every_other, unaligned };
+inline constexpr std::array every_layout{Layout::packed, Layout::reversed_dims, Layout::every_other,
+                                         Layout::unaligned};
+Tensor laid_out(const Tensor& x, Layout layout);
+
+/// A folder that is removed with its content.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  /// Makes a file, and returns its path.
+  std::string write(const std::string& name, const std::string& content) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+std::string read_file(const std::string& path);
+
+}  // namespace testing
+
+#define CHECK_CLOSE(...) CHECK(testing::difference(__VA_ARGS__) == "")
+#define CHECK_SAME_BITS(...) CHECK(testing::bitwise_difference(__VA_ARGS__) == "")
+#define CHECK_GRADIENTS(...) CHECK(testing::gradient_mismatch(__VA_ARGS__) == "")
+/// The statement throws a spool::Error that has each of the following words.
+#define CHECK_FAILS(statement, ...) \
+  CHECK(testing::error_mismatch([&] { statement; }, {__VA_ARGS__}) == "")
