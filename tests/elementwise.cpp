@@ -58,6 +58,22 @@ TEST_CASE("each op matches the scalar oracle in each dtype and layout") {
   }
 }
 
+TEST_CASE("exp and tanh keep their error bounds over their whole range") {
+  manual_seed(3);
+  for (const OpRow& row : op_table()) {
+    if (row.name != "exp" && row.name != "tanh") continue;
+    for (const auto& [dtype, reach] : {std::pair(float32, 110.0), std::pair(float64, 760.0)}) {
+      for (const double limit : {reach, 10.0, 1.0, 1e-3}) {
+        const Tensor x = (rand({50'000}, on(dtype)) * 2 - 1) * limit;
+        CHECK(oracle_mismatch(row, {x}, ops::call(row.name, {x})) == "");
+      }
+    }
+  }
+  CHECK_CLOSE(exp(make({-103.0, 88.72}, float32)) / make({0x1p-149, 3.3931806e38}), {1, 1}, 1e-6);
+  CHECK_CLOSE(exp(make({-744.0, 709.782712893})) / make({0x1p-1073, 1.7976931341720e308}), {1, 1},
+              1e-9);
+}
+
 TEST_CASE("each op has first and second derivatives, or none by its entry") {
   manual_seed(1);
   for (const OpRow& row : op_table()) {

@@ -63,3 +63,6 @@ endif
 foreach name, arguments : checks
   test(name, programs, args: arguments, suite: 'programs', is_parallel: false, timeout: 600)
 endforeach
+
+# For peers/compare.py, which is no part of the tests.
+executable('probe', 'peers/probe.cpp', dependencies: spool_dep, build_by_default: false)

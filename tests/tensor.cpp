@@ -139,6 +139,20 @@ TEST_CASE("large strided operands are walked in the right order") {
   }
 }
 
+TEST_CASE("results too large for the cache are right, aligned or not") {
+  constexpr std::int64_t size = 4'500'003;
+  const Tensor x = arange(size, on(float32));
+  const Tensor room = zeros({size + 2}, on(float32));
+  room.slice(0, 1, -1).copy_(x);
+  const auto long_body =
+      fuse([](auto v) { return where(v > 7, maximum(v, 0) * 4 - v, v * 3) / 3; });
+  for (const Tensor& result : {(x + x) / 2, room.slice(0, 1, -1), long_body(x)})
+    CHECK((result == x).all().item<bool>());
+  CHECK_CLOSE(room[0] + room[-1], Values{0});
+  CHECK(x.to(int64).sum().item<std::int64_t>() == size * (size - 1) / 2);
+  CHECK(x.amax().item<std::int64_t>() == size - 1);
+}
+
 TEST_CASE("in-place ops keep the target's shape and dtype") {
   const Tensor x = make({1, 2}, float32);
   x += make({0.5, 0.5});

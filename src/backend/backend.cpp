@@ -60,8 +60,6 @@ void throw_fault(std::string_view op, unsigned fault) {
   if ((fault & prelude::bad_index) != 0) fail(op, "an index is out of range");
   if ((fault & prelude::bad_label) != 0)
     fail(op, "a label is out of range for the number of classes");
-  if ((fault & prelude::bad_offsets) != 0)
-    fail(op, "offsets must rise from 0 to the number of rows");
   fail(op,
        "a result is out of range for the tensor's integer dtype; cast the tensor to a wider one");
 }

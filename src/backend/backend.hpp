@@ -32,7 +32,7 @@ struct Lanes {
   }
 };
 
-enum class Fold : std::uint8_t { sum, prod, max, min };
+enum class Fold : std::uint8_t { sum, max, min };
 
 /// The positions that a gather reads, or a scatter adds to, in each of some lanes.
 struct Picks {

@@ -12,13 +12,7 @@
 namespace spool::detail::prelude {
 
 /// What a kernel can report, as bits of one word.
-enum Fault : unsigned {
-  zero_divisor = 1,
-  out_of_range = 2,
-  bad_index = 4,
-  bad_label = 8,
-  bad_offsets = 16
-};
+enum Fault : unsigned { zero_divisor = 1, out_of_range = 2, bad_index = 4, bad_label = 8 };
 
 struct Half {
   unsigned short bits;
@@ -151,16 +145,10 @@ template <class T> SPOOL_PRIM T bit_or(T a, T b) { return static_cast<T>(a | b);
 template <class T> SPOOL_PRIM T bit_xor(T a, T b) { return static_cast<T>(a ^ b); }
 template <class T> SPOOL_PRIM T bit_not(T a) { return static_cast<T>(~a); }
 SPOOL_PRIM bool bit_not(bool a) { return !a; }
-template <class T> SPOOL_PRIM T round(T a) { return ::rint(a); }
 
 #define SPOOL_FROM_LIBM(name) template <class... T> SPOOL_PRIM auto name(T... a) { return ::name(a...); }
-SPOOL_FROM_LIBM(floor) SPOOL_FROM_LIBM(ceil) SPOOL_FROM_LIBM(trunc) SPOOL_FROM_LIBM(copysign)
-SPOOL_FROM_LIBM(sqrt) SPOOL_FROM_LIBM(hypot) SPOOL_FROM_LIBM(erf) SPOOL_FROM_LIBM(erfc)
-SPOOL_FROM_LIBM(exp) SPOOL_FROM_LIBM(expm1) SPOOL_FROM_LIBM(log) SPOOL_FROM_LIBM(log1p)
-SPOOL_FROM_LIBM(log2) SPOOL_FROM_LIBM(log10) SPOOL_FROM_LIBM(sin) SPOOL_FROM_LIBM(cos)
-SPOOL_FROM_LIBM(tan) SPOOL_FROM_LIBM(asin) SPOOL_FROM_LIBM(acos) SPOOL_FROM_LIBM(atan)
-SPOOL_FROM_LIBM(atan2) SPOOL_FROM_LIBM(sinh) SPOOL_FROM_LIBM(cosh) SPOOL_FROM_LIBM(tanh)
-SPOOL_FROM_LIBM(asinh) SPOOL_FROM_LIBM(acosh) SPOOL_FROM_LIBM(atanh)
+SPOOL_FROM_LIBM(sqrt) SPOOL_FROM_LIBM(hypot) SPOOL_FROM_LIBM(exp) SPOOL_FROM_LIBM(log)
+SPOOL_FROM_LIBM(tanh) SPOOL_FROM_LIBM(sin) SPOOL_FROM_LIBM(cos)
 #undef SPOOL_FROM_LIBM
     // clang-format on
 
@@ -199,18 +187,6 @@ SPOOL_PRIM T min(T a, T b) {
   } else {
     return a < b ? a : b;
   }
-}
-
-/// A count beyond the width shifts every bit out.
-template <class T>
-SPOOL_PRIM T shift_left(T a, T count) {
-  return wrapping(count) < 8 * sizeof(T) ? static_cast<T>(wrapping(a) << count) : T(0);
-}
-
-template <class T>
-SPOOL_PRIM T shift_right(T a, T count) {
-  if (wrapping(count) < 8 * sizeof(T)) return static_cast<T>(a >> count);
-  return static_cast<T>(negative(a) ? -1 : 0);
 }
 
 /// Whether integer division can go ahead: hardware traps on 0, and on MIN / -1.

@@ -93,8 +93,7 @@ const OpDef& with_ties(Ties ties) {
 Call::Call(const ops::Entry& entry, const std::vector<Tensor>& inputs,
            const ops::Attributes& attributes)
     : entry_(entry), inputs_(inputs), attributes_(attributes) {
-  const bool takes_a_list = entry.inputs.back().name.ends_with("...");
-  if (!takes_a_list && inputs.size() != entry.inputs.size())
+  if (inputs.size() != entry.inputs.size())
     fail(entry.name, "it takes ", entry.inputs.size(), " inputs, not ", inputs.size());
   for (const auto& given : attributes) {
     if (std::any_of(entry.attributes.begin(), entry.attributes.end(),

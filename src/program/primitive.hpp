@@ -12,12 +12,9 @@
   X(select)     /* a boolean, then the two choices */                                              \
   X(real) X(imag) X(make_complex)                                                                  \
   X(eq) X(ne) X(lt) X(le)   /* give a boolean */                                                   \
-  X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(max) X(min) X(floor_div) X(remainder) X(fmod) X(pow) \
-  X(bit_and) X(bit_or) X(bit_xor) X(bit_not) X(shift_left) X(shift_right)                          \
-  X(floor) X(ceil) X(round) X(trunc) X(copysign) X(sqrt) X(hypot)                                  \
-  X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10) X(erf) X(erfc)                                  \
-  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(atan2)                                            \
-  X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
+  X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(max) X(min) X(floor_div) X(remainder) X(pow)         \
+  X(bit_and) X(bit_or) X(bit_xor) X(bit_not)                                                       \
+  X(sqrt) X(hypot) X(exp) X(log) X(tanh) X(sin) X(cos)
 // clang-format on
 
 namespace spool::detail {

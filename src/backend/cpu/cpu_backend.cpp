@@ -27,7 +27,7 @@ class HostAllocator final : public Allocator {
   static constexpr std::size_t huge_page = std::size_t{2} << 20;
   static constexpr std::size_t mapped_from = std::size_t{256} << 10;
   static constexpr std::size_t colours = 16;
-  static constexpr std::size_t colour_step = 4096 + 256;
+  static constexpr std::size_t colour_step = 4096;
 
   /// Room to align to a huge page and shift by a colour, and to note the mapping before the block.
   static std::size_t mapping_size(std::size_t size) {
@@ -44,7 +44,8 @@ class HostAllocator final : public Allocator {
       block += -reinterpret_cast<std::uintptr_t>(block) % huge_page;
       madvise(block, size, MADV_HUGEPAGE);
     }
-    // Operands that all started on a page boundary would compete for the same cache sets.
+    // Operands that all started on a huge page would compete for the same cache sets. The shift is
+    // whole pages, or loads would seem to depend on stores that share their low address bits.
     block += (1 + next_colour_++ * 7 % colours) * colour_step;
     std::memcpy(block - sizeof mapping, &mapping, sizeof mapping);
     return block;

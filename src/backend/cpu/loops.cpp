@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <numbers>
 
 /// The type of a functor that calls the prelude's function `name`.
 #define SPOOL_SCALAR(name) \
@@ -20,6 +21,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/loops.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which sets the target that they are compiled for.
+#include "backend/cpu/gemm_loops-inl.hpp"
 #include "backend/cpu/math_loops-inl.hpp"
 #include "backend/cpu/special_loops-inl.hpp"
 
@@ -50,8 +52,8 @@ template <Prim prim>
 struct Divide : MayFault {
   template <class T>
   HWY_INLINE T operator()(T a, T b, unsigned& fault) const {
-    if constexpr (prim == Prim::floor_div) return prelude::floor_div(a, b, fault);
-    return prim == Prim::fmod ? prelude::fmod(a, b, fault) : prelude::remainder(a, b, fault);
+    return prim == Prim::floor_div ? prelude::floor_div(a, b, fault)
+                                   : prelude::remainder(a, b, fault);
   }
 };
 
@@ -79,8 +81,11 @@ void add_comparison(Loops& loops, DType dtype) {
   } else {
     loops.primitive[prim][dtype] = loops.compare_to_bytes[prim][dtype];
   }
-  if constexpr (std::is_floating_point_v<T>)
+  if constexpr (std::is_floating_point_v<T>) {
     loops.compare_select[prim][dtype] = vector_loop<T, CompareSelect<prim>>;
+    loops.compare_keep[false][prim][dtype] = vector_loop<T, CompareKeep<prim, false>>;
+    loops.compare_keep[true][prim][dtype] = vector_loop<T, CompareKeep<prim, true>>;
+  }
 }
 
 template <class T, Prim prim>
@@ -101,12 +106,13 @@ void add_ordered_loops(Loops& loops, DType dtype) {
   add_comparison<T, Prim::le, SPOOL_SCALAR(le)>(loops, dtype);
   add_division<T, Prim::floor_div>(loops, dtype);
   add_division<T, Prim::remainder>(loops, dtype);
-  add_division<T, Prim::fmod>(loops, dtype);
   loops.primitive[Prim::max][dtype] = vector_loop<T, Extreme<true>>;
   loops.primitive[Prim::min][dtype] = vector_loop<T, Extreme<false>>;
   SPOOL_UNARY(abs);
   if constexpr (sizeof(T) >= 4) {
     loops.primitive[Prim::select][dtype] = vector_loop<hwy::MakeUnsigned<T>, Select>;
+    loops.keep[false][dtype] = vector_loop<hwy::MakeUnsigned<T>, Keep<false>>;
+    loops.keep[true][dtype] = vector_loop<hwy::MakeUnsigned<T>, Keep<true>>;
   } else {
     loops.primitive[Prim::select][dtype] = plain_loop<SPOOL_SCALAR(select), T, std::uint8_t, T, T>;
   }
@@ -121,8 +127,6 @@ void add_integer_loops(Loops& loops, DType dtype) {
   SPOOL_BINARY(bit_and);
   SPOOL_BINARY(bit_or);
   SPOOL_BINARY(bit_xor);
-  SPOOL_BINARY(shift_left);
-  SPOOL_BINARY(shift_right);
   SPOOL_UNARY(neg);
   SPOOL_UNARY(bit_not);
   loops.narrow[dtype] = plain_loop<Narrow<T>, T, std::int64_t>;
@@ -149,12 +153,7 @@ void add_real_loops(Loops& loops, DType dtype) {
   add_chains<T, Mul>(loops, dtype, Prim::mul);
   loops.primitive[Prim::div][dtype] = vector_loop<T, Div>;
   loops.primitive[Prim::neg][dtype] = vector_loop<T, Neg>;
-  loops.primitive[Prim::copysign][dtype] = vector_loop<T, CopySign>;
   SPOOL_UNARY(sqrt);
-  SPOOL_UNARY(floor);
-  SPOOL_UNARY(ceil);
-  SPOOL_UNARY(round);
-  SPOOL_UNARY(trunc);
   add_math_loops<T>(loops, dtype);
 
   using Complex = prelude::Complex<T>;
@@ -180,7 +179,6 @@ void add_folds(Loops& loops, DType dtype) {
   if constexpr (sizeof(T) > 1) {
     using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
     add_fold<Wrapping, Add>(loops, Fold::sum, dtype);
-    add_fold<Wrapping, Mul>(loops, Fold::prod, dtype);
   }
 }
 
@@ -230,6 +228,11 @@ void fill_loops(Loops& loops) {
     if constexpr (dtype == uint8 || dtype == sum_type(dtype)) add_folds<T>(loops, dtype);
   });
   add_casts(loops);
+  loops.stream = stream;
+#if HWY_TARGET == HWY_AVX2
+  loops.gemm_block = gemm_block;
+#endif
+  loops.vector_bytes = 4 * hn::Lanes(hn::ScalableTag<float>());
   for (std::size_t i = 0; i < dtype_count; ++i) {
     visit_size(static_cast<DType>(i), [&](auto element) {
       loops.cast[i][i] = copy_loop<decltype(element)>;

@@ -20,6 +20,22 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
                            std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
                            std::int64_t columns);
 
+/// out = a b, or out += a b, for a part of b that fits the second-level cache. Strides count
+/// elements, and each of a and b has one that is 1.
+struct GemmBlock {
+  static constexpr std::int64_t depth_limit = 512;
+  static constexpr std::int64_t packed_limit = 64 << 10;  ///< Of depth x columns, in sixteens.
+
+  std::int64_t rows, columns, depth;
+  const float* a;
+  std::int64_t a_row, a_column;
+  const float* b;
+  std::int64_t b_row, b_column;
+  float* out;
+  std::int64_t out_row;
+  bool accumulate;
+};
+
 /// An array that enumerators index.
 template <class T, std::size_t N>
 struct Table {
@@ -38,6 +54,7 @@ using PerType = Table<T, dtype_count>;
 /// the dtype that it works on.
 struct Loops {
   const char* target = "";
+  std::int64_t vector_bytes = 0;
   /// By the dtype of the last operand.
   Table<PerType<Loop>, primitive_count> primitive;
   /// By the operand's dtype, then the result's.
@@ -48,15 +65,23 @@ struct Loops {
   PerType<PerType<Loop>> convert_mask;
   /// (a compared with b) ? c : d, by comparison.
   Table<PerType<Loop>, primitive_count> compare_select;
+  /// The two selections again, for when one choice is zero: by whether the other is taken where the
+  /// condition holds. Most of a piecewise function's backward pass is these.
+  Table<PerType<Loop>, 2> keep;
+  Table<Table<PerType<Loop>, primitive_count>, 2> compare_keep;
   /// A comparison that gives bytes, whatever its dtype.
   Table<PerType<Loop>, primitive_count> compare_to_bytes;
   /// outer(inner(a, b), c) and outer(c, inner(a, b)), rounding twice; by `chain_index` of each.
   Table<Table<Table<PerType<Loop>, 3>, 3>, 2> chain;
 
-  Table<PerType<RowFold>, 4> fold_rows;
+  Table<PerType<RowFold>, 3> fold_rows;
   /// Folds four operands, element by element.
-  Table<PerType<Loop>, 4> fold_four;
+  Table<PerType<Loop>, 3> fold_four;
   PerType<BlockCopy> copy_block;
+  /// Copies past the cache. A fence must follow before another thread reads `out`.
+  void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;
+  /// It takes room for `packed_limit` floats, aligned to a cache line.
+  void (*gemm_block)(const GemmBlock& block, float* room) = nullptr;
 };
 
 constexpr DType mask_type(DType dtype) {
@@ -70,7 +95,7 @@ constexpr int chain_index(Prim prim) {
 }
 
 constexpr Prim primitive_of(Fold fold) {
-  constexpr std::array primitives{Prim::add, Prim::mul, Prim::max, Prim::min};
+  constexpr std::array primitives{Prim::add, Prim::max, Prim::min};
   return primitives[static_cast<std::size_t>(fold)];
 }
 

@@ -4,6 +4,8 @@
 #include "backend/cpu/schedule.hpp"
 #include "core/iteration.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -12,7 +14,18 @@ namespace {
 
 constexpr std::int64_t cache_line = 64;
 /// For all registers together: most of the smallest first-level cache in use.
-constexpr std::int64_t tile_budget = 24 << 10;
+constexpr std::int64_t tile_budget = 20 << 10;
+/// An operand this large will not be found in any cache, or stay there for the next op.
+constexpr std::size_t beyond_cache = std::size_t{16} << 20;
+
+/// Whether an output is better written past the cache, which saves first reading its old content.
+bool streams(const Launch& launch, std::size_t k) {
+  const View& output = *launch.operands[k];
+  const auto is_read = [&](const View* operand) { return operand->data == output.data; };
+  return output.bytes() >= beyond_cache &&
+         std::none_of(launch.operands.begin() + std::ssize(launch.kernel.program.outputs),
+                      launch.operands.end(), is_read);
+}
 
 /// The running total of a reduced output. Its extra digits absorb the rounding between tiles.
 struct RunningSum {
@@ -50,6 +63,9 @@ struct Tiling {
         tile_budget / static_cast<std::int64_t>(schedule.registers * schedule.widest_element) / 64 *
             64,
         128, 2048);
+    // Short tiles let reading and streaming overlap.
+    if (streams(launch, 0))
+      capacity = std::min<std::int64_t>(capacity, 2048 / schedule.widest_element);
     columns = std::min(loops.size(0), capacity);
     if (bring_transposed_loop_in(launch.operands.size())) {
       // Both directions then read whole cache lines.
@@ -112,6 +128,12 @@ class Worker {
       spread(fill.target, fill.source.dtype, &element);
     }
     execute(schedule.prologue, tiling.capacity);
+    std::int64_t bytes = 0;
+    for (std::size_t i = 0; i < launch.operands.size(); ++i)
+      bytes += operands_[i].access == Access::direct ? operands_[i].size * tiling.capacity : 0;
+    if (schedule.body.size() >= 4 &&
+        static_cast<std::size_t>(bytes / tiling.capacity * launch.numel) >= beyond_cache)
+      prefetches_ = ceil_div(bytes, 4 * cache_line * std::ssize(schedule.body));
   }
 
   /// Returns the fault bits.
@@ -132,11 +154,14 @@ class Worker {
       down = 0;
       enter_plane(++plane);
     }
+    if (std::any_of(operands_.begin(), operands_.begin() + outputs_.size(),
+                    [](const Operand& each) { return each.access == Access::streamed; }))
+      hwy::FlushStream();
     return fault_;
   }
 
  private:
-  enum class Access : std::uint8_t { direct, buffered, reduced, uniform };
+  enum class Access : std::uint8_t { direct, buffered, streamed, reduced, uniform };
 
   struct Operand {
     Access access;
@@ -184,7 +209,8 @@ class Worker {
     } else if (operand.column_stride == 1 &&
                (tiling_.rows == 1 ||
                 (tiling_.across == 1 && operand.row_stride == tiling_.columns))) {
-      if (!is_output || !clobbers(i)) operand.access = Access::direct;
+      if (!is_output || !clobbers(i))
+        operand.access = is_output && streams(launch_, i) ? Access::streamed : Access::direct;
     }
   }
 
@@ -217,9 +243,11 @@ class Worker {
       }
       operand.tile = tile;
     }
-    execute(schedule_.body, n);
+    prefetches_&& n == tiling_.capacity ? execute_and_prefetch(n) : execute(schedule_.body, n);
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       const Operand& operand = operands_[k];
+      if (operand.access == Access::streamed)
+        loops().stream(operand.tile, buffer(k), n * operand.size);
       if (operand.access == Access::reduced)
         totals[k].add(sum_type(outputs_[k].dtype), buffer(k), n);
       if (operand.access == Access::buffered)
@@ -228,13 +256,37 @@ class Worker {
     }
   }
 
-  void execute(const std::vector<Step>& steps, std::size_t n) {
+  void execute(std::span<const Step> steps, std::size_t n) {
     std::byte* const* r = registers_;
     for (const Step& step : steps)
       fault_ |=
           step.loop(r[step.out], r[step.in[0]], r[step.in[1]], r[step.in[2]], r[step.in[3]], n);
   }
 
+  /// A long body reads memory in a few steps and then leaves it idle, so the next tile is fetched
+  /// a little after each step.
+  void execute_and_prefetch(std::int64_t n) {
+    const std::vector<Step>& steps = schedule_.body;
+    std::size_t operand = 0;
+    const std::byte* next = nullptr;
+    const std::byte* end = nullptr;
+    for (const Step& step : steps) {
+      execute({&step, 1}, n);
+      for (std::int64_t budget = prefetches_; budget > 0;) {
+        for (; next >= end && operand < launch_.operands.size(); ++operand) {
+          const Operand& each = operands_[operand];
+          next = each.tile + n * each.size;
+          end = each.access == Access::direct ? next + n * each.size : next;
+        }
+        if (next >= end) break;
+        for (; next < end && budget > 0; next += 4 * cache_line, --budget) {
+          for (int line = 0; line < 4; ++line) __builtin_prefetch(next + line * cache_line, 0, 2);
+        }
+      }
+    }
+  }
+
+  std::int64_t prefetches_ = 0;  ///< Per step, in fours of cache lines.
   const Launch& launch_;
   const Schedule& schedule_;
   const Tiling& tiling_;
@@ -310,8 +362,9 @@ void map(const Launch& launch) {
   const auto is_flat = [&](const View* view) {
     return view->contiguous && view->numel == launch.numel;
   };
-  const bool untiled =
-      schedule.single_loop && std::all_of(launch.operands.begin(), launch.operands.end(), is_flat);
+  const bool untiled = schedule.single_loop &&
+                       std::all_of(launch.operands.begin(), launch.operands.end(), is_flat) &&
+                       !streams(launch, 0);
   const unsigned fault = untiled ? run_single_loop(launch, schedule) : run_tiles(launch, schedule);
   if (fault != 0) throw_fault(launch.kernel.name, fault);
 }

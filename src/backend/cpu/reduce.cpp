@@ -8,7 +8,7 @@
 namespace spool::detail::host {
 namespace {
 
-/// The most elements that are converted, or folded without a pairwise split, at once.
+/// The most elements that are converted at once.
 constexpr std::int64_t chunk = 4096;
 /// The most columns that are folded at once.
 constexpr std::int64_t strip = 1024;
@@ -34,7 +34,7 @@ class Folder {
 
   /// Folds each of `rows` packed rows of `length` elements.
   void rows(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t length) const {
-    if (length > chunk) {
+    if (length > longest_run_) {
       for (std::int64_t r = 0; r < rows; ++r)
         long_row(out + r * out_size_, in + r * length * in_size_, length);
       return;
@@ -73,13 +73,39 @@ class Folder {
     return buffer;
   }
 
-  void long_row(std::byte* out, const std::byte* in, std::int64_t length) const {
-    if (length <= chunk) return rows(out, in, 1, length);
-    const std::int64_t half = ceil_div(length / 2, chunk) * chunk;
+  /// Folds a range by halves, down to pieces of at most `piece` for `leaf(out, start, count)`.
+  template <class Leaf>
+  void pairwise(std::byte* out, std::int64_t start, std::int64_t length, std::int64_t piece,
+                const Leaf& leaf) const {
+    if (length <= piece) return leaf(out, start, length);
+    const std::int64_t half = ceil_div(length / 2, piece) * piece;
     alignas(8) std::array<std::byte, 8> second{};
-    long_row(out, in, half);
-    long_row(second.data(), in + half * in_size_, length - half);
+    pairwise(out, start, half, piece, leaf);
+    pairwise(second.data(), start + half, length - half, piece, leaf);
     merge(out, second.data(), 1);
+  }
+
+  void long_row(std::byte* out, const std::byte* in, std::int64_t length) const {
+    if (convert_ != nullptr || length * in_size_ < 4 << 20) {
+      return pairwise(out, 0, length, longest_run_,
+                      [&](std::byte* result, std::int64_t start, std::int64_t count) {
+                        rows(result, in + start * in_size_, 1, count);
+                      });
+    }
+    // Main memory serves four distant streams faster than one.
+    const std::int64_t quarter = length / 256 * 64;
+    Buffer<strip> buffer;
+    pairwise(out, 0, quarter, std::min(strip, longest_run_),
+             [&](std::byte* result, std::int64_t start, std::int64_t count) {
+               const auto part = [&](std::int64_t k) {
+                 return in + (k * quarter + start) * in_size_;
+               };
+               fold_four_(buffer.data(), part(0), part(1), part(2), part(3), count);
+               fold_rows_(result, buffer.data(), 1, count);
+             });
+    if (length == 4 * quarter) return;
+    fold_rows_(buffer.data(), in + 4 * quarter * in_size_, 1, length - 4 * quarter);
+    merge(out, buffer.data(), 1);
   }
 
   /// Sees `group` short rows as one, to fill the vectors.
@@ -114,6 +140,8 @@ class Folder {
   RowFold fold_rows_;
   Loop fold_two_;
   Loop fold_four_;
+  /// What is folded with no pairwise split: 128 steps of each lane of four vectors of floats.
+  std::int64_t longest_run_ = std::min(chunk, 128 * loops().vector_bytes);
 };
 
 template <class T>

@@ -21,6 +21,7 @@ bool is_logic(Prim prim) { return prim >= Prim::bit_and && prim <= Prim::bit_not
 std::int64_t cost_of(const Instruction& instruction) {
   const Prim prim = instruction.prim;
   if (prim >= Prim::input) return 0;
+  if (prim == Prim::exp || prim == Prim::tanh) return 6;
   if (prim >= Prim::hypot || (prim >= Prim::floor_div && prim <= Prim::pow)) return 12;
   return prim == Prim::div || prim == Prim::sqrt ? 3 : 1;
 }
@@ -105,13 +106,22 @@ class Selection {
     const auto [condition, a, b] = code_[id].args;
     const Instruction& test = code_[condition];
     const DType dtype = code_[id].dtype;
+    const auto is_zero = [&](ValueId value) {
+      return code_[value].prim == Prim::constant && code_[value].payload == 0;
+    };
+    const bool keeps = (is_zero(a) || is_zero(b)) && mask_type(dtype) != boolean;
+    std::vector<int> in;
+    Loop loop = keeps ? loops().keep[is_zero(b)][dtype] : loops().primitive[Prim::select][dtype];
     if (is_comparison(test.prim) && operand_type(condition) == dtype && is_floating_point(dtype) &&
         uses_[condition] <= 2) {
-      return add(loops().compare_select[test.prim][dtype],
-                 {plain(test.args[0]), plain(test.args[1]), plain(a), plain(b)}, id);
+      in = {plain(test.args[0]), plain(test.args[1])};
+      loop = (keeps ? loops().compare_keep[is_zero(b)] : loops().compare_select)[test.prim][dtype];
+    } else {
+      in = {tile_of(condition, mask_type(dtype))};
     }
-    return add(loops().primitive[Prim::select][dtype],
-               {tile_of(condition, mask_type(dtype)), plain(a), plain(b)}, id);
+    in.push_back(plain(keeps && !is_zero(b) ? b : a));
+    if (!keeps) in.push_back(plain(b));
+    return add(loop, std::move(in), id);
   }
 
   const std::vector<Instruction>& code_;

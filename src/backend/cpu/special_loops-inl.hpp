@@ -51,7 +51,7 @@ HWY_INLINE bool divides_as_double(T a, T b) {
   }
 }
 
-/// `floor_div`, `remainder` or `fmod`. No CPU has these for vectors, but most blocks of integers or
+/// `floor_div` or `remainder`. No CPU has these for vectors, but most blocks of integers or
 /// floats can go through a vector division of doubles. The others take the loop `exact`.
 template <class T, Prim prim, Loop exact>
 unsigned division_loop(void* out, const void* a, const void* b, const void* /*c*/,
@@ -73,10 +73,8 @@ unsigned division_loop(void* out, const void* a, const void* b, const void* /*c*
     for (std::size_t i = 0; i < count; ++i) {
       const double dividend = to_double(x[i]);
       const double divisor = to_double(y[i]);
-      const double quotient = prim == Prim::fmod ? __builtin_trunc(dividend / divisor)
-                                                 : __builtin_floor(dividend / divisor);
-      const double rest = __builtin_copysign(dividend - quotient * divisor,
-                                             prim == Prim::fmod ? dividend : divisor);
+      const double quotient = __builtin_floor(dividend / divisor);
+      const double rest = __builtin_copysign(dividend - quotient * divisor, divisor);
       result[i] = from_double<T>(prim == Prim::floor_div ? quotient : rest);
     }
   }
@@ -102,6 +100,18 @@ unsigned half_loop(void* out, const void* in, const void* /*b*/, const void* /*c
   }
 #endif
   return portable(result + i, source + i, nullptr, nullptr, nullptr, n - i);
+}
+
+inline void stream(std::byte* out, const std::byte* in, std::size_t bytes) {
+  const hn::ScalableTag<std::uint8_t> tag;
+  std::size_t done = 0;
+  if (HWY_TARGET != HWY_SCALAR && reinterpret_cast<std::uintptr_t>(out) % hn::Lanes(tag) == 0) {
+    for (; done + hn::Lanes(tag) <= bytes; done += hn::Lanes(tag)) {
+      hn::Stream(hn::LoadU(tag, reinterpret_cast<const std::uint8_t*>(in + done)), tag,
+                 reinterpret_cast<std::uint8_t*>(out + done));
+    }
+  }
+  if (done != bytes) std::memcpy(out + done, in + done, bytes - done);
 }
 
 /// Transposes a 4 x 4 block of four-byte elements, or a 2 x 2 block of eight-byte ones.

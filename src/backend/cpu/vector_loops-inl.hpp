@@ -65,6 +65,10 @@ unsigned padded_loop(void* out, const void* a, const void* b, const void* /*c*/,
   auto* result = static_cast<T*>(out);
   const auto *x = static_cast<const T*>(a), *y = static_cast<const T*>(b);
   std::size_t i = 0;
+  for (; i + 2 * lanes <= n; i += 2 * lanes) {
+    vector_step<Op>(tag, result, x, y, x, x, i);
+    vector_step<Op>(tag, result, x, y, x, x, i + lanes);
+  }
   for (; i + lanes <= n; i += lanes) vector_step<Op>(tag, result, x, y, x, x, i);
   if (i < n) {
     std::array<T, lanes> first{};
@@ -149,7 +153,6 @@ SPOOL_VECTOR_OP(Sub, 2, (V a, V b), hn::Sub(a, b))
 SPOOL_VECTOR_OP(Mul, 2, (V a, V b), hn::Mul(a, b))
 SPOOL_VECTOR_OP(Div, 2, (V a, V b), hn::Div(a, b))
 SPOOL_VECTOR_OP(Neg, 1, (V a), hn::Neg(a))
-SPOOL_VECTOR_OP(CopySign, 2, (V a, V b), hn::CopySign(a, b))
 SPOOL_VECTOR_OP(Select, 3, (V mask, V a, V b), hn::IfVecThenElse(mask, a, b))
 // clang-format on
 
@@ -195,6 +198,10 @@ template <Prim prim>
 SPOOL_VECTOR_OP(Compare, 2, (V a, V b), hn::VecFromMask(hn::DFromV<V>(), compare<prim>(a, b)))
 template <Prim prim>
 SPOOL_VECTOR_OP(CompareSelect, 4, (V a, V b, V c, V d), hn::IfThenElse(compare<prim>(a, b), c, d))
+template <Prim prim, bool Holds>
+SPOOL_VECTOR_OP(CompareKeep, 3, (V a, V b, V c), Holds ? hn::IfThenElseZero(compare<prim>(a, b), c) : hn::IfThenZeroElse(compare<prim>(a, b), c))
+template <bool Holds>
+SPOOL_VECTOR_OP(Keep, 2, (V mask, V a), Holds ? hn::And(mask, a) : hn::AndNot(mask, a))
 template <class Outer, class Inner>
 SPOOL_VECTOR_OP(ChainLeft, 3, (V a, V b, V c), Outer::apply(Inner::apply(a, b), c))
 template <class Outer, class Inner>

@@ -114,7 +114,7 @@ class Writer {
       for (const ValueId arg : instruction.args) {
         if (arg != no_value) out_ << std::exchange(separator, ", v") << arg;
       }
-      out_ << (prim == Prim::narrow || (prim >= Prim::floor_div && prim <= Prim::fmod)
+      out_ << (prim == Prim::narrow || prim == Prim::floor_div || prim == Prim::remainder
                    ? ", state.fault)"
                    : ")");
     }

@@ -161,7 +161,6 @@ void sum_exp_as(const Stream& stream, const View& in, std::int64_t rows, const V
 void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
   switch (fold) {
     case Fold::sum: return reduce_by<Fold::sum>(stream, in, lanes, out);
-    case Fold::prod: return reduce_by<Fold::prod>(stream, in, lanes, out);
     case Fold::max: return reduce_by<Fold::max>(stream, in, lanes, out);
     case Fold::min: return reduce_by<Fold::min>(stream, in, lanes, out);
   }
