@@ -86,6 +86,30 @@ TEST_CASE("NoGrad and detach cut the tape") {
   CHECK_FAILS(make({1}, int32).requires_grad_(), "int32");
 }
 
+TEST_CASE("a leaf keeps its gradient while it is frozen") {
+  const Tensor w = leaf({1, 1});
+  (w * 3).sum().backward();
+  const Tensor earlier = (w * 4).sum();
+  w.requires_grad_(false);
+  CHECK(!(w * 2).requires_grad());
+  CHECK_CLOSE(w.grad(), {3, 3});
+  w.requires_grad_(true);
+  earlier.backward();
+  CHECK_CLOSE(w.grad(), {7, 7});
+}
+
+TEST_CASE("results that the library made through views can be written while recording") {
+  const Tensor w = leaf({1, 1});
+  const Tensor g = grad({(ones({3, 2}, on(float64)) * w).sum()}, {w})[0];
+  g[0] += w[1];
+  const Tensor product = [&] {
+    const NoGrad guard;
+    return matmul(eye(2, on(float64)), w);
+  }();
+  product += w;
+  CHECK_CLOSE(grad({(g + product).sum()}, {w})[0], {1, 2});
+}
+
 TEST_CASE("grad reaches inner tensors and changes no leaf") {
   const Tensor x = leaf(2.0);
   const Tensor unused = leaf(1.0);
@@ -172,6 +196,11 @@ TEST_CASE("in-place ops that would corrupt the tape throw") {
     return y[0];
   }();
   CHECK_FAILS(hidden.copy_(x[0]), "NoGrad");
+  CHECK_FAILS(hidden.mul_(3), "NoGrad");
+  const Tensor late = make({1, 2});
+  const Tensor early_view = late[0];
+  late.requires_grad_();
+  CHECK_FAILS(early_view.mul_(3), "leaf");
 }
 
 TEST_CASE("threads run separate graphs over a shared leaf", "[threads]") {

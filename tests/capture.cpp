@@ -55,6 +55,28 @@ TEST_CASE("a captured training step gives the eager step's results") {
   });
 }
 
+TEST_CASE("gradients cross the edge of a captured step in both directions") {
+  const auto run = [](int drop_every, auto wrap) {
+    const Tensor w = ones({2000}, on(float64, true));
+    optim::SGD optimizer({w}, {.lr = 1e-3});
+    const auto accumulate = wrap([&](const Tensor& x) { (w * w * x.sum()).sum().backward(); });
+    const auto update = wrap([&](const Tensor& /*x*/) { optimizer.step(); });
+    const Tensor any = make(0);
+    for (int i = 1; i <= 14; ++i) {
+      accumulate(full({1 + i % 2}, i, on(float64)));
+      update(any);
+      if (i % drop_every == 0) optimizer.zero_grad();
+      if (i == 12) update(any);
+    }
+    return w;
+  };
+  for (const int drop_every : {1, 3, 4, 100}) {
+    CAPTURE(drop_every);
+    CHECK_SAME_BITS(run(drop_every, [](auto step) { return capture(step); }),
+                    run(drop_every, std::identity()));
+  }
+}
+
 TEST_CASE("a captured step may return nothing or several tensors, and write its arguments") {
   const Tensor total = zeros({2}, on(float64));
   const auto add = capture([&](const Tensor& x) { total += x.mul_(2); });

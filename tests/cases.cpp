@@ -164,6 +164,15 @@ TEST_CASE("narrow floats accumulate in float32") {
   CHECK_CLOSE(x.grad(), Values{1024});
 }
 
+TEST_CASE("gradients of reductions do not inherit a narrow result's rounding") {
+  for (const auto& [dtype, value] : {std::pair(bfloat16, 1000.0), std::pair(float32, -1e9)}) {
+    const Tensor x = full({4}, value, on(dtype, true));
+    CHECK_CLOSE(grad({x.logsumexp()}, {x})[0], {0.25, 0.25, 0.25, 0.25});
+  }
+  const Tensor ties = ones({1 << 17}, on(float16, true));
+  CHECK_CLOSE(grad({ties.amax()}, {ties})[0][5], {0x1p-17});
+}
+
 TEST_CASE("an infinite maximum is not subtracted") {
   CHECK_CLOSE(logsumexp(make({-inf, -inf, -inf})), {-inf});
   CHECK_CLOSE(logsumexp(make({inf, 0.0})), {inf});

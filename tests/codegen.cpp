@@ -127,7 +127,7 @@ void run_every_op() {
       const Tensors inputs = samples(row, dtype, device);
       inputs.back().requires_grad_(entry.has_gradient && is_floating_point(dtype));
       const Tensor out = ops::call(row.name, inputs);
-      CHECK(oracle_mismatch(row, inputs, out) == "");
+      CHECK(oracle_mismatch(row, inputs, out) == no_problem);
       if (out.requires_grad()) out.backward(out.detach());
     }
   }

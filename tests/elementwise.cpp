@@ -37,7 +37,7 @@ TEST_CASE("each op matches the scalar oracle in each dtype and layout") {
         continue;
       }
       const Tensor packed = ops::call(row.name, inputs);
-      CHECK(oracle_mismatch(row, inputs, packed) == "");
+      CHECK(oracle_mismatch(row, inputs, packed) == no_problem);
       for (std::size_t shift = 1; shift < every_layout.size(); ++shift) {
         Tensors moved;
         for (const Tensor& input : inputs)
@@ -49,7 +49,7 @@ TEST_CASE("each op matches the scalar oracle in each dtype and layout") {
            {inputs.back()[5], inputs.back().slice(1, 3, 4), inputs.back()[4][4]}) {
         Tensors broadcast = inputs;
         broadcast.back() = smaller;
-        CHECK(oracle_mismatch(row, broadcast, ops::call(row.name, broadcast)) == "");
+        CHECK(oracle_mismatch(row, broadcast, ops::call(row.name, broadcast)) == no_problem);
       }
       Tensors none;
       for (const Tensor& input : inputs) none.push_back(input.slice(0, 0, 0));
@@ -65,7 +65,7 @@ TEST_CASE("exp and tanh keep their error bounds over their whole range") {
     for (const auto& [dtype, reach] : {std::pair(float32, 110.0), std::pair(float64, 760.0)}) {
       for (const double limit : {reach, 10.0, 1.0, 1e-3}) {
         const Tensor x = (rand({50'000}, on(dtype)) * 2 - 1) * limit;
-        CHECK(oracle_mismatch(row, {x}, ops::call(row.name, {x})) == "");
+        CHECK(oracle_mismatch(row, {x}, ops::call(row.name, {x})) == no_problem);
       }
     }
   }
@@ -194,7 +194,7 @@ TEST_CASE("a number may stand on either side, and keeps its digits") {
   CHECK_CLOSE(1 - x, {-1, 5});
   CHECK_CLOSE(1 / x, {0.5, -0.25});
   CHECK_CLOSE(7 % x, {1, -1});
-  CHECK_CLOSE(pow(2, x), {4, 0.0625});
+  CHECK_CLOSE(pow(2, x), {4, 0.0625}, 1e-15);
   CHECK_CLOSE(0 < x, {1, 0});
   CHECK_CLOSE(x * 0.1, {0.2, -0.4});
   CHECK_CLOSE(make({1000}, float16) * 1e-8 * 1e7, {100}, 1e-2);
@@ -212,6 +212,42 @@ TEST_CASE("pow with a number as the exponent agrees with pow of tensors") {
   }
   CHECK_SAME_BITS(pow(make({3}, int32), 2), make({9}, int32));
   CHECK_FAILS(pow(make({3}, int32), -2), "negative exponent", "int32");
+}
+
+TEST_CASE("functions, methods and operators reach the ops of their names") {
+  const Tensor x = make({-3, 0, 2, 5}, int32);
+  const Tensor y = make({2, 4, 2, -1}, int32);
+  const std::vector<std::pair<std::string, Tensors>> binary{
+      {"add", {add(x, y), x.add(y), x + y, x.clone().add_(y), x.clone() += y}},
+      {"sub", {sub(x, y), x.sub(y), x - y, x.clone().sub_(y), x.clone() -= y}},
+      {"mul", {mul(x, y), x.mul(y), x * y, x.clone().mul_(y), x.clone() *= y}},
+      {"div", {div(x, y), x.div(y), x / y, x.to(float32).div_(y), x.to(float32) /= y}},
+      {"floor_divide", {floor_divide(x, y), x.floor_divide(y), x.clone().floor_divide_(y)}},
+      {"remainder",
+       {remainder(x, y), x.remainder(y), x % y, x.clone().remainder_(y), x.clone() %= y}},
+      {"pow", {pow(x, y), x.pow(y), x.clone().pow_(y)}},
+      {"maximum", {maximum(x, y), x.maximum(y)}},
+      {"minimum", {minimum(x, y), x.minimum(y, Ties::first)}},
+      {"heaviside", {heaviside(x, y), x.heaviside(y)}},
+      {"less", {less(x, y), x.lt(y), x < y}},
+      {"less_equal", {less_equal(x, y), x.le(y), x <= y}},
+      {"greater", {greater(x, y), x.gt(y), x > y}},
+      {"greater_equal", {greater_equal(x, y), x.ge(y), x >= y}},
+      {"equal", {equal(x, y), x.eq(y), x == y}},
+      {"not_equal", {not_equal(x, y), x.ne(y), x != y}},
+      {"logical_and", {logical_and(x, y), x.logical_and(y), x && y}},
+      {"logical_or", {logical_or(x, y), x.logical_or(y), x || y}},
+      {"logical_xor", {logical_xor(x, y), x.logical_xor(y)}},
+      {"bitwise_and", {bitwise_and(x, y), x & y, x.clone() &= y}},
+      {"bitwise_or", {bitwise_or(x, y), x | y, x.clone() |= y}},
+      {"bitwise_xor", {bitwise_xor(x, y), x ^ y, x.clone() ^= y}},
+  };
+  for (const auto& [name, spellings] : binary) {
+    for (const Tensor& result : spellings) CHECK_SAME_BITS(result, ops::call(name, {x, y}));
+  }
+  CHECK_CLOSE(~x, {2, -1, -3, -6});
+  CHECK_CLOSE(!x, {0, 1, 0, 0});
+  CHECK_CLOSE(x.reshape({2, 2}).t(), {-3, 2, 0, 5});
 }
 
 TEST_CASE("ties go where Ties says") {

@@ -291,6 +291,18 @@ TEST_CASE("long fused functions run") {
               1e-12);
 }
 
+TEST_CASE("a wide fused function accumulates into existing gradients") {
+  std::array<Tensor, 24> x;
+  for (Tensor& each : x) each = ones({2048}, on(float32, true));
+  const auto squares = fuse([](auto... v) { return sum(((v * v) + ...)); });
+  for (int i = 0; i < 2; ++i) std::apply(squares, x).backward();
+  for (const Tensor& each : x) CHECK_CLOSE(each.grad(), full_like(each, 4));
+}
+
+TEST_CASE("a number stays a real number inside a fused function") {
+  CHECK_CLOSE(fuse([](auto v, auto k) { return v * abs(k); })(make({2}), -0.5), Values{1});
+}
+
 TEST_CASE("a traced value that escapes is refused") {
   Expr escaped;
   const Tensor x = make({1});

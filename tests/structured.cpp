@@ -26,6 +26,7 @@ std::vector<Lane> lanes_of(const Tensor& x, unsigned mask) {
     by_result[result].push_back(elements[i]);
   }
   std::vector<Lane> lanes;
+  lanes.reserve(by_result.size());
   for (auto& entry : by_result) lanes.push_back(std::move(entry.second));
   return lanes;
 }

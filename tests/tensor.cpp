@@ -75,6 +75,7 @@ TEST_CASE("from_vector copies and from_blob does not") {
   CHECK(make({0.5, 0.0}).to_vector<bool>() == std::vector<bool>{true, false});
   CHECK(make({3}).to_vector<std::size_t>() == std::vector<std::size_t>{3});
   CHECK_FAILS(from_blob(memory.data(), {6}, {.dtype = float64}), "float32", "float64");
+  CHECK_FAILS(from_blob(memory.data(), {6}, {.dtype = int32}), "float32", "int32");
   CHECK_FAILS(copy.item<float>(), "(2, 3)");
 }
 
@@ -171,7 +172,8 @@ TEST_CASE("a temporary gives up its buffer only if nothing else can see it") {
   CHECK(reused.data_ptr() == buffer);
 
   const Tensor view = reused.slice(0, 0, 2);
-  CHECK((std::move(reused) + 1).data_ptr() != buffer);
+  const Tensor fresh = std::move(reused) + 1;
+  CHECK(fresh.data_ptr() != buffer);
   CHECK_CLOSE(view, {3, 3});
   CHECK_CLOSE(x.detach() * 5, full_like(x, 5));
   CHECK_CLOSE(x, ones_like(x));

@@ -10,14 +10,6 @@
 
 namespace spool {
 
-/// Where the gradient of `maximum` or `minimum` goes when the operands are equal.
-enum class Ties { split, first, second };
-
-namespace detail {
-SPOOL_API const OpDef& maximum_op(Ties ties);
-SPOOL_API const OpDef& minimum_op(Ties ties);
-}  // namespace detail
-
 /// x + y.
 template <class X, class Y>
 detail::Result<X, Y> add(X&& x, Y&& y) {

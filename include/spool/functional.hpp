@@ -38,7 +38,8 @@ inline Tensor unsqueeze(const Tensor& x, std::int64_t dim) { return x.unsqueeze(
 inline Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
   return x.select(dim, index);
 }
-inline Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t stop,
+inline Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start = 0,
+                    std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
                     std::int64_t step = 1) {
   return x.slice(dim, start, stop, step);
 }

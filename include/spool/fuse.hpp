@@ -3,6 +3,10 @@
 #include <spool/elementwise.hpp>
 #include <spool/operators.hpp>
 
+// A number stays one inside a fused function. With these, `abs(0.5)` is not the abs of an int.
+#include <math.h>    // NOLINT(*-deprecated-headers)
+#include <stdlib.h>  // NOLINT(*-deprecated-headers)
+
 #include <array>
 #include <initializer_list>
 #include <span>

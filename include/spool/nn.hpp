@@ -55,7 +55,8 @@ class SPOOL_API Linear : public Module {
   /// Makes float32 parameters on the CPU.
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
   /// Maps (..., in_features) to (..., out_features).
-  Tensor operator()(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const;
+  Tensor operator()(const Tensor& x) const { return forward(x); }
 
   Tensor weight;  ///< (out_features, in_features)
   Tensor bias;    ///< (out_features), or undefined
@@ -65,7 +66,8 @@ class SPOOL_API Linear : public Module {
 class SPOOL_API ReLU : public Module {
  public:
   /// Applies `relu`.
-  Tensor operator()(Tensor x) const;
+  Tensor forward(Tensor x) const;
+  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
 };
 
 /// Layers applied in turn, named "0", "1" and so on.
@@ -86,7 +88,8 @@ class SPOOL_API Sequential : public Module {
   }
 
   /// Runs the layers.
-  Tensor operator()(Tensor x) const;
+  Tensor forward(Tensor x) const;
+  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
 
  private:
   using Chain = std::vector<std::function<Tensor(Tensor)>>;

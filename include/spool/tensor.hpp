@@ -57,7 +57,9 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// False for a default-constructed tensor, on which nearly every other method throws.
   bool defined() const { return impl_ != nullptr; }
   /// The size of each dimension.
-  Shape shape() const;
+  const Shape& shape() const&;
+  /// A copy, so that it outlives a temporary tensor.
+  Shape shape() const&& { return shape(); }
   /// The step, in elements, along each dimension.
   Shape strides() const;
   /// The size of one dimension.
@@ -100,6 +102,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor to(DType dtype) const;
   /// Copies to a device; gives this tensor itself if it is there.
   Tensor to(Device device) const;
+  /// Moves and casts.
+  Tensor to(Device device, DType dtype) const { return to(device).to(dtype); }
   /// A contiguous copy.
   Tensor clone() const;
   /// This tensor itself if it is contiguous, else a copy.
@@ -130,6 +134,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
   /// A view with two dimensions swapped.
   Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
+  /// A view of a matrix, transposed; a vector or a 0-d tensor stays as it is.
+  Tensor t() const;
   /// A view with the dimensions in the given order.
   Tensor permute(const Shape& dims) const;
   /// A view that repeats dimensions of size 1, and may add leading ones; -1 keeps a size.

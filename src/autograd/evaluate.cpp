@@ -149,11 +149,14 @@ class KernelNode final : public Node {
   const Gradient& directly(Pass& pass, GradientRequest request) {
     Vector<Tensor> outputs;
     outputs.reserve(input_count());
+    // Adding in place makes a gradient an input as well as a result, if the kernel has room for it.
+    auto room = static_cast<int>(max_operands - input_count() - output_count - 1) -
+                std::popcount(request.inputs);
     for (Mask rest = request.inputs; rest != 0; rest &= rest - 1) {
       const std::size_t i = lowest(rest);
       const View& input = slots[i].value;
       const bool is_whole = input.shape == shape_;
-      if (outputs.emplace_back(is_whole ? pass.existing(i) : Tensor()).defined())
+      if (outputs.emplace_back(is_whole && room-- > 0 ? pass.existing(i) : Tensor()).defined())
         request.accumulated |= bit(i);
       if (!is_whole && product(input.shape, 0, input.rank()) == 1 && !is_complex(input.dtype))
         request.summed |= bit(i);
@@ -220,15 +223,14 @@ const View& collect_inputs(const Invocation& call, Inputs& inputs) {
 
 Tensor take_temporary(const Invocation& call, const ProgramOutput& output, const Shape& shape) {
   for (Mask rest = call.temporaries & call.kernel.reads; rest != 0; rest &= rest - 1) {
-    auto& candidate =
-        const_cast<Tensor&>(*call.inputs[lowest(rest)]);  // NOLINT(*-const-cast): an rvalue
+    auto& candidate = const_cast<Tensor&>(*call.inputs[lowest(rest)]);  // An rvalue.
     TensorImpl* tensor = Access::get(candidate);
-    if (tensor == nullptr || tensor->owns_leaf || !is_exclusive(*tensor) ||
+    if (tensor == nullptr || tensor->leaf || !is_exclusive(*tensor) ||
         !can_hold(*tensor, output, shape))
       continue;
     tensor->edge = {};
     tensor->base = {};
-    tensor->untracked_view = false;
+    tensor->untracked = Untracked::no;
     return std::move(candidate);
   }
   return {};

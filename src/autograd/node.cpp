@@ -73,8 +73,14 @@ Tensor Node::unpack(std::size_t slot) {
 
 void Leaf::backward(Pass& pass) { accumulate(pass.take_grad()); }
 
+std::unique_lock<std::mutex> Leaf::lock_gradient(bool replaces) {
+  std::unique_lock lock(mutex_);
+  if (watch_gradient != nullptr) watch_gradient(*this, grad_, replaces);
+  return lock;
+}
+
 void Leaf::accumulate(Tensor gradient) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_gradient();
   if (orphaned_) return;
   if (const View& view = impl(gradient);
       view.dtype != dtype_ || view.device != device_ || view.shape != shape_) {
@@ -91,18 +97,18 @@ void Leaf::accumulate(Tensor gradient) {
   grad_ = with_own_buffer(std::move(gradient));
 }
 
-Tensor Leaf::grad() const {
-  const std::lock_guard lock(mutex_);
+Tensor Leaf::grad() {
+  const auto lock = lock_gradient();
   return grad_;
 }
 
 Tensor Leaf::exchange_grad(Tensor replacement) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_gradient(true);
   return std::exchange(grad_, std::move(replacement));
 }
 
 Tensor Leaf::lend_grad() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_gradient();
   return grad_.defined() && is_scratch(impl(grad_)) ? std::move(grad_) : Tensor();
 }
 

@@ -51,9 +51,7 @@ class Node : public Counted {
   Node& operator=(const Node&) = delete;
   virtual ~Node() = default;
 
-  static void* operator new(std::size_t bytes) {
-    return Pool::allocate(bytes);
-  }  // NOLINT(*-new-delete-overloads): sized
+  static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }
   static void operator delete(void* node, std::size_t bytes) { Pool::release(node, bytes); }
   /// Iterative, so that dropping a deep tape cannot overflow the stack.
   static void destroy(Node* node) noexcept;
@@ -84,6 +82,12 @@ class Node : public Counted {
   Node* next_to_destroy_ = nullptr;
 };
 
+class Leaf;
+
+/// If set, it is told each time this thread is about to use a leaf's gradient, or only replace it.
+using GradientWatcher = void (*)(Leaf& leaf, const Tensor& gradient, bool replaces);
+SPOOL_THREAD_LOCAL inline GradientWatcher watch_gradient = nullptr;
+
 /// Where a leaf's gradient collects. Threads that run separate graphs may share one.
 class Leaf final : public Node {
  public:
@@ -92,7 +96,7 @@ class Leaf final : public Node {
   void backward(Pass& pass) override;
   void accumulate(Tensor gradient);
 
-  Tensor grad() const;
+  Tensor grad();
   Tensor exchange_grad(Tensor replacement);
   /// Takes the gradient away if a kernel may add to it in place; else gives an undefined tensor.
   Tensor lend_grad();
@@ -102,7 +106,9 @@ class Leaf final : public Node {
   void orphan();
 
  private:
-  mutable std::mutex mutex_;
+  std::unique_lock<std::mutex> lock_gradient(bool replaces = false);
+
+  std::mutex mutex_;
   Tensor grad_;
   Shape shape_;
   DType dtype_ = float32;

@@ -37,10 +37,11 @@ void add_gradient(Tensor& total, Tensor gradient) {
 }
 
 Tensor with_own_buffer(Tensor gradient) {
-  const TensorImpl& view = impl(gradient);
-  if (view.contiguous && is_exclusive(view) && !view.owns_leaf && (grad_enabled || !view.edge))
-    return gradient;
-  return gradient.clone();
+  TensorImpl& view = impl(gradient);
+  if (!view.contiguous || !is_exclusive(view) || view.leaf || (view.edge && !grad_enabled))
+    return gradient.clone();
+  view.untracked = Untracked::no;
+  return gradient;
 }
 
 Tensor sum_to(Tensor gradient, const Shape& shape) {

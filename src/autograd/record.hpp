@@ -75,6 +75,8 @@ auto off_tape(Forward forward) {
 /// A tensor on `view`, which is part of `source`, with no history yet.
 Tensor make_view(const Tensor& source, View view);
 
+/// Whether the tape has to know of a write to `target`, whatever is written.
+bool write_changes_history(TensorImpl& target);
 /// Throws unless an in-place op on `target` can be recorded.
 void check_rewritable(std::string_view op, TensorImpl& target);
 /// After `target` was written: makes `value`, which has its shape, the history of its elements.

@@ -64,7 +64,7 @@ void Tensor::release() noexcept {
   if (impl_->disown()) TensorImpl::destroy(impl_);
 }
 
-Shape Tensor::shape() const { return impl(*this, "shape").shape; }
+const Shape& Tensor::shape() const& { return impl(*this, "shape").shape; }
 Shape Tensor::strides() const { return impl(*this, "strides").strides; }
 std::int64_t Tensor::dim() const { return static_cast<std::int64_t>(impl(*this, "dim").rank()); }
 std::int64_t Tensor::numel() const { return impl(*this, "numel").numel; }
@@ -83,7 +83,7 @@ bool Tensor::requires_grad() const {
   return static_cast<bool>(edge_of(impl(*this, "requires_grad")));
 }
 
-bool Tensor::is_leaf() const { return !requires_grad() || impl_->owns_leaf; }
+bool Tensor::is_leaf() const { return !requires_grad() || impl_->is_active_leaf(); }
 
 Tensor Tensor::requires_grad_(bool required) const {
   if (required == requires_grad()) return *this;
@@ -91,20 +91,17 @@ Tensor Tensor::requires_grad_(bool required) const {
   if (required && !detail::is_differentiable(dtype()))
     fail("requires_grad_", "dtype ", dtype(),
          " has no gradient; only floating-point and complex tensors do");
-  if (impl_->owns_leaf) impl_->leaf().orphan();
-  impl_->edge =
-      required ? detail::Edge{detail::Ref<detail::Node>(new detail::Leaf(*impl_))} : detail::Edge{};
-  impl_->owns_leaf = required;
+  if (!impl_->leaf) impl_->leaf = detail::Ref(new detail::Leaf(*impl_));
+  impl_->edge = {detail::Ref<detail::Node>::share(required ? impl_->leaf.get() : nullptr)};
   impl_->base = {};
+  impl_->untracked = detail::Untracked::no;
   return *this;
 }
 
-Tensor Tensor::grad() const {
-  return impl(*this, "grad").owns_leaf ? impl_->leaf().grad() : Tensor();
-}
+Tensor Tensor::grad() const { return impl(*this, "grad").leaf ? impl_->leaf->grad() : Tensor(); }
 
 void Tensor::zero_grad() const {
-  if (impl(*this, "zero_grad").owns_leaf) impl_->leaf().exchange_grad({});
+  if (impl(*this, "zero_grad").leaf) impl_->leaf->exchange_grad({});
 }
 
 Tensor Tensor::detach() const { return detail::make_tensor(impl(*this, "detach")); }
@@ -112,14 +109,13 @@ Tensor Tensor::detach() const { return detail::make_tensor(impl(*this, "detach")
 void Tensor::set_data(const Tensor& data) const {
   const detail::View view = impl(data, "set_data");
   if (!is_leaf()) fail("set_data", "the tensor is not a leaf; use detach()");
-  if (impl_->owns_leaf) {
+  if (impl_->leaf) {
     if (!detail::is_differentiable(view.dtype))
-      fail("set_data", "dtype ", view.dtype, " has no gradient, and this tensor requires one");
+      fail("set_data", "dtype ", view.dtype, " has no gradient, and this tensor has one");
     const Tensor old = grad();
     const bool keeps_grad = old.defined() && old.shape() == view.shape;
-    impl_->leaf().exchange_grad(keeps_grad ? old.detach().to(view.dtype).to(view.device)
-                                           : Tensor());
-    impl_->leaf().describe(view);
+    impl_->leaf->exchange_grad(keeps_grad ? old.detach().to(view.dtype).to(view.device) : Tensor());
+    impl_->leaf->describe(view);
   }
   static_cast<detail::View&>(*impl_) = view;
   impl_->base = {};

@@ -22,21 +22,23 @@ class GradMode {
   bool previous_;
 };
 
+/// Whether a tensor is a view that was made under NoGrad, and if so of what.
+enum class Untracked : std::uint8_t { no, of_constant, of_recorded };
+
 /// What a Tensor points to: a View, and its place on the tape.
 struct TensorImpl : Counted, View {
   TensorImpl() {}  // NOLINT(*-use-equals-default): `new TensorImpl()` would clear it twice
   explicit TensorImpl(View view) : View(std::move(view)) {}
 
-  static void* operator new(std::size_t bytes) {
-    return Pool::allocate(bytes);
-  }  // NOLINT(*-new-delete-overloads): sized
+  static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }
   static void operator delete(void* impl, std::size_t bytes) { Pool::release(impl, bytes); }
   static void destroy(TensorImpl* impl) noexcept {
-    if (impl->owns_leaf) impl->leaf().orphan();
+    if (impl->leaf) impl->leaf->orphan();
     delete impl;
   }
 
-  Leaf& leaf() const { return static_cast<Leaf&>(*edge.node); }
+  /// Whether this is a leaf that requires a gradient now.
+  bool is_active_leaf() const { return leaf && edge.node.get() == leaf.get(); }
 
   /// Read it through `edge_of`: a view's may be out of date.
   Edge edge;
@@ -45,8 +47,9 @@ struct TensorImpl : Counted, View {
   /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
   /// had been when `edge` was made.
   std::uint32_t rewrites = 0;
-  bool owns_leaf = false;
-  bool untracked_view = false;  ///< A view made under NoGrad.
+  /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen.
+  Ref<Leaf> leaf;
+  Untracked untracked = Untracked::no;
 };
 
 /// Throws in the name of `op` if the tensor is undefined.

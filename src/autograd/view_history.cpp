@@ -53,8 +53,10 @@ Tensor make_view(const Tensor& source, View view) {
   TensorImpl& parent = impl(source);
   Tensor tensor = make_tensor(std::move(view));
   TensorImpl& result = impl(tensor);
-  result.untracked_view = !grad_enabled || (parent.untracked_view && !parent.owns_leaf);
-  if (!result.untracked_view) {
+  if (!grad_enabled || parent.untracked != Untracked::no) {
+    result.untracked = std::max(parent.untracked,
+                                edge_of(parent) ? Untracked::of_recorded : Untracked::of_constant);
+  } else {
     result.base = base_of(parent) != nullptr ? parent.base : Ref<TensorImpl>::share(&parent);
     result.rewrites = result.base->rewrites;
   }
@@ -75,13 +77,21 @@ void refresh_edge(TensorImpl& view) {
   view.rewrites = view.base->rewrites;
 }
 
+bool write_changes_history(TensorImpl& target) {
+  const TensorImpl* base = base_of(target);
+  return grad_enabled &&
+         (edge_of(target) || (base != nullptr && base->edge) ||
+          (target.untracked == Untracked::of_recorded && !target.storage->exclusive()));
+}
+
 void check_rewritable(std::string_view op, TensorImpl& target) {
   const TensorImpl* base = base_of(target);
-  if (target.owns_leaf || (base != nullptr && base->owns_leaf))
+  if (target.is_active_leaf() || (base != nullptr && base->is_active_leaf()))
     fail(op,
          "a leaf that requires a gradient, or a view of one, cannot be modified in place; do it "
          "under NoGrad");
-  if (target.untracked_view)
+  if (target.storage->exclusive()) target.untracked = Untracked::no;  // What it viewed is gone.
+  if (target.untracked != Untracked::no)
     fail(op,
          "a view that was made under NoGrad cannot be written while recording; make the view "
          "outside the guard");

@@ -72,8 +72,8 @@ class Backend {
 
   /// Folds each lane of a real or integer `in` into `out`, whose dtype is `fold_type`.
   virtual void reduce(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
-  /// Writes the int64 position of each lane's first extreme element, or first NaN.
-  virtual void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
+  /// Writes the int64 position of each lane's first greatest element, or first NaN.
+  virtual void argmax(const View& in, Lanes lanes, const View& out) = 0;
   /// For rows of float32 or float64: `peaks` gets each row's maximum;
   /// `sums` the sum of exp(in - peak); and `exps`, if given, the terms of that sum.
   virtual void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,

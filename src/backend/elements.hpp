@@ -52,13 +52,12 @@ void visit_dtype(DType dtype, F f) {
 /// Calls `f` with a value of a type that has the size of `dtype`, for kernels that only move data.
 template <class F>
 void visit_size(DType dtype, F f) {
-  switch (element_size(dtype)) {
-    case 1: return f(std::uint8_t());
-    case 2: return f(std::uint16_t());
-    case 4: return f(std::uint32_t());
-    case 8: return f(prelude::Complex<std::uint32_t>());  // complex64 is aligned to 4 bytes only
-    default: return f(prelude::Complex<std::uint64_t>());
-  }
+  // Pairs for the wide ones, because a complex number is aligned only as its parts are.
+  hana::for_each(hana::tuple<std::uint8_t, std::uint16_t, std::uint32_t,
+                             prelude::Complex<std::uint32_t>, prelude::Complex<std::uint64_t>>(),
+                 [&](auto element) {
+                   if (static_cast<int>(sizeof element) == element_size(dtype)) f(element);
+                 });
 }
 
 }  // namespace spool::detail

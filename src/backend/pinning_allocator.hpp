@@ -25,6 +25,7 @@ class PinningAllocator : public Allocator {
   /// @name With the mutex held
   /// @{
   void begin_recording() { recording_ = true; }
+  bool recording() const { return recording_; }
   /// Pins the block that holds `address`, if it is one of ours.
   void touch(const void* address) {
     if (recording_) pin(address);

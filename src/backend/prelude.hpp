@@ -32,6 +32,11 @@ inline constexpr bool same<A, A> = true;
 template <class T>
 constexpr bool is_real = same<T, float> || same<T, double>;
 
+template <class T>
+SPOOL_PRIM bool is_nan(T a) {
+  return a != a;  // NOLINT(misc-redundant-expression)
+}
+
 template <int Size>
 struct UnsignedOfSize {
   using type = unsigned;
@@ -60,7 +65,8 @@ SPOOL_PRIM float widen(Bfloat a) { return from_bits<float>(static_cast<unsigned>
 
 SPOOL_PRIM Bfloat to_bfloat(float a) {
   const auto bits = from_bits<unsigned>(a);
-  return {static_cast<unsigned short>(a != a ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+  return {
+      static_cast<unsigned short>(is_nan(a) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
 }
 
 #ifdef __CUDA_ARCH__
@@ -91,7 +97,7 @@ SPOOL_PRIM Half to_half(float a) {
   // Floats near 0.5 are as far apart as subnormal halves, so the addition does the rounding.
   if (size < 0x1p-14F) result = from_bits<unsigned>(size + 0.5F) - 0x3F000000;
   if (size >= 65520.0F) result = 0x7C00;
-  if (a != a) result = 0x7E00;
+  if (is_nan(a)) result = 0x7E00;
   return {static_cast<unsigned short>(result | (from_bits<unsigned>(a) >> 16 & 0x8000))};
 }
 #endif
@@ -175,7 +181,7 @@ SPOOL_PRIM T max(T a, T b) {
   if constexpr (is_real<T>) {
     using Bits = typename UnsignedOfSize<sizeof(T)>::type;
     if (a == b) return from_bits<T>(from_bits<Bits>(a) & from_bits<Bits>(b));  // -0 < +0
-    if (a != a) return a;
+    if (is_nan(a)) return a;
   }
   return a > b ? a : b;
 }

@@ -88,11 +88,11 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   if (options.bias) bias = register_parameter("bias", (rand({out_features}) * 2 - 1) * bound);
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
-Tensor ReLU::operator()(Tensor x) const { return relu(std::move(x)); }
+Tensor ReLU::forward(Tensor x) const { return relu(std::move(x)); }
 
-Tensor Sequential::operator()(Tensor x) const {
+Tensor Sequential::forward(Tensor x) const {
   for (const auto& layer : *layers_) x = layer(std::move(x));
   return x;
 }

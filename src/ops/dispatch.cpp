@@ -36,7 +36,7 @@ std::uint64_t range_class(const Scalar& value) {
 /// An op's operands, sorted into tensors and numbers, with the kernel that takes them.
 class Binding {
  public:
-  // NOLINTNEXTLINE(*-member-init): only the counted entries are read
+  // Members start uninitialised: only the counted entries are read
   Binding(const OpDef& op, std::span<const Operand> operands) {
     // A byte for each operand holds all that tracing can depend on.
     constexpr std::uint64_t zero_dim = 0x10, tensor = 0x20, repeated = 0x30, ranged = 0x40;
@@ -92,7 +92,7 @@ class Binding {
   }
 
   union Scalars {
-    Scalars() {}  // NOLINT(*-use-equals-default,*-member-init): leaves them uninitialised
+    Scalars() {}  // NOLINT(*-use-equals-default): leaves them uninitialised
     std::array<Scalar, max_arity> values;
   };
 
@@ -119,7 +119,7 @@ const Kernel& conversion_kernel(DType from, DType to, bool of_scalar) {
 
 bool is_recorded_write(const Tensor& target, const Tensor* source) {
   return is_differentiable(target.dtype()) &&
-         (wants_grad(target) || (source != nullptr && wants_grad(*source)));
+         (write_changes_history(impl(target)) || (source != nullptr && wants_grad(*source)));
 }
 
 /// After `target` was overwritten by `value`, which may be undefined: its old elements no longer

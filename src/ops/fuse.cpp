@@ -16,9 +16,7 @@ struct Recording::State {
     arguments.scalars.reserve(8);
   }
 
-  static void* operator new(std::size_t bytes) {
-    return Pool::allocate(bytes);
-  }  // NOLINT(*-new-delete-overloads): sized
+  static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }
   static void operator delete(void* state, std::size_t bytes) { Pool::release(state, bytes); }
 
   /// Ends the recording. Functions that run the same ops share a kernel, whatever lambda they are.
@@ -84,7 +82,8 @@ void Recording::assign(std::span<const Total> results, std::span<const Tensor> t
   }
   const Invocation call = state_->finish();
   const Vector<Tensor>& inputs = state_->arguments.tensors;
-  if (std::any_of(targets.begin(), targets.end(), wants_grad) ||
+  if (std::any_of(targets.begin(), targets.end(),
+                  [](const Tensor& each) { return write_changes_history(impl(each)); }) ||
       std::any_of(inputs.begin(), inputs.end(), wants_grad)) {
     fail(op, "a tensor requires a gradient, and assign is not recorded; call it under NoGrad");
   }

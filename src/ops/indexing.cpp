@@ -54,27 +54,24 @@ Tensor take(const Selector& selector, const Tensor& x, const Tensor& index) {
     const Tensor total = pass.existing(0);
     if (total.defined() && total.is_contiguous() && scatters(total.dtype()))
       return scatter_into(selector, total, pass.grad(), pass.saved(1));
-    pass.send(0, add_at(selector, {}, pass.shape(0), pass.grad(), pass.saved(1)));
+    pass.send(0, add_at(selector, pass.shape(0), pass.grad(), pass.saved(1)));
   });
 }
 
-Tensor add_at(const Selector& selector, const Tensor& base, const Shape& shape,
-              const Tensor& values, const Tensor& index) {
+Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values,
+              const Tensor& index) {
   const DType dtype = values.dtype();
   if (is_complex(dtype)) {
-    const Tensor added = call<"complex">(add_at(selector, {}, shape, real(values), index),
-                                         add_at(selector, {}, shape, imag(values), index));
-    return base.defined() ? base + added : added;
+    return call<"complex">(add_at(selector, shape, real(values), index),
+                           add_at(selector, shape, imag(values), index));
   }
   const Tensor out = off_tape([&] {
-    const TensorOptions wide{.dtype = sum_type(dtype), .device = values.device()};
-    const Tensor total = base.defined() ? empty(shape, wide).copy_(base) : zeros(shape, wide);
+    const Tensor total = zeros(shape, {.dtype = sum_type(dtype), .device = values.device()});
     scatter_into(selector, total, values, index);
     return total.to(dtype);
   });
-  return record(selector.op, out, {base, values, save(index)}, [selector](Pass& pass) {
-    if (pass.needs(1)) pass.send(1, take(selector, pass.grad(), pass.saved(2)));
-    pass.send(0, pass.take_grad());
+  return record(selector.op, out, {values, save(index)}, [selector](Pass& pass) {
+    pass.send(0, take(selector, pass.grad(), pass.saved(1)));
   });
 }
 

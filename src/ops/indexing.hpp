@@ -21,9 +21,8 @@ Tensor checked_index(std::string_view op, const Tensor& index, const Tensor& x);
 /// The elements of x that a checked index selects. Differentiable.
 Tensor take(const Selector& selector, const Tensor& x, const Tensor& index);
 
-/// The transpose of `take`: a copy of `base` with `values` added where the index selects; or, if
-/// `base` is undefined, zeros of `shape` with that. Differentiable.
-Tensor add_at(const Selector& selector, const Tensor& base, const Shape& shape,
-              const Tensor& values, const Tensor& index);
+/// The transpose of `take`: zeros of `shape`, with `values` added where the index selects.
+Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values,
+              const Tensor& index);
 
 }  // namespace spool::detail

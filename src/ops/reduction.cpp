@@ -104,8 +104,9 @@ Tensor extreme(std::string_view op, Fold fold, const Tensor& x, const Dims& dims
     const Tensor best = pass.saved(1).detach().reshape(kept);
     const Tensor ties = pass.saved(0) == best;
     // Where the result is NaN nothing ties, and as in PyTorch the whole lane's gradient is NaN.
-    const auto share = fuse(
-        [](Expr tie, Expr g, Expr count) { return where(tie || count == 0, g * tie / count, 0); });
+    const auto share = fuse([](Expr tie, Expr g, Expr count) {
+      return where(tie || count == 0, g.to(compute_type(g.dtype())) * tie / count, 0).to(g.dtype());
+    });
     pass.send(0, share(ties, pass.grad().reshape(kept), ties.sum(dims, true)));
   });
 }
@@ -117,20 +118,6 @@ Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, 
 }
 
 }  // namespace
-
-Tensor arg_extreme(std::string_view op, Fold fold, const Tensor& x, std::optional<std::int64_t> dim,
-                   bool keepdim) {
-  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
-  check_dtype(op, x.dtype(), ordered_types);
-  reduction.check_not_empty();
-  Tensor positions = allocate(reduction.result, int64, x.device());
-  if (x.numel() == 0) return positions;
-  const Tensor packed = x.detach().contiguous();
-  const Lanes lanes =
-      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
-  backend_of(x.device()).arg_reduce(fold, impl(packed), lanes, impl(positions));
-  return positions;
-}
 
 }  // namespace detail
 
@@ -168,7 +155,17 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
-  return arg_extreme("argmax", Fold::max, x, dim, keepdim);
+  constexpr std::string_view op = "argmax";
+  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
+  check_dtype(op, x.dtype(), ordered_types);
+  reduction.check_not_empty();
+  Tensor positions = allocate(reduction.result, int64, x.device());
+  if (x.numel() == 0) return positions;
+  const Tensor packed = x.detach().contiguous();
+  const Lanes lanes =
+      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
+  backend_of(x.device()).argmax(impl(packed), lanes, impl(positions));
+  return positions;
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -184,10 +181,15 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     });
     return combine(row.peaks, row.sums).reshape(reduction.result).detach();
   });
-  return record("logsumexp", out, {save(x), save(out)}, [kept = reduction.kept](Pass& pass) {
-    const auto weigh =
-        fuse([](Expr g, Expr input, Expr result) { return g * exp(input - result); });
-    pass.send(0, weigh(pass.grad().reshape(kept), pass.saved(0), pass.saved(1).reshape(kept)));
+  // The weights are normalised anew: exp(x - out) would carry the rounding of a large result.
+  return record("logsumexp", out, {save(x)}, [dims, kept = reduction.kept](Pass& pass) {
+    const Tensor input = pass.saved(0);
+    if (input.numel() == 0) return pass.send(0, zeros_like(input));
+    const auto shifted_exp = fuse([](Expr value, Expr peak) {
+      return exp(value.to(compute_type(value.dtype())) - where(abs(peak) == HUGE_VAL, 0, peak));
+    });
+    const Tensor terms = shifted_exp(input, input.detach().amax(dims, true));
+    pass.send(0, (terms * (pass.grad().reshape(kept) / terms.sum(dims, true))).to(input.dtype()));
   });
 }
 

@@ -22,10 +22,6 @@ struct Reduction {
   std::int64_t count = 1;  ///< The elements in each result.
 };
 
-/// `argmax` or its opposite.
-Tensor arg_extreme(std::string_view op, Fold fold, const Tensor& x, std::optional<std::int64_t> dim,
-                   bool keepdim);
-
 /// max, sum(exp(x - max)) and if asked the terms of that sum, for each row of a contiguous x.
 struct RowExponentials {
   RowExponentials(const Tensor& x, bool keep_terms);

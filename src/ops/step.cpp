@@ -4,6 +4,7 @@
 #include "core/log.hpp"
 
 #include <spool/capture.hpp>
+#include <spool/factories.hpp>
 
 #include <map>
 #include <mutex>
@@ -18,6 +19,21 @@ struct StepGraph {
     std::function<void(void*)> produce;
   };
 
+  /// A leaf's gradient is an input and a result of the graph, though no argument names it.
+  struct LeafGradient {
+    Ref<Node> node;
+    bool is_read;  ///< False if the step starts by dropping it.
+    Tensor before;
+    Tensor after;
+
+    Leaf& leaf() const { return static_cast<Leaf&>(*node); }
+    /// Whether the graph can start from the present gradient. One that it adds to can be zeros.
+    bool fits() const {
+      if (!is_read || leaf().grad().defined() == before.defined()) return true;
+      return before.defined() && after.defined() && !same_tensor(before, after);
+    }
+  };
+
   Device device;
   bool warmed_up = false;
   bool recording = false;
@@ -29,9 +45,18 @@ struct StepGraph {
   Tensor fed;
   std::vector<Feed> feeds;
   std::vector<Ref<Storage>> written;
+  std::vector<LeafGradient> gradients;
 };
 
 SPOOL_THREAD_LOCAL StepGraph* current = nullptr;
+
+void note_gradient(Leaf& leaf, const Tensor& gradient, bool replaces) {
+  const auto is_noted = [&](const StepGraph::LeafGradient& each) {
+    return each.node.get() == &leaf;
+  };
+  if (std::none_of(current->gradients.begin(), current->gradients.end(), is_noted))
+    current->gradients.push_back({Ref<Node>::share(&leaf), !replaces, gradient, {}});
+}
 
 class InStep {
  public:
@@ -41,10 +66,20 @@ class InStep {
     graph.fed_bytes = 0;
     graph.feeds.clear();
     graph.written.clear();
+    graph.gradients.clear();
+    watch_gradient = note_gradient;
   }
   InStep(const InStep&) = delete;
   InStep& operator=(const InStep&) = delete;
-  ~InStep() { current = nullptr; }
+  ~InStep() {
+    watch_gradient = nullptr;
+    StepGraph& graph = *std::exchange(current, nullptr);
+    for (auto& each : graph.gradients) {
+      // Recording computes nothing, so the leaves go back to the gradients that they had.
+      each.after = graph.recording ? each.leaf().exchange_grad(each.before) : each.leaf().grad();
+      if (!each.is_read) each.before = {};
+    }
+  }
 };
 
 using Step = std::function<Tensors(const Tensors&)>;
@@ -59,6 +94,11 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
   for (const Tensor& argument : arguments)
     graph.arguments.push_back(allocate(argument.shape(), argument.dtype(), graph.device));
   graph.fed = allocate({static_cast<std::int64_t>(graph.fed_bytes)}, uint8, graph.device);
+  // A graph that adds to a gradient serves both with and without one, so that is what is recorded.
+  for (const auto& each : graph.gradients) {
+    if (each.before.defined() && !each.leaf().grad().defined())
+      each.leaf().exchange_grad(zeros_like(each.before));
+  }
   graph.warmed_up = false;  // If recording throws, the next call starts over.
   const InStep scope(graph, true);
   graph.replay =
@@ -69,12 +109,21 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
 Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
   const GradMode mode(false);
   for (std::size_t i = 0; i < arguments.size(); ++i) graph.arguments[i].copy_(arguments[i]);
+  for (const auto& each : graph.gradients) {
+    if (!each.before.defined()) continue;
+    const Tensor present = each.leaf().grad();
+    present.defined() ? each.before.copy_(present) : each.before.zero_();
+  }
   if (!graph.feeds.empty()) {
     std::vector<std::byte> values(impl(graph.fed).bytes());
     for (const StepGraph::Feed& feed : graph.feeds) feed.produce(&values[feed.offset]);
     backend_of(graph.device).upload(impl(graph.fed), values.data());
   }
   graph.replay->launch();
+  for (const auto& each : graph.gradients) {
+    if (each.after.defined()) impl(each.after).storage->bump_version();
+    each.leaf().exchange_grad(each.after);
+  }
   for (const Ref<Storage>& storage : graph.written) {
     storage->bump_version();
     for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -162,6 +211,11 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) {
   const std::lock_guard lock(state_->mutex);
   StepGraph& graph = state_->graphs[key];
   graph.device = on_gpu->device();
+  if (!std::all_of(graph.gradients.begin(), graph.gradients.end(),
+                   std::mem_fn(&StepGraph::LeafGradient::fits))) {
+    graph.replay = nullptr;
+    graph.warmed_up = false;
+  }
   if (!graph.replay && !graph.warmed_up) {
     // An eager run first: it makes state that is created on first use, such as an optimizer's.
     const InStep scope(graph, false);

@@ -26,12 +26,17 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
   view.device = options.device.value_or(cpu);
   view.set_packed(shape);
   backend_of(view.device);
-  if (element && element_size(*element) < element_size(view.dtype) && *element > int8) {
+  // Bytes may hold anything, and 16-bit integers a narrow float, which C++20 has no type for.
+  const bool is_raw = !element || *element == uint8 || *element == int8 ||
+                      (*element == int16 && is_narrow(view.dtype));
+  if (!is_raw && *element != view.dtype) {
     fail("from_blob", "the memory holds ", *element, ", not ", view.dtype,
          "; from_blob does not convert, but to(dtype) does");
   }
   if (data == nullptr && view.numel != 0) fail("from_blob", "the pointer is null");
-  if (reinterpret_cast<std::uintptr_t>(data) % element_size(real_type(view.dtype)) != 0)
+  if (reinterpret_cast<std::uintptr_t>(data) %
+          element_size(view.device.is_cpu() ? real_type(view.dtype) : view.dtype) !=
+      0)
     fail("from_blob", "the pointer is not aligned for ", view.dtype);
   view.storage = Storage::borrow(data);
   view.data = view.storage->data();

@@ -130,6 +130,11 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   return permute(order);
 }
 
+Tensor Tensor::t() const {
+  if (dim() > 2) fail("t", "shape ", shape(), " has more than two dimensions; use transpose");
+  return transpose(0, -1);
+}
+
 Tensor Tensor::expand(const Shape& shape) const {
   const View& self = impl(*this, "expand");
   Shape sizes = shape;

@@ -50,7 +50,8 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
   void step() {
     const NoGrad guard;
     for (Entry& entry : entries) {
-      if (entry.parameter.requires_grad()) prepare_moments(entry);
+      if (entry.parameter.requires_grad() || entry.parameter.grad().defined())
+        prepare_moments(entry);
     }
     for (Entry& entry : entries) {
       const Tensor gradient = entry.parameter.grad();

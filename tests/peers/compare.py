@@ -6,6 +6,7 @@ It fails on any difference that docs/semantics.md and docs/paddle.md do not stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def torch_cases() -> Iterator[Case]:
             yield name, getattr(torch, name), [values], -1
     for name in ["softmax", "log_softmax"]:
         for values in [x, grid("float64")[1], np.array([[0, -np.inf], [0, np.inf]])]:
-            yield name, lambda v, f=getattr(torch, name): f(v, -1), [values], -1
+            yield name, partial(getattr(torch, name), dim=-1), [values], -1
     yield "matmul", torch.matmul, [x, y], -1
 
 

@@ -35,6 +35,9 @@ inline Tensor leaf(const detail::Literal& values, DType dtype = float64) {
 }
 inline Values values(const Tensor& x) { return x.to_vector<double>(); }
 
+/// What the checks below give when all is well. Comparing with it makes Catch2 print the problem.
+inline const std::string no_problem;
+
 /// Empty if the shapes match and each element is within `tolerance`, relative to the larger of its
 /// size and 1; NaN matches NaN. Otherwise the first difference, in words.
 std::string difference(const Tensor& actual, const Tensor& expected, double tolerance = 0);
@@ -78,9 +81,9 @@ std::string read_file(const std::string& path);
 
 }  // namespace testing
 
-#define CHECK_CLOSE(...) CHECK(testing::difference(__VA_ARGS__) == "")
-#define CHECK_SAME_BITS(...) CHECK(testing::bitwise_difference(__VA_ARGS__) == "")
-#define CHECK_GRADIENTS(...) CHECK(testing::gradient_mismatch(__VA_ARGS__) == "")
+#define CHECK_CLOSE(...) CHECK(testing::difference(__VA_ARGS__) == no_problem)
+#define CHECK_SAME_BITS(...) CHECK(testing::bitwise_difference(__VA_ARGS__) == no_problem)
+#define CHECK_GRADIENTS(...) CHECK(testing::gradient_mismatch(__VA_ARGS__) == no_problem)
 /// The statement throws a spool::Error that has each of the following words.
 #define CHECK_FAILS(statement, ...) \
-  CHECK(testing::error_mismatch([&] { statement; }, {__VA_ARGS__}) == "")
+  CHECK(testing::error_mismatch([&] { statement; }, {__VA_ARGS__}) == no_problem)

@@ -16,6 +16,9 @@ namespace spool {
 class Expr;
 class Tensor;
 
+/// Where the gradient of `maximum` or `minimum` goes when the operands are equal.
+enum class Ties { split, first, second };
+
 namespace detail {
 
 struct OpDef;
@@ -54,6 +57,8 @@ using Result = std::conditional_t<(Traced<Args> || ...), Expr, Tensor>;
 SPOOL_API Tensor run_op(const OpDef& op, std::span<const Operand> operands);
 SPOOL_API Expr trace_op(const OpDef& op, std::span<const Operand> operands);
 SPOOL_API const OpDef& find_builtin(std::string_view name);
+SPOOL_API const OpDef& maximum_op(Ties ties);
+SPOOL_API const OpDef& minimum_op(Ties ties);
 /// The variant of `pow` that suits this exponent.
 SPOOL_API const OpDef& power_op(const Operand& exponent);
 
@@ -135,12 +140,52 @@ class Methods {
     return call<"remainder">(self(), std::forward<Y>(y));
   }
   template <class Y>
-  auto maximum(Y&& y) const {
-    return call<"maximum">(self(), std::forward<Y>(y));
+  auto maximum(Y&& y, Ties ties = Ties::split) const {
+    return detail::invoke(maximum_op(ties), self(), std::forward<Y>(y));
   }
   template <class Y>
-  auto minimum(Y&& y) const {
-    return call<"minimum">(self(), std::forward<Y>(y));
+  auto minimum(Y&& y, Ties ties = Ties::split) const {
+    return detail::invoke(minimum_op(ties), self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto heaviside(Y&& y) const {
+    return call<"heaviside">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto lt(Y&& y) const {
+    return call<"less">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto le(Y&& y) const {
+    return call<"less_equal">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto gt(Y&& y) const {
+    return call<"greater">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto ge(Y&& y) const {
+    return call<"greater_equal">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto eq(Y&& y) const {
+    return call<"equal">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto ne(Y&& y) const {
+    return call<"not_equal">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto logical_and(Y&& y) const {
+    return call<"logical_and">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto logical_or(Y&& y) const {
+    return call<"logical_or">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto logical_xor(Y&& y) const {
+    return call<"logical_xor">(self(), std::forward<Y>(y));
   }
   template <class Y>
   auto pow(Y&& y) const {

@@ -92,8 +92,8 @@ class CpuBackend final : public Backend {
   void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
     host::reduce(fold, in, lanes, out);
   }
-  void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    host::arg_reduce(fold, in, lanes, out);
+  void argmax(const View& in, Lanes lanes, const View& out) override {
+    host::argmax(in, lanes, out);
   }
   void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
                const View* exps) override {

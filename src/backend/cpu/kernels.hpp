@@ -8,7 +8,7 @@ namespace spool::detail::host {
 
 void map(const Launch& launch);
 void reduce(Fold fold, const View& in, Lanes lanes, const View& out);
-void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out);
+void argmax(const View& in, Lanes lanes, const View& out);
 void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
              const View* exps);
 void gather(const View& in, Lanes lanes, const Picks& picks, const View& out);

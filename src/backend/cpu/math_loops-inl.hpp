@@ -70,7 +70,7 @@ struct Pow {
   }
 };
 
-// exp and tanh are written out here. Inlined, they run about three times as fast as calls of SLEEF,
+// exp and tanh are written out here. Inlined, they run faster than calls of SLEEF,
 // within the same error bounds.
 
 /// Splits x into n ln 2 + r, with |r| at most half of ln 2.
@@ -88,9 +88,11 @@ struct ExpParts {
     const V n = hn::Sub(shifted, rounder);
     constexpr T ln2_low = static_cast<T>(is_float ? std::numbers::ln2 - std::numbers::ln2_v<float>
                                                   : 0x1.abc9e3b39803fp-56);
-    const V r = hn::NegMulAdd(n, hn::Set(Tag(), ln2_low),
-                              hn::NegMulAdd(n, hn::Set(Tag(), std::numbers::ln2_v<T>), x));
-    expm1_r = hn::MulAdd(hn::Mul(r, r), series<2>(r), r);
+    // The high part of r is exact. The low part joins the small terms, so r is not rounded first.
+    const V high = hn::NegMulAdd(n, hn::Set(Tag(), std::numbers::ln2_v<T>), x);
+    const V low = hn::Mul(n, hn::Set(Tag(), -ln2_low));
+    const V r = hn::Add(high, low);
+    expm1_r = hn::Add(high, hn::MulAdd(hn::Mul(r, r), series<2>(r), low));
     n_bits = hn::BitCast(IntegerTag(), shifted);
   }
 

@@ -169,8 +169,8 @@ void sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks,
   }
 }
 
-template <class T, bool Greatest>
-void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
+template <class T>
+void find_greatest(const T* in, Lanes lanes, std::int64_t* out) {
   using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
   constexpr std::int64_t block = 64;
   const std::int64_t blocks = ceil_div(lanes.inner, block);
@@ -185,8 +185,7 @@ void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
                    for (std::int64_t k = 0; k < lanes.length; ++k, source += lanes.inner) {
                      for (std::int64_t i = 0; i < width; ++i) {
                        const auto value = prelude::cast<Wide>(source[i]);
-                       if (k == 0 || (!(Greatest ? value <= best[i] : value >= best[i]) &&
-                                      best[i] == best[i])) {
+                       if (k == 0 || (!(value <= best[i]) && !prelude::is_nan(best[i]))) {
                          best[i] = value;
                          position[i] = k;
                        }
@@ -236,11 +235,10 @@ void reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
     folder.merge(out.data, &partials[out.bytes() * (part - 1)], out.numel);
 }
 
-void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
+void argmax(const View& in, Lanes lanes, const View& out) {
   visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    (fold == Fold::max ? find_extremes<T, true> : find_extremes<T, false>)(in.as<T>(), lanes,
-                                                                           out.as<std::int64_t>());
+    find_greatest(in.as<T>(), lanes, out.as<std::int64_t>());
   });
 }
 

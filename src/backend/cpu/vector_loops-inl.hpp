@@ -92,7 +92,7 @@ unsigned plain_loop(void* out, const void* a, const void* b, const void* c, cons
   const std::array operands{a, b, c};
   unsigned fault = 0;
   [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
-    const auto run = [&fault](Out* result, std::size_t count, const In*... in) HWY_ATTR {
+    const auto run = [&](Out* result, std::size_t count, const In*... in) HWY_ATTR {
       if constexpr (std::is_base_of_v<MayFault, F>) {
         for (std::size_t i = 0; i < count; ++i) result[i] = F()(in[i]..., fault);
       } else {

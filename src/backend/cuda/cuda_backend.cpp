@@ -80,6 +80,7 @@ class CudaBackend final : public Backend {
 
   void synchronize() override {
     const Scope scope(*this);
+    if (allocator_.recording()) return;  // Nothing is running, and waiting would end the capture.
     check(cudaStreamSynchronize(stream_.handle), "waiting for the device");
     if (const unsigned fault = std::exchange(*stream_.fault, 0))
       throw_fault("an earlier op on " + to_string(device_), fault);
@@ -117,8 +118,8 @@ class CudaBackend final : public Backend {
   void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
     enqueue(gpu::reduce, fold, in, lanes, out);
   }
-  void arg_reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    enqueue(gpu::arg_reduce, fold, in, lanes, out);
+  void argmax(const View& in, Lanes lanes, const View& out) override {
+    enqueue(gpu::argmax, in, lanes, out);
   }
   void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
                const View* exps) override {
@@ -168,7 +169,9 @@ class CudaBackend final : public Backend {
  private:
   /// Holds the device for one call. The lock keeps other threads' work out of a capture.
   struct Scope {
-    explicit Scope(CudaBackend& backend) : lock(backend.mutex_), guard(backend.device_) {}
+    explicit Scope(CudaBackend& backend) : lock(backend.mutex_), guard(backend.device_) {
+      cudaGetLastError();  // An error that the host program left behind is not a launch of ours.
+    }
     std::lock_guard<std::recursive_mutex> lock;
     OnDevice guard;
   };

@@ -22,7 +22,7 @@ struct FoldPart {
     const std::int64_t step = parts * lanes.inner;
     const std::int64_t end = (thread / step + 1) * lanes.length * lanes.inner;
     std::int64_t i = end - lanes.length * lanes.inner + thread % step;
-    auto total = source(i);
+    decltype(Op()(source(i), source(i))) total = source(i);
 #pragma unroll 8
     for (i += step; i < end; i += step) total = Op()(total, source(i));
     out[thread] = static_cast<Out>(total);
@@ -33,8 +33,11 @@ struct FoldPart {
 template <class T, class Op, class Source, class Out>
 void fold_lanes(const Stream& stream, Source source, Lanes lanes, Out* out) {
   const std::int64_t results = lanes.outer * lanes.inner;
+  // The last round adds the largest terms, so a sum of floats does it in double.
+  using LastOp = std::conditional_t<std::is_same_v<Op, Combine<Fold::sum, float>>,
+                                    Combine<Fold::sum, double>, Op>;
   if (lanes.length <= 64)
-    return for_each(stream, results, FoldPart<Source, Op, Out>{source, lanes, 1, out});
+    return for_each(stream, results, FoldPart<Source, LastOp, Out>{source, lanes, 1, out});
   const std::int64_t busy = std::int64_t{stream.processors} * 2048 / results;
   const std::int64_t parts = std::clamp(busy, ceil_div(lanes.length, 256), lanes.length / 16);
   const Ref<Storage> partial = stream.scratch(results * parts * sizeof(T));
@@ -98,10 +101,10 @@ struct LoadCandidate {
   }
 };
 
-template <class T, bool Greatest>
+template <class T>
 struct PickCandidate {
   __device__ static bool beats(T a, T b) {
-    return (a != a && b == b) || (Greatest ? a > b : a < b);
+    return (prelude::is_nan(a) && !prelude::is_nan(b)) || a > b;
   }
   __device__ Candidate<T> operator()(Candidate<T> a, Candidate<T> b) const {
     return beats(a.value, b.value) || (!beats(b.value, a.value) && a.position < b.position) ? a : b;
@@ -109,12 +112,9 @@ struct PickCandidate {
 };
 
 template <class T>
-void arg_reduce_as(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
+void argmax_as(const Stream& stream, const View& in, Lanes lanes, const View& out) {
   const LoadCandidate<T> source{{in.data, in.dtype}, lanes};
-  if (fold == Fold::max)
-    return fold_lanes<Candidate<T>, PickCandidate<T, true>>(stream, source, lanes,
-                                                            out.as<std::int64_t>());
-  fold_lanes<Candidate<T>, PickCandidate<T, false>>(stream, source, lanes, out.as<std::int64_t>());
+  fold_lanes<Candidate<T>, PickCandidate<T>>(stream, source, lanes, out.as<std::int64_t>());
 }
 
 /// One block per row. The second reading of the row comes from the cache.
@@ -166,9 +166,9 @@ void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const 
   }
 }
 
-void arg_reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
-  (is_floating_point(in.dtype) ? arg_reduce_as<double>
-                               : arg_reduce_as<std::int64_t>)(stream, fold, in, lanes, out);
+void argmax(const Stream& stream, const View& in, Lanes lanes, const View& out) {
+  (is_floating_point(in.dtype) ? argmax_as<double> : argmax_as<std::int64_t>)(stream, in, lanes,
+                                                                              out);
 }
 
 void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,

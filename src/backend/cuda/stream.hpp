@@ -43,7 +43,7 @@ void iota(const Stream& stream, const View& out);
 void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
                  bool state_on_device);
 void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
-void arg_reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
+void argmax(const Stream& stream, const View& in, Lanes lanes, const View& out);
 void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
              const View& sums, const View* exps);
 void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks, const View& out);

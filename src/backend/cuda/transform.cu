@@ -30,6 +30,8 @@ bool transform_as(const Stream& stream, Prim prim, const View& a, const View& b,
 }  // namespace
 
 bool transform(const Stream& stream, const Launch& launch) {
+  // CUB keeps the tile size of its first call for good, and a small call would pick a poor one.
+  if (launch.numel <= 8192) return false;
   const Program& program = launch.kernel.program;
   if (program.code.size() != 3 || program.inputs.size() != 2 || program.outputs.size() != 1 ||
       program.outputs[0].reduce != Reduce::none)

@@ -61,6 +61,5 @@ constexpr std::array<Input, 2> x_and_y(std::string_view x, std::string_view y) {
 }
 
 inline Expr make_complex(Expr re, Expr im) { return call<"complex">(re, im); }
-inline Expr is_nan(Expr x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 }  // namespace spool::detail::op

@@ -26,13 +26,6 @@ struct ReductionOp {
   static Tensor call(const Call& c) { return function(c[0], c.dims(), c.flag("keepdim")); }
 };
 
-template <Tensor (*function)(const Tensor&, std::optional<std::int64_t>, bool)>
-struct PositionOp {
-  static constexpr auto inputs = one_input;
-  static constexpr auto attributes = reduction_attributes;
-  static Tensor call(const Call& c) { return function(c[0], c.dim(), c.flag("keepdim")); }
-};
-
 template <Tensor (*function)(const Tensor&, std::int64_t)>
 struct AlongOp {
   static constexpr auto inputs = one_input;
@@ -68,9 +61,12 @@ struct LogSumExp : ReductionOp<logsumexp> {
   static constexpr OpInfo info{"logsumexp", "out = ln(sum(exp(x)))", ordered_types};
 };
 
-struct Argmax : PositionOp<argmax> {
+struct Argmax {
   static constexpr OpInfo info =
       without_gradient("argmax", "out = the position of the first greatest x", ordered_types);
+  static constexpr auto inputs = one_input;
+  static constexpr auto attributes = reduction_attributes;
+  static Tensor call(const Call& c) { return argmax(c[0], c.dim(), c.flag("keepdim")); }
 };
 
 struct Softmax : AlongOp<softmax> {
