@@ -138,11 +138,13 @@ class Workloads {
     const Make matrix = normal({n / 512, 512});
     const Make transposed = [=] { return normal({512, n / 512})().transpose(0, 1); };
     const Make strided = [=] { return normal({2 * n})().slice(0, 0, 2 * n, 2); };
+    const Make third = [=] { return normal({3 * n})().slice(0, 0, 3 * n, 3); };
     add(name("add one transposed"), plus, matrix, transposed);
     add(name("add both transposed"), plus, transposed, transposed);
     add(name("add column"), plus, matrix, normal({n / 512, 1}));
     add(name("add rows of 3"), plus, normal({n / 3, 3}), normal({3}));
     add(name("add every other"), plus, strided, strided);
+    add(name("add every third"), plus, third, third);
     add(name("add odd size"), plus, normal({n - 3}), normal({n - 3}));
     add(
         name("add number"), [](const Tensor& a) { return a + 1.5; }, matrix);

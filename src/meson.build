@@ -65,9 +65,9 @@ sources = files(
   'program/trace.cpp',
 )
 
-# With no contraction a fused kernel rounds as its ops do one by one. The other two flags let
-# loops vectorise and change no result.
-library_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fno-plt']
+# With no contraction a fused kernel rounds as its ops do one by one. The other flags
+# change no result.
+library_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fno-plt', '-funroll-loops']
 
 objects = []
 has_cuda = add_languages('cuda', required: get_option('cuda'), native: false)

@@ -91,6 +91,12 @@ namespace {
 Tensor wide_sum(const Reduction& reduction, const Tensor& x) {
   if (x.numel() == 0)
     return zeros(reduction.result, {.dtype = sum_type(x.dtype()), .device = x.device()});
+  if (!impl(x).dense() && reduction.count == x.numel() && !is_complex(x.dtype())) {
+    // A fused sum reads any strides, where `fold` would copy first.
+    return fuse([](Expr value) { return sum(value.to(sum_type(value.dtype()))); })(x.detach())
+        .reshape(reduction.result)
+        .detach();
+  }
   return reduction.fold(Fold::sum, x);
 }
 

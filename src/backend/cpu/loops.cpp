@@ -202,6 +202,8 @@ void add_casts(Loops& loops) {
       }
     });
   });
+  loops.cast[float32][bfloat16] =
+      to_bfloat_loop<plain_loop<Cast<prelude::Bfloat>, prelude::Bfloat, float>>;
   loops.cast[float32][float16] =
       half_loop<true, plain_loop<Cast<prelude::Half>, prelude::Half, float>>;
   loops.cast[float16][float32] = half_loop<false, plain_loop<Cast<float>, float, prelude::Half>>;

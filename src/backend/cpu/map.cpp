@@ -131,7 +131,7 @@ class Worker {
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < launch.operands.size(); ++i)
       bytes += operands_[i].access == Access::direct ? operands_[i].size * tiling.capacity : 0;
-    if (schedule.body.size() >= 4 &&
+    if (schedule.body.size() >= 6 &&
         static_cast<std::size_t>(bytes / tiling.capacity * launch.numel) >= beyond_cache)
       prefetches_ = ceil_div(bytes, 4 * cache_line * std::ssize(schedule.body));
   }

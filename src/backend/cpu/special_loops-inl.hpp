@@ -1,4 +1,4 @@
-// Loops that fit no general shape: division through doubles, float16, and strided copies. Highway
+// Loops that fit no general shape: division through doubles, narrow floats, and copies. Highway
 // includes this once per target.
 #if defined(SPOOL_SPECIAL_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SPECIAL_LOOPS_INL
@@ -102,6 +102,32 @@ unsigned half_loop(void* out, const void* in, const void* /*b*/, const void* /*c
   return portable(result + i, source + i, nullptr, nullptr, nullptr, n - i);
 }
 
+/// As the loop `portable` does, which the compiler vectorises poorly.
+template <Loop portable>
+unsigned to_bfloat_loop(void* out, const void* in, const void* /*b*/, const void* /*c*/,
+                        const void* /*d*/, std::size_t n) {
+  auto* result = static_cast<std::uint16_t*>(out);
+  const auto* source = static_cast<const float*>(in);
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<float> wide;
+  const hn::RebindToUnsigned<decltype(wide)> words;
+  const hn::Repartition<std::uint16_t, decltype(wide)> halves;
+  const auto rounded = [&](std::size_t at) HWY_ATTR {
+    const auto value = hn::LoadU(wide, source + at);
+    const auto bits = hn::BitCast(words, value);
+    const auto bias =
+        hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1)), hn::Set(words, 0x7FFF));
+    return hn::BitCast(
+        halves, hn::IfThenElse(hn::IsNaN(value), hn::BitCast(wide, hn::Set(words, 0x7FC00000)),
+                               hn::BitCast(wide, hn::Add(bits, bias))));
+  };
+  for (; i + hn::Lanes(halves) <= n; i += hn::Lanes(halves))
+    hn::StoreU(hn::ConcatOdd(halves, rounded(i + hn::Lanes(wide)), rounded(i)), halves, result + i);
+#endif
+  return portable(result + i, source + i, nullptr, nullptr, nullptr, n - i);
+}
+
 inline void stream(std::byte* out, const std::byte* in, std::size_t bytes) {
   const hn::ScalableTag<std::uint8_t> tag;
   std::size_t done = 0;
@@ -174,6 +200,10 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
       for (std::int64_t c = 0; c < columns; ++c) target[c] = value;
     } else if (out_column == 1 && in_column == 1) {
       std::memcpy(target, source, columns * sizeof(T));
+    } else if (out_column == 1 && in_column == 2) {
+      // As a constant, the commonest stride becomes shuffles of whole vectors.
+#pragma omp simd
+      for (std::int64_t c = 0; c < columns; ++c) target[c] = source[2 * c];
     } else {
       for (std::int64_t c = 0; c < columns; ++c) target[c * out_column] = source[c * in_column];
     }
