@@ -201,23 +201,6 @@ TEST_CASE("matmul matches its definition in each dtype and layout") {
   CHECK_FAILS(matmul(make({1}, float32), make({1})), "float32", "float64");
 }
 
-TEST_CASE("float32 products are right at every edge of their blocks") {
-  manual_seed(7);
-  for (const auto& [m, k, n] : {std::array{256, 257, 128}, std::array{259, 530, 145},
-                                std::array{260, 250, 599}, std::array{263, 33, 207}}) {
-    const Tensors x{small_values({m, k}, float32), small_values({n, k}, float32),
-                    small_values({n}, float32)};
-    const Tensor expected = linear(x[0].to(float64), x[1].to(float64), x[2].to(float64));
-    for (const Layout left : every_layout) {
-      for (const Layout right : every_layout) {
-        CHECK((linear(laid_out(x[0], left), laid_out(x[1], right), x[2]) == expected)
-                  .all()
-                  .item<bool>());
-      }
-    }
-  }
-}
-
 TEST_CASE("matmul and linear have first and second derivatives") {
   manual_seed(4);
   for (const DType dtype : {float64, complex128}) {

@@ -152,6 +152,8 @@ TEST_CASE("results too large for the cache are right, aligned or not") {
   CHECK_CLOSE(room[0] + room[-1], Values{0});
   CHECK(x.to(int64).sum().item<std::int64_t>() == size * (size - 1) / 2);
   CHECK(x.amax().item<std::int64_t>() == size - 1);
+  const Tensor grid = x.slice(0, 0, 15001 * 299).reshape({-1, 299}).to(float64);
+  CHECK_CLOSE(grid.sum(0), grid.t().clone().sum(1));
 }
 
 TEST_CASE("in-place ops keep the target's shape and dtype") {

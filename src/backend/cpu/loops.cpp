@@ -21,7 +21,6 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/loops.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which sets the target that they are compiled for.
-#include "backend/cpu/gemm_loops-inl.hpp"
 #include "backend/cpu/math_loops-inl.hpp"
 #include "backend/cpu/special_loops-inl.hpp"
 
@@ -231,9 +230,6 @@ void fill_loops(Loops& loops) {
   });
   add_casts(loops);
   loops.stream = stream;
-#if HWY_TARGET == HWY_AVX2
-  loops.gemm_block = gemm_block;
-#endif
   loops.vector_bytes = 4 * hn::Lanes(hn::ScalableTag<float>());
   for (std::size_t i = 0; i < dtype_count; ++i) {
     visit_size(static_cast<DType>(i), [&](auto element) {

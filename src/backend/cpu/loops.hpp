@@ -20,22 +20,6 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
                            std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
                            std::int64_t columns);
 
-/// out = a b, or out += a b, for a part of b that fits the second-level cache. Strides count
-/// elements, and each of a and b has one that is 1.
-struct GemmBlock {
-  static constexpr std::int64_t depth_limit = 512;
-  static constexpr std::int64_t packed_limit = 64 << 10;  ///< Of depth x columns, in sixteens.
-
-  std::int64_t rows, columns, depth;
-  const float* a;
-  std::int64_t a_row, a_column;
-  const float* b;
-  std::int64_t b_row, b_column;
-  float* out;
-  std::int64_t out_row;
-  bool accumulate;
-};
-
 /// An array that enumerators index.
 template <class T, std::size_t N>
 struct Table {
@@ -80,8 +64,6 @@ struct Loops {
   PerType<BlockCopy> copy_block;
   /// Copies past the cache. A fence must follow before another thread reads `out`.
   void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;
-  /// It takes room for `packed_limit` floats, aligned to a cache line.
-  void (*gemm_block)(const GemmBlock& block, float* room) = nullptr;
 };
 
 constexpr DType mask_type(DType dtype) {

@@ -1,5 +1,4 @@
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/loops.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "core/check.hpp"
 
@@ -15,40 +14,6 @@ struct Product {
   std::int64_t m, n, k;
   MatrixLayout left, right;
   bool accumulate;
-
-  /// Whether Spool's own kernel beats oneDNN's. Each thread packs its own columns of b, which
-  /// needs enough rows to pay for, and enough columns to go round.
-  bool suits_own_kernel(int threads) const {
-    return loops().gemm_block != nullptr && m >= 256 && k >= 32 && n >= 64L * threads;
-  }
-
-  void run_own_kernel(const float* a, const float* b, float* out, int threads) const {
-    const Ref<Storage> room = Storage::allocate(cpu_backend().allocator(),
-                                                threads * GemmBlock::packed_limit * sizeof(float));
-    const std::int64_t depth_step =
-        ceil_div(ceil_div(k, ceil_div(k, GemmBlock::depth_limit)), 4) * 4;
-    parallel_parts(threads, ceil_div(n, 16), [&](int part, std::int64_t begin, std::int64_t end) {
-      const std::int64_t column_step =
-          16 *
-          ceil_div(end - begin, ceil_div(end - begin, GemmBlock::packed_limit / depth_step / 16));
-      const std::int64_t last = std::min(n, 16 * end);
-      const auto [a_row, a_column] = strides_of(left);
-      const auto [b_row, b_column] = strides_of(right);
-      for (std::int64_t column = 16 * begin; column < last; column += column_step) {
-        for (std::int64_t d = 0; d < k; d += depth_step) {
-          loops().gemm_block(
-              {m, std::min(column_step, last - column), std::min(depth_step, k - d),
-               a + d * a_column, a_row, a_column, b + d * b_row + column * b_column, b_row,
-               b_column, out + column, n, accumulate || d != 0},
-              reinterpret_cast<float*>(room->data()) + part * GemmBlock::packed_limit);
-        }
-      }
-    });
-  }
-
-  static std::array<std::int64_t, 2> strides_of(MatrixLayout layout) {
-    return {layout.transposed ? 1 : layout.leading, layout.transposed ? layout.leading : 1};
-  }
 
   /// False if oneDNN failed, which takes running out of memory.
   bool run(DType dtype, const void* a, const void* b, void* out) const {
@@ -95,10 +60,6 @@ void matmul(const View& a, const View& b, const View& out, bool accumulate) {
         succeeded = false;
     }
   };
-  if (const int threads = threads_for(product.m * product.n * product.k / 4);
-      batch == 1 && a.dtype == float32 && product.suits_own_kernel(threads)) {
-    return product.run_own_kernel(a.as<float>(), b.as<float>(), out.as<float>(), threads);
-  }
   const LibraryThreads threads;
   if (batch % get_num_threads() == 0 || batch >= 4L * get_num_threads()) {
     parallel_for(batch, product.m * product.n * product.k / 4 + 1024, run);

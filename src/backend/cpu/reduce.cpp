@@ -13,6 +13,9 @@ constexpr std::int64_t chunk = 4096;
 /// The most columns that are folded at once.
 constexpr std::int64_t strip = 1024;
 
+/// From this many bytes on, a thread's share of the input is taken not to be in its caches.
+constexpr std::int64_t in_main_memory = 4 << 20;
+
 template <std::int64_t Count>
 struct alignas(64) Buffer {
   std::array<std::byte, Count * 8> bytes;
@@ -55,11 +58,16 @@ class Folder {
     const std::int64_t group = 256 / width;
     if (stride == width && group >= 4 && rows >= 4 * group)
       return narrow_columns(out, in, rows, width, group);
-    if (rows <= 49) return few_rows(out, in, rows, width, stride);
-    Buffer<strip> second;
-    columns(out, in, rows / 2, width, stride);
-    columns(second.data(), in + rows / 2 * stride * in_size_, rows - rows / 2, width, stride);
-    merge(out, second.data(), width);
+    const std::int64_t third = rows / 3;
+    // Main memory serves three distant streams faster than one.
+    const bool distant = rows * width * in_size_ >= in_main_memory;
+    if (third != 0)
+      triples(out, in, third, width, (distant ? 1 : 3) * stride, (distant ? third : 1) * stride);
+    Buffer<strip> buffer;
+    for (std::int64_t r = 3 * third; r < rows; ++r) {
+      const std::byte* row = converted(buffer.data(), in + r * stride * in_size_, width);
+      r == 0 ? void(std::memcpy(out, row, width * out_size_)) : merge(out, row, width);
+    }
   }
 
   void merge(std::byte* out, const std::byte* other, std::int64_t n) const {
@@ -86,7 +94,7 @@ class Folder {
   }
 
   void long_row(std::byte* out, const std::byte* in, std::int64_t length) const {
-    if (convert_ != nullptr || length * in_size_ < 4 << 20) {
+    if (convert_ != nullptr || length * in_size_ < in_main_memory) {
       return pairwise(out, 0, length, longest_run_,
                       [&](std::byte* result, std::int64_t start, std::int64_t count) {
                         rows(result, in + start * in_size_, 1, count);
@@ -120,16 +128,29 @@ class Folder {
     merge(out, wide.data(), width);
   }
 
-  [[gnu::noinline]] void few_rows(std::byte* out, const std::byte* in, std::int64_t rows,
-                                  std::int64_t width, std::int64_t stride) const {
+  /// Folds `count` triples of rows. Triples start `step` elements apart, and their rows `gap`.
+  void triples(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t width,
+               std::int64_t step, std::int64_t gap) const {
+    if (count <= 16) return few_triples(out, in, count, width, step, gap);
+    Buffer<strip> second;
+    triples(out, in, count / 2, width, step, gap);
+    triples(second.data(), in + count / 2 * step * in_size_, count - count / 2, width, step, gap);
+    merge(out, second.data(), width);
+  }
+
+  [[gnu::noinline]] void few_triples(std::byte* out, const std::byte* in, std::int64_t count,
+                                     std::int64_t width, std::int64_t step,
+                                     std::int64_t gap) const {
     std::array<Buffer<strip>, 3> buffers;
-    const auto row = [&](std::int64_t r) {
-      return converted(buffers[r % 3].data(), in + r * stride * in_size_, width);
+    const auto row = [&](std::int64_t k) {
+      return converted(buffers[k].data(), in + k * gap * in_size_, width);
     };
-    std::memcpy(out, row(0), width * out_size_);
-    std::int64_t r = 1;
-    for (; r + 3 <= rows; r += 3) fold_four_(out, out, row(r), row(r + 1), row(r + 2), width);
-    for (; r < rows; ++r) merge(out, row(r), width);
+    fold_two_(out, row(0), row(1), nullptr, nullptr, width);
+    merge(out, row(2), width);
+    while (--count != 0) {
+      in += step * in_size_;
+      fold_four_(out, out, row(0), row(1), row(2), width);
+    }
   }
 
   Fold fold_;
