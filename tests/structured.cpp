@@ -15,7 +15,7 @@ using Lane = std::vector<Complex>;
 
 /// The elements of each result of a reduction over the dimensions in `mask`.
 std::vector<Lane> lanes_of(const Tensor& x, unsigned mask) {
-  const Shape shape = x.shape();
+  const Shape& shape = x.shape();
   const Lane elements = x.to_vector<Complex>();
   std::map<std::int64_t, Lane> by_result;
   for (std::size_t i = 0; i < elements.size(); ++i) {

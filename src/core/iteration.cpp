@@ -30,7 +30,7 @@ Shape loop_order(const Shape& shape, std::span<const View* const> operands) {
 
 }  // namespace
 
-// Members start uninitialised: only the first rank_ rows are read, and clearing 8 KB is slow
+// Members start uninitialised: only the first rank_ rows are read, and clearing 8 KB is slow.
 Iteration::Iteration(const Shape& shape, std::span<const View* const> operands)
     : operands_(operands.size()) {
   for (const std::int64_t dim : loop_order(shape, operands)) {

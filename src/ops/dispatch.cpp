@@ -36,7 +36,7 @@ std::uint64_t range_class(const Scalar& value) {
 /// An op's operands, sorted into tensors and numbers, with the kernel that takes them.
 class Binding {
  public:
-  // Members start uninitialised: only the counted entries are read
+  // Members start uninitialised: only the counted entries are read.
   Binding(const OpDef& op, std::span<const Operand> operands) {
     // A byte for each operand holds all that tracing can depend on.
     constexpr std::uint64_t zero_dim = 0x10, tensor = 0x20, repeated = 0x30, ranged = 0x40;

@@ -111,7 +111,7 @@ class Worker {
                cache_line;
   }
 
-  // Members start uninitialised: only the operands in use are set
+  // Members start uninitialised: only the operands in use are set.
   Worker(const Launch& launch, const Schedule& schedule, const Tiling& tiling, std::byte* scratch)
       : launch_(launch),
         schedule_(schedule),
