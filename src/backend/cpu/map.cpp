@@ -243,7 +243,11 @@ class Worker {
       }
       operand.tile = tile;
     }
-    prefetches_&& n == tiling_.capacity ? execute_and_prefetch(n) : execute(schedule_.body, n);
+    if (prefetches_ != 0 && n == tiling_.capacity) {
+      execute_and_prefetch(n);
+    } else {
+      execute(schedule_.body, n);
+    }
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       const Operand& operand = operands_[k];
       if (operand.access == Access::streamed)

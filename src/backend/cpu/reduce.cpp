@@ -66,7 +66,11 @@ class Folder {
     Buffer<strip> buffer;
     for (std::int64_t r = 3 * third; r < rows; ++r) {
       const std::byte* row = converted(buffer.data(), in + r * stride * in_size_, width);
-      r == 0 ? void(std::memcpy(out, row, width * out_size_)) : merge(out, row, width);
+      if (r == 0) {
+        std::memcpy(out, row, width * out_size_);
+      } else {
+        merge(out, row, width);
+      }
     }
   }
 
