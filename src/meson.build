@@ -18,12 +18,6 @@ foreach header : ['boost/hana/version.hpp', 'Random123/philox.h']
 endforeach
 
 sources = files(
-  'autograd/evaluate.cpp',
-  'autograd/node.cpp',
-  'autograd/pass.cpp',
-  'autograd/record.cpp',
-  'autograd/tensor.cpp',
-  'autograd/view_history.cpp',
   'backend/backend.cpp',
   'backend/cpu/cpu_backend.cpp',
   'backend/cpu/index.cpp',
@@ -42,8 +36,6 @@ sources = files(
   'core/shape.cpp',
   'core/storage.cpp',
   'core/view.cpp',
-  'io/idx.cpp',
-  'nn/module.cpp',
   'ops/dispatch.cpp',
   'ops/factories.cpp',
   'ops/fuse.cpp',
@@ -58,12 +50,14 @@ sources = files(
   'ops/step.cpp',
   'ops/transfer.cpp',
   'ops/views.cpp',
-  'optim/optim.cpp',
   'program/graph.cpp',
   'program/kernel.cpp',
   'program/lower.cpp',
   'program/trace.cpp',
 )
+foreach folder : ['autograd', 'io', 'nn', 'optim']
+  subdir(folder)
+endforeach
 
 # With no contraction a fused kernel rounds as its ops do one by one. The other flags
 # change no result.

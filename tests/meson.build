@@ -2,15 +2,21 @@ catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
 kernel_suites = ['cases', 'elementwise', 'fuse', 'structured', 'tensor']
-device_suites = ['autograd', 'capture', 'registry', 'training']
-host_suites = ['idx'] + (has_cuda ? ['codegen'] : [])
+device_suites = ['capture', 'registry']
+host_suites = has_cuda ? ['codegen'] : []
 slow_suites = ['large']
+# These run on the stand-in GPU as well.
+captured_suites = ['capture']
+foreach folder : ['io', 'learning', 'tape']
+  subdir(folder)
+endforeach
 
 test_sources = files(
   'main.cpp',
   'support/host_gpu.cpp',
   'support/op_rows.cpp',
   'support/op_table.cpp',
+  'support/setup.cpp',
   'support/testing.cpp',
 )
 foreach name : kernel_suites + device_suites + host_suites + slow_suites
@@ -34,7 +40,7 @@ foreach target : host_machine.cpu_family() == 'aarch64' ? ['neon'] : ['avx512', 
   runs += [[target, {'SPOOL_SIMD': target}, kernel_suites]]
 endforeach
 runs += [
-  ['host-gpu', {'SPOOL_TEST_DEVICE': 'host-gpu'}, ['capture', 'training']],
+  ['host-gpu', {'SPOOL_TEST_DEVICE': 'host-gpu'}, captured_suites],
   ['cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, kernel_suites + device_suites],
   ['slow', {}, slow_suites],
   ['slow-cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, slow_suites],
@@ -42,27 +48,11 @@ runs += [
 foreach run : runs
   foreach name : run[2]
     # Tests run side by side, so a waiting thread must give up its core.
-    test(name, runner, args: ['-#', '[#@0@]'.format(name)], suite: run[0], env: run[1] + {'OMP_WAIT_POLICY': 'passive'}, timeout: 1200)
+    test(name, runner, args: ['-#', '[#@0@]'.format(name.split('/')[-1])], suite: run[0], env: run[1] + {'OMP_WAIT_POLICY': 'passive'}, timeout: 1200)
   endforeach
 endforeach
 
-programs = find_program('programs.sh')
-logging = executable('logging', 'logging.cpp', dependencies: [spool_dep, spdlog], override_options: ['optimization=0'])
-checks = {
-  'logging': ['logging', logging],
-  'misuse': ['misuse', meson.project_source_root() / 'include', cpp.cmd_array()],
-}
-if get_option('examples')
-  checks += {
-    'custom_op': ['prints', 'gradient .*0.0625', examples['custom_op']],
-    'mlp': ['trains', '^test accuracy 0\\.(88|89|9)', examples['mlp']],
-    'piecewise': ['prints', 'largest error 0\\.0[01]', examples['piecewise']],
-    'tape': ['prints', '-4.8, +1.8, +9', examples['tape']],
-  }
-endif
-foreach name, arguments : checks
-  test(name, programs, args: arguments, suite: 'programs', is_parallel: false, timeout: 600)
-endforeach
+subdir('programs')
 
 # For peers/compare.py, which is no part of the tests.
 executable('probe', 'peers/probe.cpp', dependencies: spool_dep, build_by_default: false)

@@ -92,6 +92,10 @@ SPOOL_API Tensor eye(std::int64_t size, const TensorOptions& options = {});
 
 /// Restarts the process's random stream. All devices and thread counts draw the same bits from it.
 SPOOL_API void manual_seed(std::uint64_t seed);
+/// Where the random stream stands, as an int64 tensor on the CPU.
+SPOOL_API Tensor get_rng_state();
+/// Takes the random stream back to a state from `get_rng_state`.
+SPOOL_API void set_rng_state(const Tensor& state);
 /// Uniform in [0, 1).
 SPOOL_API Tensor rand(const Shape& shape, const TensorOptions& options = {});
 /// Normal, with mean 0 and variance 1.

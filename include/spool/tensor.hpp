@@ -6,6 +6,7 @@
 #include <spool/shape.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <limits>
 #include <optional>
@@ -119,6 +120,23 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor grad() const;
   /// Drops the gradient, leaving `grad()` undefined.
   void zero_grad() const;
+  /// Replaces a leaf's gradient by one of its shape, dtype and device, or by an undefined tensor.
+  void set_grad(const Tensor& gradient) const;
+  /// Makes `grad()` collect the gradient of this tensor though it is no leaf.
+  void retain_grad() const;
+  /// Calls `hook` with this tensor's gradient in each backward pass. If it returns a defined
+  /// tensor, that replaces the gradient. Gives a number for `remove_hook`.
+  template <std::invocable<const Tensor&> Hook>
+  std::size_t register_hook(Hook hook) const {
+    if constexpr (std::is_void_v<std::invoke_result_t<Hook&, const Tensor&>>) {
+      return add_hook(
+          [hook = std::move(hook)](const Tensor& g) mutable { return hook(g), Tensor(); });
+    } else {
+      return add_hook(std::move(hook));
+    }
+  }
+  /// Undoes a `register_hook`.
+  void remove_hook(std::size_t hook) const;
   /// The same memory, off the tape.
   Tensor detach() const;
   /// Points a leaf, and every copy of its handle, at the memory of `data`. Its gradient follows.
@@ -202,6 +220,7 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   friend struct detail::Access;
 
   void release() noexcept;
+  std::size_t add_hook(std::function<Tensor(const Tensor&)> hook) const;
   Scalar only_element() const;
   void read(DType dtype, void* destination) const;
 

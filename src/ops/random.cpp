@@ -26,7 +26,9 @@ constinit Position stream{};
 
 Position reserve_blocks(std::int64_t count) {
   const std::lock_guard lock(stream_mutex);
-  return std::exchange(stream, {stream[0], stream[1] + count});
+  return std::exchange(
+      stream,
+      {stream[0], static_cast<std::int64_t>(stream[1] + static_cast<std::uint64_t>(count))});
 }
 
 /// Uniform bits as int32 or int64.
@@ -90,6 +92,20 @@ Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), do
 void manual_seed(std::uint64_t seed) {
   const std::lock_guard lock(stream_mutex);
   stream = {static_cast<std::int64_t>(seed), 0};
+}
+
+Tensor get_rng_state() {
+  const Position now = reserve_blocks(0);
+  return tensor({now[0], now[1]});
+}
+
+void set_rng_state(const Tensor& state) {
+  if (state.dtype() != int64 || state.shape() != Shape{2})
+    fail("set_rng_state", "a state is int64 of shape (2), not ", state.dtype(), " of shape ",
+         state.shape());
+  const auto values = state.to_vector<std::int64_t>();
+  const std::lock_guard lock(stream_mutex);
+  stream = {values[0], values[1]};
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {

@@ -1,0 +1,2 @@
+device_suites += ['learning/training']
+captured_suites += ['learning/training']
