@@ -1,3 +1,4 @@
 sources += files(
+  'layers.cpp',
   'module.cpp',
 )

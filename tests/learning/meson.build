@@ -1,2 +1,3 @@
-device_suites += ['learning/training']
-captured_suites += ['learning/training']
+learning_suites = ['learning/modules', 'learning/training']
+device_suites += learning_suites
+captured_suites += learning_suites

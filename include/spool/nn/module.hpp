@@ -1,0 +1,139 @@
+#pragma once
+
+#include <spool/tensor_map.hpp>
+
+#include <concepts>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace spool::detail {
+
+struct ModuleState;
+
+/// What `Sequential` can run.
+template <class T>
+concept Layer = std::invocable<T&, Tensor> || requires(T& layer, Tensor x) {
+  { layer.forward(std::move(x)) } -> std::convertible_to<Tensor>;
+};
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+
+/// Options of `Module::register_buffer`.
+struct BufferOptions {
+  bool persistent = true;  ///< Whether the buffer is part of `state_dict()`.
+};
+
+/// Options of `Module::load_state_dict`.
+struct LoadStateOptions {
+  bool strict = true;  ///< Whether missing and unexpected keys are errors.
+};
+
+/// The keys that `Module::load_state_dict` passed over.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;     ///< In the module, and not in the map.
+  std::vector<std::string> unexpected_keys;  ///< In the map, and not in the module.
+};
+
+/// The base of layers and models: a tree of named parameters and buffers. Copying a module shares
+/// them, and its mode.
+class SPOOL_API Module {
+ public:
+  /// Every parameter here and below, once each, in order of registration.
+  std::vector<Tensor> parameters() const;
+  /// As `parameters`, each with its dotted path, such as "0.weight".
+  std::vector<std::pair<std::string, Tensor>> named_parameters() const;
+  /// Every buffer here and below, once each, in order of registration.
+  std::vector<Tensor> buffers() const;
+  /// As `buffers`, each with its dotted path.
+  std::vector<std::pair<std::string, Tensor>> named_buffers() const;
+
+  /// Moves the parameters and buffers to a device. Layers and optimizers that hold them follow.
+  void to(Device device) const;
+  /// Casts the parameters, and the floating-point buffers, to a floating-point dtype.
+  void to(DType dtype) const;
+  /// Drops the parameters' gradients.
+  void zero_grad() const;
+
+  /// Puts this module and those below it in training mode, where they start, or out of it. With
+  /// `capture`, call it between steps.
+  void train(bool mode = true) const;
+  /// As `train(false)`.
+  void eval() const { train(false); }
+  /// Whether this module is in training mode.
+  bool is_training() const;
+
+  /// The parameters and persistent buffers by dotted path, off the tape and not copied. A tied
+  /// tensor appears under each of its names.
+  TensorMap state_dict() const;
+  /// Copies `state` into the parameters and persistent buffers, which keep their memory, dtype and
+  /// device. If a key is misshapen, or when strict missing or unexpected, it lists them all in an
+  /// Error and changes nothing.
+  IncompatibleKeys load_state_dict(const TensorMap& state,
+                                   const LoadStateOptions& options = {}) const;
+
+  /// Prints the tree: each module's label, each tensor's shape and count, and the totals.
+  friend SPOOL_API std::ostream& operator<<(std::ostream& out, const Module& module);
+
+ protected:
+  /// A module that prints as "Module".
+  Module();
+  /// `label` is the kind and settings to print, such as "Linear(784, 256)".
+  explicit Module(std::string label);
+
+  /// Makes `value` a parameter that requires a gradient, and returns it.
+  Tensor register_parameter(const std::string& name, const Tensor& value);
+  /// Makes `value` state that has no gradient, such as a running mean, and returns it. Update it in
+  /// place, as assigning to a variable only rebinds that variable.
+  Tensor register_buffer(const std::string& name, const Tensor& value,
+                         const BufferOptions& options = {});
+  /// Makes `child` part of this module, and returns it.
+  template <std::derived_from<Module> M>
+  M register_module(const std::string& name, M child) {
+    adopt(name, child);
+    return child;
+  }
+
+ private:
+  void adopt(const std::string& name, const Module& child);
+
+  std::shared_ptr<detail::ModuleState> state_;
+};
+
+/// Layers applied in turn, named "0", "1" and so on.
+class SPOOL_API Sequential : public Module {
+ public:
+  /// Each layer is a module with `operator()` or `forward`, or a function from Tensor to Tensor.
+  template <detail::Layer... Layers>
+  explicit Sequential(Layers... layers) : Module("Sequential") {
+    (append(std::move(layers)), ...);
+  }
+
+  /// Adds a last layer.
+  template <detail::Layer Layer>
+  void append(Layer layer) {
+    if constexpr (std::derived_from<Layer, Module>)
+      register_module(std::to_string(layers_->size()), layer);
+    if constexpr (std::invocable<Layer&, Tensor>) {
+      layers_->emplace_back(std::move(layer));
+    } else {
+      layers_->emplace_back(
+          [layer = std::move(layer)](Tensor x) mutable { return layer.forward(std::move(x)); });
+    }
+  }
+
+  /// Runs the layers.
+  Tensor forward(Tensor x) const;
+  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
+
+ private:
+  using Chain = std::vector<std::function<Tensor(Tensor)>>;
+  std::shared_ptr<Chain> layers_ = std::make_shared<Chain>();
+};
+
+}  // namespace spool::nn
