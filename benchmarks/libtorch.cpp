@@ -1,4 +1,5 @@
 // libtorch's side of the benchmarks: bench_libtorch DEVICE
+#include "ops.hpp"
 #include "serve.hpp"
 
 #include <torch/torch.h>
@@ -22,6 +23,16 @@ struct Libtorch {
   static Tensor randn(const std::vector<std::int64_t>& shape) {
     return torch::randn(shape, device);
   }
+  static Tensor arange(std::int64_t count) { return torch::arange(count, device); }
+  static Tensor segment_sum(const Tensor& x, const Tensor& offsets) {
+    return segment_reduce(x, "sum", {}, {}, offsets);
+  }
+  static Tensor segment_mean(const Tensor& x, const Tensor& offsets) {
+    return segment_reduce(x, "mean", {}, {}, offsets);
+  }
+  static Tensor segment_max(const Tensor& x, const Tensor& offsets) {
+    return segment_reduce(x, "max", {}, {}, offsets);
+  }
   static void drop_grad(const Tensor& x) { x.mutable_grad().reset(); }
 
   static bench::Run mlp_step() {
@@ -42,7 +53,9 @@ struct Libtorch {
 
 int main(int argc, char** argv) {
   device = torch::Device(argc > 1 ? argv[1] : "cpu");
-  bench::serve(bench::Workloads<Libtorch>(device.is_cuda()).list, [] {
+  bench::Workloads<Libtorch> workloads(device.is_cuda());
+  bench::add_ops(workloads);
+  bench::serve(workloads.list, [] {
     if (device.is_cuda()) torch::cuda::synchronize();
   });
 }

@@ -1,4 +1,5 @@
 // Spool's side of the benchmarks: bench_spool DEVICE
+#include "ops.hpp"
 #include "serve.hpp"
 
 #include <spool/spool.hpp>
@@ -18,6 +19,10 @@ struct Spool {
   static Tensor randn(const std::vector<std::int64_t>& shape) {
     return spool::randn(shape, {.device = device});
   }
+  static Tensor arange(std::int64_t count) { return spool::arange(count, {.device = device}); }
+  static constexpr auto segment_sum = spool::segment_sum;
+  static constexpr auto segment_mean = spool::segment_mean;
+  static constexpr auto segment_max = spool::segment_max;
   static void drop_grad(const Tensor& x) { x.zero_grad(); }
 
   template <class Wrap>
@@ -43,6 +48,7 @@ struct Spool {
 int main(int argc, char** argv) try {
   device = spool::Device::parse(argc > 1 ? argv[1] : "cpu");
   bench::Workloads<Spool> workloads(device.is_cuda());
+  bench::add_ops(workloads);
   const auto fused_sum = [](auto function) {
     return spool::fuse([=](auto... x) { return sum(function(x...)); });
   };

@@ -76,11 +76,19 @@ TEST_CASE("formulas saturate rather than overflow") {
     CHECK_CLOSE(sigmoid(x), {0, 0, 1, 1}, 1e-10);
     CHECK_CLOSE(tanh(x), {-1, -1, 1, 1});
     CHECK_CLOSE(grad({(sigmoid(x) + tanh(x)).sum()}, {x})[0], {0, 0, 0, 0}, 1e-10);
+    for (const Tensor& y :
+         {gelu(x), gelu(x, {"tanh"}), softplus(x), silu(x), logaddexp(x, 0), elu(x, 0)}) {
+      CHECK_CLOSE(y, {0, 0, 25, 1000}, 1e-8);
+      const Tensor slope = grad({y.sum()}, {x}, {.create_graph = true})[0];
+      CHECK_CLOSE(slope, {0, 0, 1, 1}, 1e-8);
+      CHECK_CLOSE(grad({slope.sum()}, {x})[0], {0, 0, 0, 0}, 1e-8);
+    }
     CHECK_CLOSE(softmax(x, 0), {0, 0, 0, 1});
     CHECK_CLOSE(log_softmax(x, 0), {-2000, -1025, -975, 0});
   }
   CHECK_CLOSE(make({Complex(3e30, 4e30)}, complex64) / make({Complex(0, 1e30)}, complex64),
               make({Complex(4, -3)}, complex64), 1e-6);
+  CHECK_CLOSE(make({3e30, 4e30}, float32).norm(), {5e30}, 1e-6);
   CHECK_CLOSE(abs(make({Complex(3e30, 4e30)}, complex64)), {5e30}, 1e-6);
 }
 
@@ -146,6 +154,12 @@ TEST_CASE("empty and 0-d tensors have gradients of their own shape") {
   CHECK_CLOSE(column.grad(), {0, 0, 0});
   single.sum().backward();
   CHECK_CLOSE(single.grad(), make(1.0));
+  for (const Tensor& y : {none.cumsum(0), none.cumsum(1), none.prod(1), none.var(0), none.norm(),
+                          none.sort().values, none.flip(1), cat({none, none}), none.repeat({2, 2})})
+    CHECK(grad({y.sum()}, {none})[0].shape() == Shape{3, 0});
+  for (const Tensor& y : {single.cumsum(0), single.prod(), single.norm(), single.sort().values,
+                          single.flip(0), stack({single})})
+    CHECK_CLOSE(grad({y.sum()}, {single})[0], make(1.0));
   CHECK_CLOSE(none.sum(1), {0, 0, 0});
 }
 
@@ -190,6 +204,25 @@ TEST_CASE("pow has finite gradients at base 0") {
   CHECK_CLOSE(exponent.grad(), {0, 0, 0});
   const Tensor origin = leaf({0}, complex128);
   CHECK_CLOSE(grad({abs(origin).sum()}, {origin})[0], Values{0});
+}
+
+TEST_CASE("norms, lengths and products have finite gradients at zero") {
+  const Tensor x = leaf({{0, 0}, {3, 4}});
+  const Tensor a = x.select(1, 0), b = x.select(1, 1);
+  CHECK_CLOSE(grad({x.norm(2, 1).sum()}, {x})[0], {0, 0, 0.6, 0.8}, 1e-15);
+  CHECK_CLOSE(grad({hypot(a, b).sum()}, {x})[0], {0, 0, 0.6, 0.8}, 1e-15);
+  for (const Tensor& y : {x.norm(3, 1), x.norm(0.5, 1), x.norm(1, 1), x.std(1), atan2(a, b)})
+    CHECK_CLOSE(grad({y.sum()}, {x})[0][0], {0, 0});
+  CHECK_CLOSE(grad({x.prod(0).sum()}, {x})[0], {3, 4, 0, 0});
+  CHECK_GRADIENTS([](const Tensors& in) { return in[0].prod(1); }, {make({{0, 2, 3}, {0, 0, 5}})});
+}
+
+TEST_CASE("the variance does not cancel") {
+  CHECK_CLOSE((50000 + arange(4, on(float32))).var(), {5.0 / 3}, 1e-7);
+  CHECK_CLOSE(make({0x1p24, 0x1p24 + 2}, float32).var(), Values{2});
+  CHECK_CLOSE((1e15 + arange(4, on(float64))).std({}, {.correction = 0}), {std::sqrt(1.25)}, 1e-15);
+  CHECK_CLOSE(full({1000, 2}, 0.1, on(float64)).var(0), {0, 0});
+  CHECK_CLOSE(make({-60000, 60000}, float16).std({}, {.correction = 0}), Values{60000});
 }
 
 TEST_CASE("ties are not counted twice") {

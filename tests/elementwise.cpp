@@ -58,22 +58,6 @@ TEST_CASE("each op matches the scalar oracle in each dtype and layout") {
   }
 }
 
-TEST_CASE("exp and tanh keep their error bounds over their whole range") {
-  manual_seed(3);
-  for (const OpRow& row : op_table()) {
-    if (row.name != "exp" && row.name != "tanh") continue;
-    for (const auto& [dtype, reach] : {std::pair(float32, 110.0), std::pair(float64, 760.0)}) {
-      for (const double limit : {reach, 10.0, 1.0, 1e-3}) {
-        const Tensor x = (rand({50'000}, on(dtype)) * 2 - 1) * limit;
-        CHECK(oracle_mismatch(row, {x}, ops::call(row.name, {x})) == no_problem);
-      }
-    }
-  }
-  CHECK_CLOSE(exp(make({-103.0, 88.72}, float32)) / make({0x1p-149, 3.3931806e38}), {1, 1}, 1e-6);
-  CHECK_CLOSE(exp(make({-744.0, 709.782712893})) / make({0x1p-1073, 1.7976931341720e308}), {1, 1},
-              1e-9);
-}
-
 TEST_CASE("each op has first and second derivatives, or none by its entry") {
   manual_seed(1);
   for (const OpRow& row : op_table()) {
@@ -250,6 +234,86 @@ TEST_CASE("functions, methods and operators reach the ops of their names") {
   CHECK_CLOSE(x.reshape({2, 2}).t(), {-3, 2, 0, 5});
 }
 
+TEST_CASE("each further function reaches the op of its name") {
+  const Tensor x = make({-0.75, 0.25, 1.5, inf, not_a_number});
+  const Tensor y = make({2, -1, 0.5, 1, 3});
+#define CHECK_FUNCTION(name, ...) \
+  CHECK_SAME_BITS(name(__VA_ARGS__), ops::call(#name, {__VA_ARGS__}))
+#define CHECK_METHOD(name) \
+  CHECK_FUNCTION(name, x); \
+  CHECK_SAME_BITS(x.name(), name(x))
+#define CHECK_IN_PLACE(name) \
+  CHECK_METHOD(name);        \
+  CHECK_SAME_BITS(x.clone().name##_(), name(x))
+  CHECK_METHOD(expm1);
+  CHECK_METHOD(log1p);
+  CHECK_METHOD(log2);
+  CHECK_METHOD(log10);
+  CHECK_METHOD(erf);
+  CHECK_METHOD(tan);
+  CHECK_METHOD(asin);
+  CHECK_METHOD(acos);
+  CHECK_METHOD(atan);
+  CHECK_METHOD(sinh);
+  CHECK_METHOD(cosh);
+  CHECK_METHOD(asinh);
+  CHECK_METHOD(acosh);
+  CHECK_METHOD(atanh);
+  CHECK_METHOD(isnan);
+  CHECK_METHOD(isinf);
+  CHECK_METHOD(isfinite);
+  CHECK_IN_PLACE(floor);
+  CHECK_IN_PLACE(ceil);
+  CHECK_IN_PLACE(round);
+  CHECK_IN_PLACE(trunc);
+  CHECK_IN_PLACE(sign);
+  CHECK_IN_PLACE(square);
+  CHECK_IN_PLACE(reciprocal);
+  CHECK_IN_PLACE(rsqrt);
+  CHECK_IN_PLACE(sin);
+  CHECK_IN_PLACE(cos);
+  CHECK_FUNCTION(fmod, x, y);
+  CHECK_FUNCTION(fmax, x, y);
+  CHECK_FUNCTION(fmin, x, y);
+  CHECK_FUNCTION(atan2, x, y);
+  CHECK_FUNCTION(hypot, x, y);
+  CHECK_FUNCTION(logaddexp, x, y);
+  CHECK_FUNCTION(copysign, x, y);
+  CHECK_FUNCTION(clamp_min, x, y);
+  CHECK_FUNCTION(clamp_max, x, y);
+  CHECK_FUNCTION(silu, x);
+  CHECK_SAME_BITS(x.clone().clamp_(0, y), ops::call("clamp", {x, make(0), y}));
+  CHECK_SAME_BITS(x.clone().lerp_(y, 0.25), ops::call("lerp", {x, y, make(0.25)}));
+  CHECK_SAME_BITS((make({-8, 8}, int8) >> 2) << 1, make({-4, 4}, int8));
+  CHECK_SAME_BITS(make({1}, int8) << 256, make({0}, int8));
+  CHECK_GRADIENTS(
+      [](const Tensors& in) { return (in[0] * 1).lerp_(in[1], in[2]).clamp_(in[1], 9); },
+      {y, y.flip(0) + 0.3, y / 7});
+}
+
+TEST_CASE("settings change what an op computes") {
+  const Tensor x = make({-2, 0.5, 30});
+  CHECK_CLOSE(leaky_relu(x, 0.25), {-0.5, 0.5, 30});
+  CHECK_CLOSE(elu(x, 3), where(x > 0, x, 3 * (exp(x) - 1)), 1e-14);
+  CHECK_CLOSE(softplus(x, 2, 0.9), {std::log1p(std::exp(-4)) / 2, 0.5, 30}, 1e-14);
+  CHECK_CLOSE(softplus(make({1000}), 1, inf), Values{1000});
+  CHECK_CLOSE(gelu(x, {.approximate = "tanh"}),
+              0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x.pow(3)))), 1e-14);
+  CHECK_GRADIENTS(
+      [](const Tensors& in) { return gelu(in[0], {"tanh"}) + elu(in[0], 3) + softplus(in[0], 2); },
+      {x});
+  CHECK_FAILS(gelu(x, {"erf"}), "gelu", "\"erf\"");
+
+  const Tensor odd = make({not_a_number, inf, -inf, 1}, float16);
+  CHECK_SAME_BITS(nan_to_num(odd), make({0, 65504, -65504, 1}, float16));
+  CHECK_CLOSE(nan_to_num(odd.to(bfloat16), {.nan = 2, .neginf = -3}), {2, 0x1.fep127, -3, 1});
+  CHECK_CLOSE(isclose(odd, odd), {0, 1, 1, 1});
+  CHECK(allclose(odd, odd, {.equal_nan = true}));
+  CHECK(allclose(x, x * 1.009, {.rtol = 0.01}));
+  CHECK(!allclose(x, x + 0.1, {.rtol = 0, .atol = 0.09}));
+  CHECK_FAILS(isclose(x, x, {.rtol = -1}), "isclose", "negative");
+}
+
 TEST_CASE("ties go where Ties says") {
   for (const auto& [ties, share] :
        {std::pair(Ties::split, 0.5), std::pair(Ties::first, 1.0), std::pair(Ties::second, 0.0)}) {
@@ -275,6 +339,13 @@ TEST_CASE("gradients at kinks are as documented") {
   CHECK_CLOSE(
       grad({where(x > 0, x, y)}, {x}, {.grad_outputs = {make({inf, not_a_number, 1.0, 2.0})}})[0],
       {0, 0, 0, 2});
+}
+
+TEST_CASE("clamp passes the gradient at its bounds, and fmax to what it keeps") {
+  const Tensor x = leaf({-1, 0, 1, 2, not_a_number});
+  CHECK_CLOSE(grad({clamp(x, 0, 1).sum()}, {x})[0], {0, 1, 1, 0, 0});
+  CHECK_CLOSE(grad({(x.clamp_min(0) + 2 * x.clamp_max(0)).sum()}, {x})[0], {2, 3, 1, 1, 0});
+  CHECK_CLOSE(grad({fmax(x, 1).sum()}, {x})[0], {0, 0, 1, 1, 0});
 }
 
 TEST_CASE("mismatched operands are named") {

@@ -1,9 +1,9 @@
 catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
-kernel_suites = ['cases', 'elementwise', 'fuse', 'structured', 'tensor']
+kernel_suites = ['accuracy', 'cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
 device_suites = ['capture', 'registry']
-host_suites = has_cuda ? ['codegen'] : []
+host_suites = ['reference'] + (has_cuda ? ['codegen'] : [])
 slow_suites = ['large']
 # These run on the stand-in GPU as well.
 captured_suites = ['capture']
@@ -48,11 +48,11 @@ runs += [
 foreach run : runs
   foreach name : run[2]
     # Tests run side by side, so a waiting thread must give up its core.
-    test(name, runner, args: ['-#', '[#@0@]'.format(name.split('/')[-1])], suite: run[0], env: run[1] + {'OMP_WAIT_POLICY': 'passive'}, timeout: 1200)
+    test(name, runner, args: ['-#', '[#@0@]'.format(name.split('/')[-1])], suite: run[0], env: run[1] + {'OMP_WAIT_POLICY': 'passive', 'SPOOL_SOURCE_DIR': meson.project_source_root()}, timeout: 1200)
   endforeach
 endforeach
 
 subdir('programs')
 
-# For peers/compare.py, which is no part of the tests.
+# For the scripts in peers/, which are no part of the tests.
 executable('probe', 'peers/probe.cpp', dependencies: spool_dep, build_by_default: false)

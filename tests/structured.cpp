@@ -56,6 +56,24 @@ Complex log_total_exp(const Lane& lane) {
                                   [](double sum, Complex x) { return sum + std::exp(x.real()); }));
 }
 
+Complex variance(const Lane& lane) {
+  const Complex mean = total(lane) / static_cast<double>(lane.size());
+  const auto add = [&](double sum, Complex x) { return sum + std::norm(x - mean); };
+  return std::accumulate(lane.begin(), lane.end(), 0.0, add) /
+         (static_cast<double>(lane.size()) - 1);
+}
+
+template <int P>
+Complex p_norm(const Lane& lane) {
+  const auto add = [](double sum, Complex x) { return sum + std::pow(std::abs(x), P); };
+  return std::pow(std::accumulate(lane.begin(), lane.end(), 0.0, add), 1.0 / P);
+}
+
+template <int P>
+Tensor norm_of(const Tensor& x, const Dims& dims, bool keepdim) {
+  return x.norm(P, dims, keepdim);
+}
+
 struct ReductionRow {
   std::string name;
   Tensor (*function)(const Tensor&, const Dims&, bool);
@@ -77,6 +95,18 @@ const std::vector<ReductionRow>& reductions() {
        }},
       {"all", all, [](const Lane& lane) { return std::count(lane.begin(), lane.end(), 0.0) == 0; }},
       {"logsumexp", logsumexp, log_total_exp},
+      {"var",
+       [](const Tensor& x, const Dims& dims, bool keepdim) {
+         return x.var(dims, {.keepdim = keepdim});
+       },
+       variance},
+      {"std",
+       [](const Tensor& x, const Dims& dims, bool keepdim) {
+         return x.std(dims, {.keepdim = keepdim});
+       },
+       [](const Lane& lane) { return std::sqrt(variance(lane).real()); }},
+      {"norm", norm_of<2>, p_norm<2>},
+      {"norm", norm_of<3>, p_norm<3>},
   };
   return rows;
 }
@@ -155,6 +185,27 @@ TEST_CASE("reductions have first and second derivatives") {
       }
     }
   }
+}
+
+TEST_CASE("prod and the other norms match their definitions") {
+  for (const DType dtype : {int8, int64, bfloat16, float32, float64}) {
+    const Tensor x = where(randint(0, 2, {5, 70, 3}, on(int8)) == 0, -1, ones({}, on(dtype))) *
+                     where(arange(70, on(int8)).unsqueeze(1) % 30 == 0, 2, 1).to(dtype);
+    for (unsigned mask = 1; mask < 8; ++mask) {
+      const auto product = [](const Lane& lane) {
+        return std::accumulate(lane.begin(), lane.end(), Complex(1), std::multiplies());
+      };
+      CHECK_CLOSE(laid_out(x, every_layout[mask % 4]).prod(dims_of(mask)).flatten(),
+                  per_lane(lanes_of(x, mask), product));
+    }
+  }
+  for (const Dims& dims : {Dims(), Dims(0), Dims{0, 2}})
+    CHECK_GRADIENTS([&](const Tensors& x) { return x[0].prod(dims); },
+                    {randn({3, 2, 3}, on(float64))});
+  const Tensor x = make({-3, 0, 4});
+  CHECK_CLOSE(stack({x.norm(0), x.norm(1), x.norm(inf), x.norm(-inf), x.norm(-1)}),
+              {2, 7, 4, 0, 0});
+  CHECK_CLOSE(zeros({2, 0}, on(int8)).prod(1), {1, 1});
 }
 
 TEST_CASE("reductions of nothing, and of one element") {

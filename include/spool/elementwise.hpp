@@ -1,6 +1,8 @@
 #pragma once
 
+#include <spool/activations.hpp>
 #include <spool/expr.hpp>
+#include <spool/math.hpp>
 #include <spool/tensor.hpp>
 
 #include <utility>
@@ -46,6 +48,12 @@ detail::Result<X, Y> remainder(X&& x, Y&& y) {
   return detail::call<"remainder">(std::forward<X>(x), std::forward<Y>(y));
 }
 
+/// What division leaves when it rounds toward zero; it has the sign of x.
+template <class X, class Y>
+detail::Result<X, Y> fmod(X&& x, Y&& y) {
+  return detail::call<"fmod">(std::forward<X>(x), std::forward<Y>(y));
+}
+
 /// 0 where x < 0, y where x is zero, 1 where x > 0, and NaN for NaN.
 template <class X, class Y>
 detail::Result<X, Y> heaviside(X&& x, Y&& y) {
@@ -70,6 +78,42 @@ detail::Result<X, Y> minimum(X&& x, Y&& y, Ties ties = Ties::split) {
   return detail::invoke(detail::minimum_op(ties), std::forward<X>(x), std::forward<Y>(y));
 }
 
+/// The greater of x and y, or the one that is not NaN.
+template <class X, class Y>
+detail::Result<X, Y> fmax(X&& x, Y&& y) {
+  return detail::call<"fmax">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// The lesser of x and y, or the one that is not NaN.
+template <class X, class Y>
+detail::Result<X, Y> fmin(X&& x, Y&& y) {
+  return detail::call<"fmin">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// x, moved into [min, max]. NaN propagates, and x gets the gradient at the bounds.
+template <class X, class Min, class Max>
+detail::Result<X, Min, Max> clamp(X&& x, Min&& min, Max&& max) {
+  return detail::call<"clamp">(std::forward<X>(x), std::forward<Min>(min), std::forward<Max>(max));
+}
+
+/// `clamp` with the lower bound y alone.
+template <class X, class Y>
+detail::Result<X, Y> clamp_min(X&& x, Y&& y) {
+  return detail::call<"clamp_min">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// `clamp` with the upper bound y alone.
+template <class X, class Y>
+detail::Result<X, Y> clamp_max(X&& x, Y&& y) {
+  return detail::call<"clamp_max">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// x + weight * (y - x), exact at both ends.
+template <class X, class Y, class W>
+detail::Result<X, Y, W> lerp(X&& x, Y&& y, W&& weight) {
+  return detail::call<"lerp">(std::forward<X>(x), std::forward<Y>(y), std::forward<W>(weight));
+}
+
 /// x where the boolean `condition` holds, else y. It selects, so the other side may be NaN.
 template <class C, class X, class Y>
 detail::Result<C, X, Y> where(C&& condition, X&& x, Y&& y) {
@@ -88,40 +132,70 @@ detail::Result<X> abs(X&& x) {
   return detail::call<"abs">(std::forward<X>(x));
 }
 
-/// e to the power x.
+/// x * x.
 template <class X>
-detail::Result<X> exp(X&& x) {
-  return detail::call<"exp">(std::forward<X>(x));
+detail::Result<X> square(X&& x) {
+  return detail::call<"square">(std::forward<X>(x));
 }
 
-/// The natural logarithm.
+/// 1 / x.
 template <class X>
-detail::Result<X> log(X&& x) {
-  return detail::call<"log">(std::forward<X>(x));
+detail::Result<X> reciprocal(X&& x) {
+  return detail::call<"reciprocal">(std::forward<X>(x));
 }
 
-/// The square root.
+/// -1, 0 or 1; 0 for NaN.
 template <class X>
-detail::Result<X> sqrt(X&& x) {
-  return detail::call<"sqrt">(std::forward<X>(x));
+detail::Result<X> sign(X&& x) {
+  return detail::call<"sign">(std::forward<X>(x));
 }
 
-/// The hyperbolic tangent.
-template <class X>
-detail::Result<X> tanh(X&& x) {
-  return detail::call<"tanh">(std::forward<X>(x));
+/// The magnitude of x with the sign of y.
+template <class X, class Y>
+detail::Result<X, Y> copysign(X&& x, Y&& y) {
+  return detail::call<"copysign">(std::forward<X>(x), std::forward<Y>(y));
 }
 
-/// 1 / (1 + exp(-x)).
+/// Rounds toward -inf.
 template <class X>
-detail::Result<X> sigmoid(X&& x) {
-  return detail::call<"sigmoid">(std::forward<X>(x));
+detail::Result<X> floor(X&& x) {
+  return detail::call<"floor">(std::forward<X>(x));
 }
 
-/// maximum(x, 0), with gradient 0 at 0.
+/// Rounds toward inf.
 template <class X>
-detail::Result<X> relu(X&& x) {
-  return detail::call<"relu">(std::forward<X>(x));
+detail::Result<X> ceil(X&& x) {
+  return detail::call<"ceil">(std::forward<X>(x));
+}
+
+/// Rounds to the nearest whole number, and a tie to the even one.
+template <class X>
+detail::Result<X> round(X&& x) {
+  return detail::call<"round">(std::forward<X>(x));
+}
+
+/// Rounds toward zero.
+template <class X>
+detail::Result<X> trunc(X&& x) {
+  return detail::call<"trunc">(std::forward<X>(x));
+}
+
+/// What `nan_to_num` puts in place of each kind of value.
+struct NanToNumOptions {
+  double nan = 0;                     ///< For NaN.
+  std::optional<double> posinf = {};  ///< For inf. Default: the dtype's greatest finite value.
+  std::optional<double> neginf = {};  ///< For -inf. Default: its least.
+};
+
+namespace detail {
+SPOOL_API std::array<Scalar, 3> replacements(DType dtype, const NanToNumOptions& options);
+}
+
+/// Replaces NaN and the infinities.
+template <class X>
+detail::Result<X> nan_to_num(X&& x, const NanToNumOptions& options = {}) {
+  const std::array<Scalar, 3> values = detail::replacements(x.dtype(), options);
+  return detail::call<"nan_to_num">(std::forward<X>(x), values[0], values[1], values[2]);
 }
 
 /// The complex conjugate.
@@ -178,6 +252,49 @@ detail::Result<X, Y> not_equal(X&& x, Y&& y) {
   return detail::call<"not_equal">(std::forward<X>(x), std::forward<Y>(y));
 }
 
+/// Whether x is NaN.
+template <class X>
+detail::Result<X> isnan(X&& x) {
+  return detail::call<"isnan">(std::forward<X>(x));
+}
+
+/// Whether x is infinite.
+template <class X>
+detail::Result<X> isinf(X&& x) {
+  return detail::call<"isinf">(std::forward<X>(x));
+}
+
+/// Whether x is neither infinite nor NaN.
+template <class X>
+detail::Result<X> isfinite(X&& x) {
+  return detail::call<"isfinite">(std::forward<X>(x));
+}
+
+/// The tolerances of `isclose` and `allclose`.
+struct CloseOptions {
+  double rtol = 1e-5;      ///< Relative to the size of y.
+  double atol = 1e-8;      ///< Absolute.
+  bool equal_nan = false;  ///< Whether NaN is close to NaN.
+};
+
+/// Whether |x - y| <= atol + rtol * |y|. An infinity is close only to itself.
+template <class X, class Y>
+detail::Result<X, Y> isclose(X&& x, Y&& y, const CloseOptions& options = {}) {
+  if (!(options.rtol >= 0 && options.atol >= 0))
+    throw Error("isclose: rtol and atol must not be negative");
+  return detail::call<"isclose">(std::forward<X>(x), std::forward<Y>(y), options.rtol, options.atol,
+                                 options.equal_nan);
+}
+
+/// Whether `isclose` holds for every element.
+template <class X, class Y>
+requires std::same_as<detail::Result<X, Y>, Tensor>
+bool allclose(X&& x, Y&& y, const CloseOptions& options = {}) {
+  return spool::isclose(std::forward<X>(x), std::forward<Y>(y), options)
+      .all()
+      .template item<bool>();
+}
+
 /// Whether x and y are both non-zero.
 template <class X, class Y>
 detail::Result<X, Y> logical_and(X&& x, Y&& y) {
@@ -218,6 +335,18 @@ detail::Result<X, Y> bitwise_or(X&& x, Y&& y) {
 template <class X, class Y>
 detail::Result<X, Y> bitwise_xor(X&& x, Y&& y) {
   return detail::call<"bitwise_xor">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// x << y. A count that is negative, or the width or more, shifts every bit out.
+template <class X, class Y>
+detail::Result<X, Y> bitwise_left_shift(X&& x, Y&& y) {
+  return detail::call<"bitwise_left_shift">(std::forward<X>(x), std::forward<Y>(y));
+}
+
+/// x >> y, keeping the sign; counts are as for `bitwise_left_shift`.
+template <class X, class Y>
+detail::Result<X, Y> bitwise_right_shift(X&& x, Y&& y) {
+  return detail::call<"bitwise_right_shift">(std::forward<X>(x), std::forward<Y>(y));
 }
 
 /// The complement of an integer or a boolean.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/indexing.hpp>
 #include <spool/tensor.hpp>
 
 #include <cstdint>
@@ -10,9 +11,6 @@ namespace spool {
 SPOOL_API Tensor matmul(const Tensor& a, const Tensor& b);
 /// x times the transpose of `weight` (outputs, inputs), plus `bias` if defined, as one tape node.
 SPOOL_API Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
-
-/// The slices of x along `dim` that the integer vector `index` lists; -1 is the last.
-SPOOL_API Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
 
 /// exp(x), scaled to sum to 1 along `dim`.
 SPOOL_API Tensor softmax(const Tensor& x, std::int64_t dim);
@@ -42,6 +40,10 @@ inline Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start = 0,
                     std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
                     std::int64_t step = 1) {
   return x.slice(dim, start, stop, step);
+}
+inline Tensor diagonal(const Tensor& x, std::int64_t offset = 0, std::int64_t dim1 = 0,
+                       std::int64_t dim2 = 1) {
+  return x.diagonal(offset, dim1, dim2);
 }
 /// @}
 

@@ -90,6 +90,14 @@ detail::Result<X, Y> operator^(X&& x, Y&& y) {
   return detail::call<"bitwise_xor">(std::forward<X>(x), std::forward<Y>(y));
 }
 
+template <class X, class Y>
+detail::Result<X, Y> operator<<(X&& x, Y&& y) {
+  return detail::call<"bitwise_left_shift">(std::forward<X>(x), std::forward<Y>(y));
+}
+template <class X, class Y>
+detail::Result<X, Y> operator>>(X&& x, Y&& y) {
+  return detail::call<"bitwise_right_shift">(std::forward<X>(x), std::forward<Y>(y));
+}
 template <class X>
 detail::Result<X> operator-(X&& x) {
   return detail::call<"neg">(std::forward<X>(x));
@@ -113,7 +121,7 @@ X update(X&& x, Y&& y) {
   if constexpr (Traced<X>) {
     x = call<name>(x, std::forward<Y>(y));
   } else {
-    run_in_place(builtin<name>(), x, Operand(y));
+    run_in_place(builtin<name>(), x, {Operand(y)});
   }
   return std::forward<X>(x);
 }
@@ -161,6 +169,14 @@ requires detail::Updatable<X, Y> X operator|=(X&& x, Y&& y) {
 template <class X, class Y>
 requires detail::Updatable<X, Y> X operator^=(X&& x, Y&& y) {
   return detail::update<"bitwise_xor">(std::forward<X>(x), std::forward<Y>(y));
+}
+template <class X, class Y>
+requires detail::Updatable<X, Y> X operator<<=(X&& x, Y&& y) {
+  return detail::update<"bitwise_left_shift">(std::forward<X>(x), std::forward<Y>(y));
+}
+template <class X, class Y>
+requires detail::Updatable<X, Y> X operator>>=(X&& x, Y&& y) {
+  return detail::update<"bitwise_right_shift">(std::forward<X>(x), std::forward<Y>(y));
 }
 
 }  // namespace spool

@@ -28,5 +28,49 @@ SPOOL_API Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keepdim 
 /// tensor.
 SPOOL_API Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {},
                         bool keepdim = false);
+/// As `argmax`, for the least element.
+SPOOL_API Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {},
+                        bool keepdim = false);
+/// The product. Integers and booleans give int64.
+SPOOL_API Tensor prod(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// The variance.
+SPOOL_API Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
+/// The standard deviation. Where it is zero, so is its gradient.
+SPOOL_API Tensor std(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
+/// The p-norm of the elements as a vector; p may be 0 or infinite. At zero its gradient is zero.
+SPOOL_API Tensor norm(const Tensor& x, double p = 2, const Dims& dims = {}, bool keepdim = false);
+
+/// `amax` of all elements.
+SPOOL_API Tensor max(const Tensor& x);
+/// `amin` of all elements.
+SPOOL_API Tensor min(const Tensor& x);
+/// The elements that `argmax` finds, which alone get the gradient.
+SPOOL_API ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keepdim = false);
+/// The elements that `argmin` finds, which alone get the gradient.
+SPOOL_API ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keepdim = false);
+/// @name A real number is no dimension: use `maximum` or `minimum`.
+/// @{
+void max(const Tensor& x, std::floating_point auto bound) = delete;
+void min(const Tensor& x, std::floating_point auto bound) = delete;
+/// @}
+
+/// The running sum along `dim`. Integers and booleans give int64.
+SPOOL_API Tensor cumsum(const Tensor& x, std::int64_t dim);
+/// Sorts along `dim`. Equal elements keep their order, and NaN is greater than all else.
+SPOOL_API ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+/// The indices of `sort`.
+SPOOL_API Tensor argsort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
+/// The first k of `sort`, by default from the greatest down.
+SPOOL_API ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1,
+                                bool largest = true);
+
+/// @name Ragged batches
+/// Row i of the result folds rows `offsets[i]` to `offsets[i + 1]` of `values`. The integer offsets
+/// run from 0 to the number of rows. An empty segment gives 0, NaN, and the dtype's least value.
+/// @{
+SPOOL_API Tensor segment_sum(const Tensor& values, const Tensor& offsets);
+SPOOL_API Tensor segment_mean(const Tensor& values, const Tensor& offsets);
+SPOOL_API Tensor segment_max(const Tensor& values, const Tensor& offsets);
+/// @}
 
 }  // namespace spool

@@ -12,6 +12,7 @@
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
+#include <spool/indexing.hpp>
 #include <spool/io.hpp>
 #include <spool/nn.hpp>
 #include <spool/operators.hpp>

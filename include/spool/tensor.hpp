@@ -18,8 +18,17 @@ namespace spool {
 namespace detail {
 struct TensorImpl;
 struct Access;
-SPOOL_API void run_in_place(const OpDef& op, const Tensor& target, const Operand& other);
+SPOOL_API void run_in_place(const OpDef& op, const Tensor& target,
+                            std::initializer_list<Operand> others);
 }  // namespace detail
+
+struct ValuesAndIndices;
+
+/// Options of `var` and `std`.
+struct VarOptions {
+  double correction = 1;  ///< Taken from the count before dividing; 0 for a whole population.
+  bool keepdim = false;   ///< Keep the folded dimensions, with size 1.
+};
 
 /// Options of `Tensor::backward`.
 struct BackwardOptions {
@@ -168,6 +177,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor slice(std::int64_t dim, std::int64_t start = 0,
                std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
                std::int64_t step = 1) const;
+  /// A view of the elements `[i, i + offset]` of two dimensions, as a new last dimension.
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const;
   /// As `select(0, index)`.
   Tensor operator[](std::int64_t index) const { return select(0, index); }
 
@@ -178,6 +189,11 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// Writes zero to every element.
   Tensor zero_() const { return fill_(0); }
 
+  /// Writes `value` where the boolean `mask` is true.
+  Tensor masked_fill_(const Tensor& mask, const detail::Operand& value) const;
+  /// `scatter_add`, in place.
+  Tensor scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+
   /// @name The ops of elementwise.hpp, in place. Each returns this tensor.
   /// @{
   Tensor add_(const detail::Operand& y) const { return update<"add">(y); }
@@ -187,9 +203,27 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor floor_divide_(const detail::Operand& y) const { return update<"floor_divide">(y); }
   Tensor remainder_(const detail::Operand& y) const { return update<"remainder">(y); }
   Tensor pow_(const detail::Operand& y) const {
-    detail::run_in_place(detail::power_op(y), *this, y);
+    detail::run_in_place(detail::power_op(y), *this, {y});
     return *this;
   }
+  Tensor clamp_(const detail::Operand& min, const detail::Operand& max) const {
+    return update<"clamp">(min, max);
+  }
+  Tensor clamp_min_(const detail::Operand& min) const { return update<"clamp_min">(min); }
+  Tensor clamp_max_(const detail::Operand& max) const { return update<"clamp_max">(max); }
+  Tensor lerp_(const detail::Operand& y, const detail::Operand& weight) const {
+    return update<"lerp">(y, weight);
+  }
+  Tensor floor_() const { return update<"floor">(); }
+  Tensor ceil_() const { return update<"ceil">(); }
+  Tensor round_() const { return update<"round">(); }
+  Tensor trunc_() const { return update<"trunc">(); }
+  Tensor sign_() const { return update<"sign">(); }
+  Tensor square_() const { return update<"square">(); }
+  Tensor reciprocal_() const { return update<"reciprocal">(); }
+  Tensor rsqrt_() const { return update<"rsqrt">(); }
+  Tensor sin_() const { return update<"sin">(); }
+  Tensor cos_() const { return update<"cos">(); }
   Tensor neg_() const { return update<"neg">(); }
   Tensor abs_() const { return update<"abs">(); }
   Tensor exp_() const { return update<"exp">(); }
@@ -200,7 +234,7 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor relu_() const { return update<"relu">(); }
   /// @}
 
-  /// @name The functions of reductions.hpp and functional.hpp, as methods.
+  /// @name The functions of reductions.hpp, functional.hpp and indexing.hpp, as methods.
   /// @{
   Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
   Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
@@ -210,6 +244,31 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor all(const Dims& dims = {}, bool keepdim = false) const;
   Tensor logsumexp(const Dims& dims = {}, bool keepdim = false) const;
   Tensor argmax(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  Tensor argmin(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  Tensor prod(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor var(const Dims& dims = {}, const VarOptions& options = {}) const;
+  Tensor std(const Dims& dims = {}, const VarOptions& options = {}) const;
+  Tensor norm(double p = 2, const Dims& dims = {}, bool keepdim = false) const;
+  Tensor max() const;
+  Tensor min() const;
+  ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
+  ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+  Tensor cumsum(std::int64_t dim) const;
+  ValuesAndIndices sort(std::int64_t dim = -1, bool descending = false) const;
+  Tensor argsort(std::int64_t dim = -1, bool descending = false) const;
+  ValuesAndIndices topk(std::int64_t k, std::int64_t dim = -1, bool largest = true) const;
+  std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  std::vector<Tensor> split(const std::vector<std::int64_t>& sizes, std::int64_t dim = 0) const;
+  std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+  Tensor repeat(const Shape& repeats) const;
+  Tensor flip(const Dims& dims) const;
+  Tensor tril(std::int64_t diagonal = 0) const;
+  Tensor triu(std::int64_t diagonal = 0) const;
+  Tensor gather(std::int64_t dim, const Tensor& index) const;
+  Tensor scatter_add(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor masked_fill(const Tensor& mask, const detail::Operand& value) const;
+  Tensor masked_select(const Tensor& mask) const;
+  Tensor nonzero() const;
   Tensor matmul(const Tensor& other) const;
   Tensor index_select(std::int64_t dim, const Tensor& index) const;
   Tensor softmax(std::int64_t dim) const;
@@ -225,12 +284,18 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   void read(DType dtype, void* destination) const;
 
   template <detail::Name name>
-  Tensor update(const detail::Operand& y = 0) const {
-    detail::run_in_place(detail::builtin<name>(), *this, y);
+  Tensor update(const auto&... others) const {
+    detail::run_in_place(detail::builtin<name>(), *this, {others...});
     return *this;
   }
 
   detail::TensorImpl* impl_ = nullptr;
+};
+
+/// Elements that an op picked along a dimension, and their int64 positions in it.
+struct ValuesAndIndices {
+  Tensor values;
+  Tensor indices;
 };
 
 /// Prints the values, elided when there are over 1,000, then the shape, dtype and device.

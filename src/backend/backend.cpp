@@ -58,6 +58,8 @@ DType fold_type(Fold fold, DType dtype) {
 void throw_fault(std::string_view op, unsigned fault) {
   if ((fault & prelude::zero_divisor) != 0) fail(op, "integer division by zero");
   if ((fault & prelude::bad_index) != 0) fail(op, "an index is out of range");
+  if ((fault & prelude::bad_offsets) != 0)
+    fail(op, "the offsets must start at 0, never fall, and end at the number of rows");
   if ((fault & prelude::bad_label) != 0)
     fail(op, "a label is out of range for the number of classes");
   fail(op,

@@ -32,7 +32,7 @@ struct Lanes {
   }
 };
 
-enum class Fold : std::uint8_t { sum, max, min };
+enum class Fold : std::uint8_t { sum, max, min, prod };
 
 /// The positions that a gather reads, or a scatter adds to, in each of some lanes.
 struct Picks {
@@ -72,8 +72,24 @@ class Backend {
 
   /// Folds each lane of a real or integer `in` into `out`, whose dtype is `fold_type`.
   virtual void reduce(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
-  /// Writes the int64 position of each lane's first greatest element, or first NaN.
-  virtual void argmax(const View& in, Lanes lanes, const View& out) = 0;
+  /// Folds the rows of `in`, (rows, inner), from each of the int64 `offsets` to the next, by sum or
+  /// max. All are float32, float64 or int64, and `out` comes filled with what an empty segment
+  /// gives. The offsets are checked, and `in` and `out` may be empty.
+  virtual void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) = 0;
+  /// For lanes of float32 or float64, with d = in - the lane's centre, and w = `weights` or else d:
+  /// the first half of `sums` gets each lane's sum of w, and the second that of w d. The centres,
+  /// the sums and the arithmetic are float64.
+  virtual void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
+                       const View& sums) = 0;
+  /// Running sums along lanes of int64, or of float32 or float64 with float64 totals.
+  virtual void scan(const View& in, Lanes lanes, const View& out) = 0;
+  /// Writes the int64 position of each lane's first greatest or least element, or first NaN.
+  virtual void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) = 0;
+  /// For each row of the matrix `in`, the positions that a stable sort puts first, as many as the
+  /// int64 matrix `out` has columns. NaN is greater than all else.
+  virtual void argsort(const View& in, bool descending, const View& out) = 0;
+  /// Writes the positions at which the boolean `mask` is true. `out` is int64, and has that many.
+  virtual void find_true(const View& mask, const View& out) = 0;
   /// For rows of float32 or float64: `peaks` gets each row's maximum;
   /// `sums` the sum of exp(in - peak); and `exps`, if given, the terms of that sum.
   virtual void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,

@@ -12,7 +12,13 @@
 namespace spool::detail::prelude {
 
 /// What a kernel can report, as bits of one word.
-enum Fault : unsigned { zero_divisor = 1, out_of_range = 2, bad_index = 4, bad_label = 8 };
+enum Fault : unsigned {
+  zero_divisor = 1,
+  out_of_range = 2,
+  bad_index = 4,
+  bad_label = 8,
+  bad_offsets = 16
+};
 
 struct Half {
   unsigned short bits;
@@ -154,12 +160,17 @@ SPOOL_PRIM bool bit_not(bool a) { return !a; }
 
 #define SPOOL_FROM_LIBM(name) template <class... T> SPOOL_PRIM auto name(T... a) { return ::name(a...); }
 SPOOL_FROM_LIBM(sqrt) SPOOL_FROM_LIBM(hypot) SPOOL_FROM_LIBM(exp) SPOOL_FROM_LIBM(log)
-SPOOL_FROM_LIBM(tanh) SPOOL_FROM_LIBM(sin) SPOOL_FROM_LIBM(cos)
+SPOOL_FROM_LIBM(expm1) SPOOL_FROM_LIBM(log1p) SPOOL_FROM_LIBM(log2) SPOOL_FROM_LIBM(log10)
+SPOOL_FROM_LIBM(sinh) SPOOL_FROM_LIBM(cosh) SPOOL_FROM_LIBM(tanh) SPOOL_FROM_LIBM(erf)
+SPOOL_FROM_LIBM(sin) SPOOL_FROM_LIBM(cos) SPOOL_FROM_LIBM(tan) SPOOL_FROM_LIBM(asin)
+SPOOL_FROM_LIBM(acos) SPOOL_FROM_LIBM(atan) SPOOL_FROM_LIBM(atan2) SPOOL_FROM_LIBM(copysign)
+SPOOL_FROM_LIBM(floor) SPOOL_FROM_LIBM(ceil) SPOOL_FROM_LIBM(trunc)
+template <class T> SPOOL_PRIM T round(T a) { return ::rint(a); }
 #undef SPOOL_FROM_LIBM
-    // clang-format on
+// clang-format on
 
-    template <class T>
-    SPOOL_PRIM bool negative(T a) {
+template <class T>
+SPOOL_PRIM bool negative(T a) {
   if constexpr (same<T, unsigned char>) {
     return false;
   } else {
@@ -193,6 +204,17 @@ SPOOL_PRIM T min(T a, T b) {
   } else {
     return a < b ? a : b;
   }
+}
+
+// A count that is negative, or the width or more, shifts every bit out.
+template <class T>
+SPOOL_PRIM T shift_left(T a, T count) {
+  return wrapping(count) < 8 * sizeof(T) ? static_cast<T>(wrapping(a) << count) : T(0);
+}
+
+template <class T>
+SPOOL_PRIM T shift_right(T a, T count) {
+  return static_cast<T>(wrapping(count) < 8 * sizeof(T) ? a >> count : -T(negative(a)));
 }
 
 /// Whether integer division can go ahead: hardware traps on 0, and on MIN / -1.

@@ -24,4 +24,10 @@ inline std::size_t wrap_dim(std::string_view op, std::int64_t dim, std::size_t r
   return static_cast<std::size_t>(dim < 0 ? dim + count : dim);
 }
 
+/// As `wrap_dim`, for an op that needs the dimension to be there.
+inline std::size_t existing_dim(std::string_view op, std::int64_t dim, std::size_t rank) {
+  if (rank == 0) fail(op, "a 0-d tensor has no dimensions");
+  return wrap_dim(op, dim, rank);
+}
+
 }  // namespace spool::detail

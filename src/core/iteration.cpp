@@ -63,7 +63,10 @@ bool Iteration::needs_wide_index() const {
   for (std::size_t d = 0; d < rank_; ++d) count *= sizes_[d];
   for (std::size_t i = 0; i < operands_; ++i) {
     std::int64_t last = 0;
-    for (std::size_t d = 0; d < rank_; ++d) last += (sizes_[d] - 1) * strides_[d][i];
+    for (std::size_t d = 0; d < rank_; ++d) {
+      if (strides_[d][i] < 0) return true;
+      last += (sizes_[d] - 1) * strides_[d][i];
+    }
     if (last >= limit) return true;
   }
   return count >= limit;

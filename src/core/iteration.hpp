@@ -27,7 +27,7 @@ class Iteration {
   }
   /// Exchanges two loops.
   void swap(std::size_t a, std::size_t b);
-  /// Whether a position or an offset might not fit in 31 bits.
+  /// Whether a position or an offset might be negative, or not fit in 31 bits.
   bool needs_wide_index() const;
 
  private:

@@ -4,6 +4,7 @@
 #include "core/dtype.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace spool::detail {
 
@@ -93,6 +94,27 @@ Shape erased(const Shape& shape, std::size_t dim) {
     if (d != dim) result.push_back(shape[d]);
   }
   return result;
+}
+
+Shape permuted(const Shape& shape, const Shape& order) {
+  Shape result = order;
+  for (std::int64_t& entry : result) entry = shape[entry];
+  return result;
+}
+
+Shape inverse_of(const Shape& order) {
+  Shape result = order;
+  for (std::size_t d = 0; d < order.size(); ++d) result[order[d]] = static_cast<std::int64_t>(d);
+  return result;
+}
+
+Shape memory_order(const View& view) {
+  Shape order = view.shape;
+  std::iota(order.begin(), order.end(), 0);
+  if (!view.contiguous && view.dense())
+    std::sort(order.begin(), order.end(),
+              [&](std::int64_t a, std::int64_t b) { return view.strides[a] > view.strides[b]; });
+  return order;
 }
 
 Mask dim_mask(std::string_view op, const Shape& dims, std::size_t rank) {

@@ -10,8 +10,8 @@
 
 namespace spool::detail {
 
-/// Elements in a Storage: all that a kernel sees of a tensor. Strides count elements, and are never
-/// negative.
+/// Elements in a Storage: all that a kernel sees of a tensor. Strides count elements. They are
+/// never negative, but in the view that `flip` copies from.
 struct View {
   Ref<Storage> storage;
   std::byte* data = nullptr;
@@ -56,6 +56,12 @@ Shape inserted(const Shape& shape, std::size_t dim, std::int64_t value);
 /// `shape` without dimension `dim`.
 Shape erased(const Shape& shape, std::size_t dim);
 
+/// The entries of `shape` in the given order.
+Shape permuted(const Shape& shape, const Shape& order);
+/// The order that undoes `order`.
+Shape inverse_of(const Shape& order);
+/// The dimensions from the outermost in memory to the innermost; for a view with gaps, as they are.
+Shape memory_order(const View& view);
 /// The dimensions that `dims` lists, or all if it is empty.
 Mask dim_mask(std::string_view op, const Shape& dims, std::size_t rank);
 

@@ -144,6 +144,12 @@ void check_broadcasts_to_target(std::string_view op, const Tensor& source, const
 const Kernel& cast_kernel(DType from, DType to) { return conversion_kernel(from, to, false); }
 const Kernel& fill_kernel(DType from, DType to) { return conversion_kernel(from, to, true); }
 
+void check_alike(std::string_view op, const Tensor& a, const Tensor& b) {
+  check_same_device(op, impl(a, op), impl(b, op));
+  if (a.dtype() != b.dtype())
+    fail(op, "the dtypes differ, ", a.dtype(), " and ", b.dtype(), "; cast one with to(dtype)");
+}
+
 void check_fits(std::string_view op, const Scalar& value, DType dtype) {
   if (fits(value, dtype)) return;
   if (is_complex(value.dtype()))
@@ -167,10 +173,17 @@ Tensor run_op(const OpDef& op, std::span<const Operand> operands) {
   return evaluate(Binding(op, operands).invocation());
 }
 
-void run_in_place(const OpDef& op, const Tensor& target, const Operand& other) {
+void run_in_place(const OpDef& op, const Tensor& target, std::initializer_list<Operand> others) {
   const std::string_view name = op.info.name;
-  if (other.expr != nullptr) fail(name, "a traced value cannot be written into a Tensor");
-  const std::array<Operand, 2> operands{target, other};
+  std::array<Operand, 3> operands{target, 0, 0};
+  std::copy(others.begin(), others.end(), operands.begin() + 1);
+  const Tensor* source = nullptr;  // One that needs a gradient, if any does.
+  for (const Operand& other : others) {
+    if (other.expr != nullptr) fail(name, "a traced value cannot be written into a Tensor");
+    if (other.tensor == nullptr) continue;
+    check_broadcasts_to_target(name, *other.tensor, target);
+    if (wants_grad(*other.tensor)) source = other.tensor;
+  }
   const Binding binding(op, {operands.data(), op.arity});
   Invocation call = binding.invocation();
   call.temporaries = 0;
@@ -178,10 +191,9 @@ void run_in_place(const OpDef& op, const Tensor& target, const Operand& other) {
   if (!can_store(result_type, target.dtype()))
     fail(name, "the result has dtype ", result_type, ", which cannot be stored in place in ",
          target.dtype());
-  if (other.tensor != nullptr) check_broadcasts_to_target(name, *other.tensor, target);
   prepare_write(name, target);
 
-  const bool recorded = is_recorded_write(target, other.tensor);
+  const bool recorded = is_recorded_write(target, source);
   if (!recorded && result_type == target.dtype()) return evaluate_into(call, {&target, 1});
   if (recorded) check_rewritable(name, impl(target));
   const Tensor result = evaluate(call);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/evaluate.hpp"
+#include "core/dtype.hpp"
 
 namespace spool::detail {
 
@@ -14,6 +15,15 @@ void prepare_write(std::string_view op, const Tensor& target);
 
 /// Writes `source`, broadcast and cast, into `target` on the same device, off the tape.
 void write(std::string_view op, const Tensor& target, const Tensor& source);
+
+/// Throws unless both tensors have one device and one dtype.
+void check_alike(std::string_view op, const Tensor& a, const Tensor& b);
+
+/// A narrow float as float32, and anything else as it is.
+template <class Value>
+Value widened(const Value& value) {
+  return value.to(compute_type(value.dtype()));
+}
 
 /// Throws if converting `value` to `dtype` would wrap it or drop an imaginary part.
 void check_fits(std::string_view op, const Scalar& value, DType dtype);

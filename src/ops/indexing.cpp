@@ -1,6 +1,8 @@
 #include "ops/indexing.hpp"
 
+#include "autograd/observe.hpp"
 #include "autograd/record.hpp"
+#include "ops/dispatch.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -59,19 +61,21 @@ Tensor take(const Selector& selector, const Tensor& x, const Tensor& index) {
 }
 
 Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values,
-              const Tensor& index) {
+              const Tensor& index, const Tensor& base) {
   const DType dtype = values.dtype();
   if (is_complex(dtype)) {
-    return call<"complex">(add_at(selector, shape, real(values), index),
-                           add_at(selector, shape, imag(values), index));
+    const Tensor added = call<"complex">(add_at(selector, shape, real(values), index),
+                                         add_at(selector, shape, imag(values), index));
+    return base.defined() ? base + added : added;
   }
   const Tensor out = off_tape([&] {
-    const Tensor total = zeros(shape, {.dtype = sum_type(dtype), .device = values.device()});
-    scatter_into(selector, total, values, index);
+    const Tensor total = allocate(shape, sum_type(dtype), values.device());
+    scatter_into(selector, base.defined() ? total.copy_(base) : total.zero_(), values, index);
     return total.to(dtype);
   });
-  return record(selector.op, out, {values, save(index)}, [selector](Pass& pass) {
-    pass.send(0, take(selector, pass.grad(), pass.saved(1)));
+  return record(selector.op, out, {values, save(index), base}, [selector](Pass& pass) {
+    if (pass.needs(0)) pass.send(0, take(selector, pass.grad(), pass.saved(1)));
+    pass.send(2, pass.take_grad());
   });
 }
 
@@ -79,16 +83,71 @@ Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values
 
 using namespace detail;
 
-Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
-  constexpr std::string_view op = "index_select";
-  const Tensor positions = checked_index(op, index, x);
-  if (index.dim() > 1) fail(op, "the index has shape ", index.shape(), ", and must be a vector");
-  if (x.dim() == 0) fail(op, "a 0-d tensor has no dimensions");
-  return take({op, wrap_dim(op, dim, x.dim()), true}, x, positions);
+namespace {
+
+/// The first corner of x that `index` spans, in every dimension but `whole`.
+Tensor spanned_by(std::string_view op, Tensor x, const Tensor& index,
+                  std::optional<std::size_t> whole) {
+  const Shape shape = x.shape();
+  for (std::size_t d = 0; d < std::max(shape.size(), index.shape().size()); ++d) {
+    if (x.dim() != index.dim() || (d != whole && index.size(d) > shape[d]))
+      fail(op, "an index of shape ", index.shape(), " does not fit within shape ", shape);
+    if (d != whole && index.size(d) < shape[d]) x = x.slice(d, 0, index.size(d));
+  }
+  return x;
 }
 
-Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
-  return spool::index_select(*this, dim, index);
+}  // namespace
+
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  constexpr std::string_view op = "index_select";
+  const OpScope scope(op);
+  const Tensor positions = checked_index(op, index, x);
+  if (index.dim() > 1) fail(op, "the index has shape ", index.shape(), ", and must be a vector");
+  return take({op, existing_dim(op, dim, x.dim()), true}, x, positions);
+}
+
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  constexpr std::string_view op = "gather";
+  const OpScope scope(op);
+  const Tensor positions = checked_index(op, index, x);
+  const std::size_t d = existing_dim(op, dim, x.dim());
+  return take({op, d, false}, spanned_by(op, x, index, d), positions);
+}
+
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+  constexpr std::string_view op = "scatter_add";
+  const OpScope scope(op);
+  const Tensor positions = checked_index(op, index, x);
+  check_alike(op, x, source);
+  const std::size_t d = existing_dim(op, dim, x.dim());
+  const Tensor corner = spanned_by(op, x, index, d);
+  Tensor added =
+      add_at({op, d, false}, corner.shape(), spanned_by(op, source, index, {}), positions, corner);
+  if (corner.shape() == x.shape()) return added;
+  Tensor out = x.clone();
+  spanned_by(op, out, index, d) = added;
+  return out;
+}
+
+Tensor Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  const OpScope scope("scatter_add_");
+  return copy_(scatter_add(dim, index, source));
+}
+
+Tensor one_hot(const Tensor& labels, std::int64_t num_classes) {
+  constexpr std::string_view op = "one_hot";
+  const OpScope scope(op);
+  const Tensor checked = checked_index(op, labels, labels).unsqueeze(-1);
+  if (num_classes < -1 || (num_classes == -1 && labels.numel() == 0))
+    fail(op, "num_classes is ", num_classes,
+         "; it must be a count, or -1 if there are labels to take it from");
+  Shape shape = labels.shape();
+  shape.push_back(
+      num_classes != -1
+          ? num_classes
+          : std::clamp<std::int64_t>(checked.amax().item<std::int64_t>(), 0, INT64_MAX - 1) + 1);
+  return add_at({op, shape.size() - 1, false, true}, shape, ones_like(checked), checked);
 }
 
 }  // namespace spool

@@ -21,8 +21,9 @@ Tensor checked_index(std::string_view op, const Tensor& index, const Tensor& x);
 /// The elements of x that a checked index selects. Differentiable.
 Tensor take(const Selector& selector, const Tensor& x, const Tensor& index);
 
-/// The transpose of `take`: zeros of `shape`, with `values` added where the index selects.
+/// The transpose of `take`: `base`, or else zeros of `shape`, with `values` added where the index
+/// selects.
 Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values,
-              const Tensor& index);
+              const Tensor& index, const Tensor& base = {});
 
 }  // namespace spool::detail

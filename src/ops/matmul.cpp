@@ -1,3 +1,4 @@
+#include "autograd/observe.hpp"
 #include "autograd/record.hpp"
 #include "core/iteration.hpp"
 #include "ops/dispatch.hpp"
@@ -105,9 +106,7 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
 }
 
 void check_factors(std::string_view op, const Tensor& a, const Tensor& b) {
-  check_same_device(op, impl(a, op), impl(b, op));
-  if (a.dtype() != b.dtype())
-    fail(op, "the dtypes differ, ", a.dtype(), " and ", b.dtype(), "; cast one with to(dtype)");
+  check_alike(op, a, b);
   check_dtype(op, a.dtype(), real_types | dtypes::complex);
 }
 
@@ -123,6 +122,7 @@ Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  const OpScope scope("matmul");
   check_factors("matmul", a, b);
   if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
     fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
@@ -136,6 +136,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear");
   check_factors("linear", x, weight);
   if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
     fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",
@@ -163,7 +164,5 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                   pass.send(2, g);
                 });
 }
-
-Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
 
 }  // namespace spool

@@ -28,13 +28,8 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
   if (count == 1) return x.detach().reshape(result).to(dtype).clone();
   Tensor values = impl(x).dense() ? x : x.clone();
   const View source = impl(values);
-  Shape order = kept;
-  std::iota(order.begin(), order.end(), 0);
-  if (!source.contiguous)
-    std::sort(order.begin(), order.end(), [&](std::int64_t a, std::int64_t b) {
-      return source.strides[a] < source.strides[b];
-    });
-  if (source.contiguous) std::reverse(order.begin(), order.end());
+  Shape order = memory_order(source);
+  std::reverse(order.begin(), order.end());
 
   Shape strides = kept;
   Lanes lanes{source.numel, 1, 1};
@@ -63,14 +58,80 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
   return make_tensor(impl(values).restrided(result, strides));
 }
 
-Tensor Reduction::rows(const Tensor& x) const {
+namespace {
+
+/// The dimensions outside `mask`, then those in it.
+Shape folded_last(Mask mask, std::size_t rank) {
   Shape order;
   for (const bool folded : {false, true}) {
-    for (std::size_t d = 0; d < kept.size(); ++d) {
+    for (std::size_t d = 0; d < rank; ++d) {
       if (has(mask, d) == folded) order.push_back(static_cast<std::int64_t>(d));
     }
   }
-  return x.permute(order).contiguous().reshape({count_elements(kept), count});
+  return order;
+}
+
+}  // namespace
+
+Tensor Reduction::rows(const Tensor& x) const {
+  return x.permute(folded_last(mask, kept.size()))
+      .contiguous()
+      .reshape({count_elements(kept), count});
+}
+
+Tensor Reduction::from_rows(const Tensor& rows, const Shape& shape) const {
+  const Shape order = folded_last(mask, kept.size());
+  return rows.reshape(permuted(shape, order)).permute(inverse_of(order));
+}
+
+// One kernel folds the longest run of dimensions that are adjacent in memory, and `sum` the rest.
+std::pair<Tensor, Tensor> Reduction::moments(const Tensor& x, const Tensor& centres,
+                                             const Tensor& weights) const {
+  const GradMode mode(false);
+  const Shape order = memory_order(impl(x));
+  const auto packed = [&](const Tensor& each) { return widened(each.permute(order)).contiguous(); };
+  const Tensor values = packed(x);
+  const Tensor factors = weights.defined() ? packed(weights) : Tensor();
+  Shape partial = values.shape();
+  std::size_t from = 0;
+  std::size_t to = 0;
+  for (std::size_t begin = 0, end = 1; end <= order.size(); ++end) {
+    if (!has(mask, order[end - 1]) && partial[end - 1] != 1) begin = end;
+    if (product(partial, begin, end) > product(partial, from, to))
+      std::tie(from, to) = std::pair(begin, end);
+  }
+  const Lanes lanes{product(partial, 0, from), product(partial, from, to),
+                    product(partial, to, partial.size())};
+  std::fill(partial.begin() + from, partial.begin() + to, 1);
+  const Tensor middle = centres.expand(kept).permute(order).expand(partial).contiguous();
+  const Tensor sums = allocate({2, middle.numel()}, float64, x.device());
+  backend_of(x.device())
+      .moments(impl(values), factors.defined() ? &impl(factors) : nullptr, lanes, impl(middle),
+               impl(sums));
+  const auto total = [&](std::int64_t k) {
+    return sum_to(sums[k].reshape(partial).permute(inverse_of(order)), kept);
+  };
+  return {total(0), total(1)};
+}
+
+Reduction::Spread Reduction::spread(const Tensor& x) const {
+  const GradMode mode(false);
+  // float64 has digits to spare for narrower elements, so any one of them is centre enough.
+  const Tensor centre = x.dtype() == float64
+                            ? (fold(Fold::sum, x) / count).reshape(kept)
+                            : make_tensor(impl(x).restrided(kept, impl(x).strides)).to(float64);
+  const auto [first, second] = moments(x, centre);
+  const auto [mean, squares] = fuse([&](Expr start, Expr offsets, Expr offsets_squared) {
+    return std::array{start + offsets / count, relu(offsets_squared - offsets * (offsets / count))};
+  })(centre, first, second);
+  return {mean, squares};
+}
+
+Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count) {
+  const auto share = fuse([](Expr tie, Expr total, Expr tied) {
+    return where(tie || tied == 0, widened(total) * tie / tied, 0).to(total.dtype());
+  });
+  return share(ties, g, count);
 }
 
 RowExponentials::RowExponentials(const Tensor& x, bool keep_terms) {
@@ -101,6 +162,7 @@ Tensor wide_sum(const Reduction& reduction, const Tensor& x) {
 }
 
 Tensor extreme(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
+  const OpScope scope(op);
   const Reduction reduction(op, x, dims, keepdim);
   check_dtype(op, x.dtype(), ordered_types);
   reduction.check_not_empty();
@@ -109,15 +171,12 @@ Tensor extreme(std::string_view op, Fold fold, const Tensor& x, const Dims& dims
   return record(op, out, {save(x), save(out)}, [dims, kept = reduction.kept](Pass& pass) {
     const Tensor best = pass.saved(1).detach().reshape(kept);
     const Tensor ties = pass.saved(0) == best;
-    // Where the result is NaN nothing ties, and as in PyTorch the whole lane's gradient is NaN.
-    const auto share = fuse([](Expr tie, Expr g, Expr count) {
-      return where(tie || count == 0, g.to(compute_type(g.dtype())) * tie / count, 0).to(g.dtype());
-    });
-    pass.send(0, share(ties, pass.grad().reshape(kept), ties.sum(dims, true)));
+    pass.send(0, share_among_ties(ties, pass.grad().reshape(kept), ties.sum(dims, true)));
   });
 }
 
 Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
+  const OpScope scope(op);
   const Reduction reduction(op, x, dims, keepdim);
   if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
   return reduction.fold(fold, x.to(boolean));
@@ -130,6 +189,7 @@ Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, 
 using namespace detail;
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
+  const OpScope scope("sum");
   const Reduction reduction("sum", x, dims, keepdim);
   const Tensor total = wide_sum(reduction, x);
   return record("sum", is_narrow(x.dtype()) ? total.to(x.dtype()) : total, {x},
@@ -139,6 +199,7 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+  const OpScope scope("mean");
   const Reduction reduction("mean", x, dims, keepdim);
   check_dtype("mean", x.dtype(), dtypes::floating | dtypes::complex);
   return record("mean", (wide_sum(reduction, x) / reduction.count).to(x.dtype()), {x},
@@ -160,21 +221,8 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
   return truth("all", Fold::min, x, dims, keepdim);
 }
 
-Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
-  constexpr std::string_view op = "argmax";
-  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
-  check_dtype(op, x.dtype(), ordered_types);
-  reduction.check_not_empty();
-  Tensor positions = allocate(reduction.result, int64, x.device());
-  if (x.numel() == 0) return positions;
-  const Tensor packed = x.detach().contiguous();
-  const Lanes lanes =
-      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
-  backend_of(x.device()).argmax(impl(packed), lanes, impl(positions));
-  return positions;
-}
-
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
+  const OpScope scope("logsumexp");
   const Reduction reduction("logsumexp", x, dims, keepdim);
   check_dtype("logsumexp", x.dtype(), ordered_types);
   if (!is_floating_point(x.dtype())) return logsumexp(x.to(float32), dims, keepdim);
@@ -192,36 +240,11 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     const Tensor input = pass.saved(0);
     if (input.numel() == 0) return pass.send(0, zeros_like(input));
     const auto shifted_exp = fuse([](Expr value, Expr peak) {
-      return exp(value.to(compute_type(value.dtype())) - where(abs(peak) == HUGE_VAL, 0, peak));
+      return exp(widened(value) - where(abs(peak) == HUGE_VAL, 0, peak));
     });
     const Tensor terms = shifted_exp(input, input.detach().amax(dims, true));
     pass.send(0, (terms * (pass.grad().reshape(kept) / terms.sum(dims, true))).to(input.dtype()));
   });
-}
-
-Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
-  return spool::sum(*this, dims, keepdim);
-}
-Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
-  return spool::mean(*this, dims, keepdim);
-}
-Tensor Tensor::amax(const Dims& dims, bool keepdim) const {
-  return spool::amax(*this, dims, keepdim);
-}
-Tensor Tensor::amin(const Dims& dims, bool keepdim) const {
-  return spool::amin(*this, dims, keepdim);
-}
-Tensor Tensor::any(const Dims& dims, bool keepdim) const {
-  return spool::any(*this, dims, keepdim);
-}
-Tensor Tensor::all(const Dims& dims, bool keepdim) const {
-  return spool::all(*this, dims, keepdim);
-}
-Tensor Tensor::logsumexp(const Dims& dims, bool keepdim) const {
-  return spool::logsumexp(*this, dims, keepdim);
-}
-Tensor Tensor::argmax(std::optional<std::int64_t> dim, bool keepdim) const {
-  return spool::argmax(*this, dim, keepdim);
 }
 
 }  // namespace spool

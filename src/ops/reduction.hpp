@@ -1,6 +1,8 @@
 #pragma once
 
+#include "autograd/observe.hpp"
 #include "autograd/record.hpp"
+#include "ops/dispatch.hpp"
 
 namespace spool::detail {
 
@@ -12,6 +14,18 @@ struct Reduction {
   Tensor fold(Fold fold, const Tensor& x) const;
   /// x as contiguous (results, count), with the elements of each result in a row.
   Tensor rows(const Tensor& x) const;
+  /// The inverse of `rows`, for an x of that shape.
+  Tensor from_rows(const Tensor& rows, const Shape& shape) const;
+  /// The two sums of `Backend::moments`, in the shape `kept`, off the tape. x is not empty, the
+  /// float64 `centres` broadcast to `kept`, and any `weights` are like x.
+  std::pair<Tensor, Tensor> moments(const Tensor& x, const Tensor& centres,
+                                    const Tensor& weights = {}) const;
+  /// The mean, and the sum of squared distances from it, as `moments` gives its sums.
+  struct Spread {
+    Tensor mean;
+    Tensor squares;
+  };
+  Spread spread(const Tensor& x) const;
   /// Throws if there is nothing to fold, for ops that have no value then.
   void check_not_empty() const;
 
@@ -21,6 +35,10 @@ struct Reduction {
   Shape result;
   std::int64_t count = 1;  ///< The elements in each result.
 };
+
+/// g over `count` where `ties` is true, else 0. Where the extreme is NaN nothing ties, and as in
+/// PyTorch the whole lane's gradient is NaN.
+Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count);
 
 /// max, sum(exp(x - max)) and if asked the terms of that sum, for each row of a contiguous x.
 struct RowExponentials {

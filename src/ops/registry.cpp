@@ -1,16 +1,20 @@
 // Folds the lists of ops into one table at compile time, so no static initialiser can be dropped.
 #include "core/check.hpp"
+#include "ops/defs/activations.hpp"
 #include "ops/defs/analytic.hpp"
 #include "ops/defs/arithmetic.hpp"
+#include "ops/defs/indexing.hpp"
 #include "ops/defs/logic.hpp"
 #include "ops/defs/paddle.hpp"
 #include "ops/defs/piecewise.hpp"
 #include "ops/defs/structured.hpp"
+#include "ops/defs/trigonometric.hpp"
 
-#include <boost/hana/flatten.hpp>
+#include <boost/hana/length.hpp>
 #include <boost/hana/unpack.hpp>
 
 #include <algorithm>
+#include <cfloat>
 
 namespace spool {
 namespace detail {
@@ -42,15 +46,21 @@ constexpr Row row_of() {
   return row;
 }
 
-constexpr auto table =
-    hana::unpack(hana::flatten(hana::make_tuple(arithmetic_ops, piecewise_ops, analytic_ops,
-                                                logic_ops, paddle_ops, structured_ops)),
-                 [](auto... types) {
-                   std::array rows{row_of<typename decltype(types)::type>()...};
-                   std::sort(rows.begin(), rows.end(),
-                             [](const Row& a, const Row& b) { return a.info.name < b.info.name; });
-                   return rows;
-                 });
+/// The rows of some lists of ops, sorted by name.
+template <class... Lists>
+constexpr auto rows_of(Lists... lists) {
+  std::array<Row, (decltype(hana::length(lists))::value + ...)> rows;
+  Row* next = rows.data();
+  (hana::unpack(
+       lists, [&](auto... types) { ((*next++ = row_of<typename decltype(types)::type>()), ...); }),
+   ...);
+  std::sort(rows.begin(), rows.end(),
+            [](const Row& a, const Row& b) { return a.info.name < b.info.name; });
+  return rows;
+}
+
+constexpr auto table = rows_of(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops,
+                               activation_ops, logic_ops, paddle_ops, structured_ops, indexing_ops);
 static_assert(std::adjacent_find(table.begin(), table.end(),
                                  [](const Row& a, const Row& b) {
                                    return a.info.name == b.info.name;
@@ -93,7 +103,7 @@ const OpDef& with_ties(Ties ties) {
 Call::Call(const ops::Entry& entry, const std::vector<Tensor>& inputs,
            const ops::Attributes& attributes)
     : entry_(entry), inputs_(inputs), attributes_(attributes) {
-  if (inputs.size() != entry.inputs.size())
+  if (inputs.size() != entry.inputs.size() && entry.inputs[0].name != any_number)
     fail(entry.name, "it takes ", entry.inputs.size(), " inputs, not ", inputs.size());
   for (const auto& given : attributes) {
     if (std::any_of(entry.attributes.begin(), entry.attributes.end(),
@@ -135,6 +145,20 @@ const OpDef& find_builtin(std::string_view name) {
 
 const OpDef& maximum_op(Ties ties) { return op::with_ties<op::Maximum>(ties); }
 const OpDef& minimum_op(Ties ties) { return op::with_ties<op::Minimum>(ties); }
+
+const OpDef& gelu_op(const GeluOptions& options) {
+  if (options.approximate == "tanh") return definition<op::GeluTanh>;
+  if (options.approximate != "none")
+    fail("gelu", "approximate is \"none\" or \"tanh\", not \"", options.approximate, '"');
+  return definition<op::Gelu>;
+}
+
+std::array<Scalar, 3> replacements(DType dtype, const NanToNumOptions& options) {
+  if (!is_floating_point(dtype)) return {false, false, false};  // These promote nothing.
+  constexpr std::array<double, 4> greatest{65504, 0x1.fep127, FLT_MAX, DBL_MAX};
+  const double bound = greatest[static_cast<int>(dtype) - static_cast<int>(float16)];
+  return {options.nan, options.posinf.value_or(bound), options.neginf.value_or(-bound)};
+}
 
 const OpDef& power_op(const Operand& exponent) {
   if (exponent.tensor != nullptr || exponent.expr != nullptr || is_complex(exponent.scalar.dtype()))

@@ -24,6 +24,7 @@ Tensor along_rows(std::string_view op, const Tensor& x, std::int64_t dim, OfRows
 }  // namespace
 
 Tensor softmax(const Tensor& x, std::int64_t dim) {
+  const OpScope scope("softmax");
   const Tensor out = along_rows("softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, true);
     return (std::move(row.terms) * (1 / std::move(row.sums))).to(rows.dtype());
@@ -31,7 +32,7 @@ Tensor softmax(const Tensor& x, std::int64_t dim) {
   return record("softmax", out, {x, save(out)}, [dim](Pass& pass) {
     const Tensor y = pass.saved(1);
     const Tensor& g = pass.grad();
-    const auto weighted = fuse([](Expr a, Expr b) { return a.to(compute_type(a.dtype())) * b; });
+    const auto weighted = fuse([](Expr a, Expr b) { return widened(a) * b; });
     const auto centre = fuse([](Expr grad, Expr result, Expr mean) {
       return (result * (grad - mean)).to(grad.dtype());
     });
@@ -40,6 +41,7 @@ Tensor softmax(const Tensor& x, std::int64_t dim) {
 }
 
 Tensor log_softmax(const Tensor& x, std::int64_t dim) {
+  const OpScope scope("log_softmax");
   const Tensor out = along_rows("log_softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, false);
     const auto shift = fuse([](Expr value, Expr peak, Expr log_sum) {
@@ -57,6 +59,7 @@ Tensor log_softmax(const Tensor& x, std::int64_t dim) {
 // Forward makes nothing of the logits' size, and backward is one pass.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
   constexpr std::string_view op = "cross_entropy";
+  const OpScope scope(op);
   const Tensor checked = checked_index(op, target, logits);
   check_dtype(op, logits.dtype(), dtypes::floating);
   const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
@@ -92,8 +95,5 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
                   from_saved(x, pass.saved(2), pass.saved(3), classes, pass.saved(1), pass.grad()));
       });
 }
-
-Tensor Tensor::softmax(std::int64_t dim) const { return spool::softmax(*this, dim); }
-Tensor Tensor::log_softmax(std::int64_t dim) const { return spool::log_softmax(*this, dim); }
 
 }  // namespace spool

@@ -71,11 +71,6 @@ Tensor partial(std::string_view op, const Tensor& x, View view, PartOf part_of) 
   });
 }
 
-std::size_t existing_dim(std::string_view op, std::int64_t dim, const View& view) {
-  if (view.rank() == 0) fail(op, "a 0-d tensor has no dimensions; use item()");
-  return wrap_dim(op, dim, view.rank());
-}
-
 }  // namespace
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -105,20 +100,19 @@ Tensor Tensor::permute(const Shape& dims) const {
   const View& self = impl(*this, "permute");
   if (dims.size() != self.rank())
     fail("permute", "the order ", dims, " does not list each dimension of shape ", self.shape);
-  Shape shape = dims;
-  Shape strides = dims;
-  Shape inverse = dims;
+  Shape order = dims;
   Mask seen = 0;
-  for (std::size_t d = 0; d < dims.size(); ++d) {
-    const std::size_t from = wrap_dim("permute", dims[d], self.rank());
-    if (has(seen, from)) fail("permute", "the order ", dims, " repeats a dimension");
-    seen |= bit(from);
-    shape[d] = self.shape[from];
-    strides[d] = self.strides[from];
-    inverse[from] = static_cast<std::int64_t>(d);
+  for (std::int64_t& dim : order) {
+    dim = static_cast<std::int64_t>(wrap_dim("permute", dim, self.rank()));
+    if (has(seen, dim)) fail("permute", "the order ", dims, " repeats a dimension");
+    seen |= bit(dim);
   }
-  return record("permute", make_view(*this, self.restrided(shape, strides)), {*this},
-                [inverse](Pass& pass) { pass.send(0, pass.take_grad().permute(inverse)); });
+  return record(
+      "permute",
+      make_view(*this, self.restrided(permuted(self.shape, order), permuted(self.strides, order))),
+      {*this}, [inverse = inverse_of(order)](Pass& pass) {
+        pass.send(0, pass.take_grad().permute(inverse));
+      });
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
@@ -175,7 +169,7 @@ Tensor Tensor::unsqueeze(std::int64_t dim) const {
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
   const View& self = impl(*this, "select");
-  const std::size_t d = existing_dim("select", dim, self);
+  const std::size_t d = existing_dim("select", dim, self.rank());
   const std::int64_t size = self.shape[d];
   if (index < -size || index >= size)
     fail("select", "index ", index, " is out of range for dimension ", dim, " of shape ",
@@ -189,7 +183,7 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
                      std::int64_t step) const {
   const View& self = impl(*this, "slice");
-  const std::size_t d = existing_dim("slice", dim, self);
+  const std::size_t d = existing_dim("slice", dim, self.rank());
   if (step <= 0) fail("slice", "the step must be positive, not ", step);
   const auto clamped = [size = self.shape[d]](std::int64_t index) {
     return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
@@ -201,6 +195,22 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
   if (shape[d] > 1) strides[d] *= step;
   return partial("slice", *this, self.restrided(shape, strides, clamped(start) * self.strides[d]),
                  [=](const Tensor& x) { return x.slice(dim, start, stop, step); });
+}
+
+Tensor Tensor::diagonal(std::int64_t offset, std::int64_t dim1, std::int64_t dim2) const {
+  const View& self = impl(*this, "diagonal");
+  const std::size_t a = existing_dim("diagonal", dim1, self.rank());
+  const std::size_t b = existing_dim("diagonal", dim2, self.rank());
+  if (a == b) fail("diagonal", "dimensions ", dim1, " and ", dim2, " are the same");
+  const std::int64_t row = -std::clamp<std::int64_t>(offset, -self.shape[a], 0);
+  const std::int64_t column = std::clamp<std::int64_t>(offset, 0, self.shape[b]);
+  Shape shape = erased(erased(self.shape, std::max(a, b)), std::min(a, b));
+  Shape strides = erased(erased(self.strides, std::max(a, b)), std::min(a, b));
+  shape.push_back(std::min(self.shape[a] - row, self.shape[b] - column));
+  strides.push_back(self.strides[a] + self.strides[b]);
+  return partial("diagonal", *this,
+                 self.restrided(shape, strides, row * self.strides[a] + column * self.strides[b]),
+                 [=](const Tensor& x) { return x.diagonal(offset, dim1, dim2); });
 }
 
 }  // namespace spool

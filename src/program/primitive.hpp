@@ -12,9 +12,11 @@
   X(select)     /* a boolean, then the two choices */                                              \
   X(real) X(imag) X(make_complex)                                                                  \
   X(eq) X(ne) X(lt) X(le)   /* give a boolean */                                                   \
-  X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(max) X(min) X(floor_div) X(remainder) X(pow)         \
-  X(bit_and) X(bit_or) X(bit_xor) X(bit_not)                                                       \
-  X(sqrt) X(hypot) X(exp) X(log) X(tanh) X(sin) X(cos)
+  X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(max) X(min) X(floor_div) X(remainder) X(fmod)        \
+  X(bit_and) X(bit_or) X(bit_xor) X(bit_not) X(shift_left) X(shift_right)                          \
+  X(floor) X(ceil) X(round) X(trunc) X(copysign) X(sqrt)                                           \
+  X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10) X(sinh) X(cosh) X(tanh) X(erf)                  \
+  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(atan2) X(hypot) X(pow)
 // clang-format on
 
 namespace spool::detail {
@@ -33,6 +35,8 @@ enum class Prim : std::uint8_t {
 inline constexpr std::size_t primitive_count = static_cast<std::size_t>(Prim::input);
 
 constexpr bool is_comparison(Prim prim) { return prim >= Prim::eq && prim <= Prim::le; }
+
+constexpr bool is_division(Prim prim) { return prim >= Prim::floor_div && prim <= Prim::fmod; }
 
 constexpr std::string_view name_of(Prim prim) {
   switch (prim) {

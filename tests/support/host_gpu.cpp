@@ -57,15 +57,28 @@ class HostGpu final : public Backend {
   void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
     forward(&Backend::reduce, fold, in, lanes, out);
   }
-  void argmax(const View& in, Lanes lanes, const View& out) override {
-    forward(&Backend::argmax, in, lanes, out);
+  void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) override {
+    forward(&Backend::reduce_segments, fold, in, offsets, out);
+  }
+  void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
+               const View& sums) override {
+    forward(&Backend::moments, in, weights, lanes, centres, sums);
+  }
+  void scan(const View& in, Lanes lanes, const View& out) override {
+    forward(&Backend::scan, in, lanes, out);
+  }
+  void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) override {
+    forward(&Backend::find_extreme, fold, in, lanes, out);
+  }
+  void argsort(const View& in, bool descending, const View& out) override {
+    forward(&Backend::argsort, in, descending, out);
+  }
+  void find_true(const View& mask, const View& out) override {
+    forward(&Backend::find_true, mask, out);
   }
   void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
                const View* exps) override {
-    enqueue([in = kept(in), rows, peaks = kept(peaks), sums = kept(sums),
-             exps = exps != nullptr ? std::optional(kept(*exps)) : std::nullopt] {
-      cpu_backend().sum_exp(in, rows, peaks, sums, exps ? &*exps : nullptr);
-    });
+    forward(&Backend::sum_exp, in, rows, peaks, sums, exps);
   }
   void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
     forward(&Backend::gather, in, lanes, picks, out);
@@ -113,6 +126,15 @@ class HostGpu final : public Backend {
       argument.storage = {};
     }
     return argument;
+  }
+
+  /// The same for a view that may be absent.
+  struct OptionalView {
+    std::optional<View> view;
+    operator const View*() const { return view ? &*view : nullptr; }
+  };
+  OptionalView kept(const View* view) {
+    return {view != nullptr ? std::optional(kept(*view)) : std::nullopt};
   }
 
   void enqueue(const std::function<void()>& kernel) {

@@ -10,8 +10,10 @@ using Int = std::int64_t;
 using Bits = std::uint64_t;
 
 // Formulas over the operands x, y and z.
-#define REAL(...) \
-  [](Real x, [[maybe_unused]] Real y, [[maybe_unused]] Real z) -> Real { return __VA_ARGS__; }
+#define REAL(...)                                                                         \
+  []([[maybe_unused]] Real x, [[maybe_unused]] Real y, [[maybe_unused]] Real z) -> Real { \
+    return __VA_ARGS__;                                                                   \
+  }
 #define INTEGER(...)                                             \
   [](Int x, [[maybe_unused]] Int y, [[maybe_unused]] int bits) { \
     return static_cast<Int>(__VA_ARGS__);                        \
@@ -69,6 +71,18 @@ OpRow function(std::string name, decltype(OpRow::real) real, double ulps, double
           .floats_integers = true};
 }
 
+OpRow with_floor(OpRow row, decltype(OpRow::floor) floor) {
+  row.floor = std::move(floor);
+  return row;
+}
+
+Real softplus_of(Real x) { return std::max(x, 0.0L) + std::log1p(std::exp(-std::fabs(x))); }
+
+bool is_close(Wide x, Wide y) {
+  return x == y ||
+         (std::isfinite(std::abs(x - y)) && std::abs(x - y) <= 1e-8L + 1e-5L * std::abs(y));
+}
+
 std::vector<OpRow> arithmetic_rows() {
   return {
       {"add", REAL(x + y), INTEGER(Bits(x) + Bits(y)), COMPLEX(x + y)},
@@ -90,6 +104,18 @@ std::vector<OpRow> arithmetic_rows() {
        .integer = INTEGER(integer_pow(x, y)),
        .ulps = 1.5,
        .low = 0.2},
+      {.name = "fmod",
+       .real = REAL(std::fmod(x, y)),
+       .integer = INTEGER(static_cast<__int128>(x) % y),
+       .divides = true},
+      {"square", REAL(x * x), INTEGER(Bits(x) * Bits(x)), COMPLEX(x * x)},
+      {.name = "reciprocal",
+       .real = REAL(1 / x),
+       .complex = COMPLEX(1.0L / x),
+       .low = 0.2,
+       .floats_integers = true},
+      with_floor(function("lerp", REAL(x + z * (y - x)), 3),
+                 REAL(std::fmax(std::fabs(x), std::fabs(y)) * std::fmax(1, std::fabs(z)))),
       {"conj", REAL(x), {}, COMPLEX(std::conj(x))},
       {.name = "real", .real = REAL(x), .complex = COMPLEX(x.real()), .result = OpRow::real_part},
       {.name = "imag", .real = {}, .complex = COMPLEX(x.imag()), .result = OpRow::real_part},
@@ -107,6 +133,19 @@ std::vector<OpRow> arithmetic_rows() {
        .integer = INTEGER(x < 0 ? -Bits(x) : Bits(x)),
        .complex = COMPLEX(std::abs(x)),
        .result = OpRow::real_part},
+      {"fmax", REAL(greatest(std::isnan(x) ? y : x, std::isnan(y) ? x : y))},
+      {"fmin", REAL(-greatest(std::isnan(x) ? -y : -x, std::isnan(y) ? -x : -y))},
+      {"clamp", REAL(-greatest(-greatest(x, y), -z))},
+      {"clamp_min", REAL(greatest(x, y))},
+      {"clamp_max", REAL(-greatest(-x, -y))},
+      {"sign", REAL((x > 0) - (x < 0))},
+      {"floor", REAL(std::floor(x))},
+      {"ceil", REAL(std::ceil(x))},
+      {"round", REAL(std::nearbyint(x))},
+      {"trunc", REAL(std::trunc(x))},
+      function("copysign", REAL(std::copysign(x, y)), 0),
+      // What replaces an infinity depends on the dtype, and has a test of its own.
+      with_floor({"nan_to_num", REAL(std::isnan(x) ? 0 : x)}, REAL(std::isinf(x) ? x : 0)),
       {"relu", REAL(greatest(x, 0))},
   };
 }
@@ -122,6 +161,33 @@ std::vector<OpRow> analytic_rows() {
       function("sqrt", REAL(std::sqrt(x)), 0, 0.2),
       function("tanh", REAL(std::tanh(x)), 3.5),
       function("sigmoid", REAL(1 / (1 + std::exp(-x))), 3),
+      function("expm1", REAL(std::expm1(x)), 2),
+      function("log1p", REAL(std::log1p(x)), 1, -0.5),
+      function("log2", REAL(std::log2(x)), 1, 0.2),
+      function("log10", REAL(std::log10(x)), 1, 0.2),
+      function("erf", REAL(std::erf(x)), 1.5),
+      function("tan", REAL(std::tan(x)), 3, -1, 1),
+      function("asin", REAL(std::asin(x)), 1, -0.8, 0.8),
+      function("acos", REAL(std::acos(x)), 1, -0.8, 0.8),
+      function("atan", REAL(std::atan(x)), 1),
+      function("sinh", REAL(std::sinh(x)), 3),
+      function("cosh", REAL(std::cosh(x)), 2),
+      function("asinh", REAL(std::asinh(x)), 3),
+      function("acosh", REAL(std::acosh(x)), 3, 1.2),
+      function("atanh", REAL(std::atanh(x)), 2, -0.8, 0.8),
+      function("atan2", REAL(std::atan2(x, y)), 1),
+      function("hypot", REAL(std::hypot(x, y)), 1),
+      function("rsqrt", REAL(1 / std::sqrt(x)), 1.5, 0.2),
+      with_floor(function("logaddexp",
+                          REAL(x == y ? x + std::log(2.0L)
+                                      : greatest(x, y) + softplus_of(-std::fabs(x - y))),
+                          1.5),
+                 REAL(1)),
+      with_floor(function("silu", REAL(x / (1 + std::exp(-x))), 3.5), REAL(1e-29L)),
+      with_floor(function("gelu", REAL(x * std::erfc(-x / std::sqrt(2.0L)) / 2), 2.5), REAL(1)),
+      function("softplus", REAL(x > 20 ? x : softplus_of(x)), 2.5),
+      function("elu", REAL(x > 0 ? x : std::expm1(x)), 2),
+      function("leaky_relu", REAL(x > 0 ? x : x * 0.01L), 1.5),
       function("sin", REAL(std::sin(x)), 1),
       function("cos", REAL(std::cos(x)), 1),
   };
@@ -139,6 +205,12 @@ std::vector<OpRow> logic_rows() {
       predicate("logical_or", REAL(x != 0 || y != 0), COMPLEX(x != 0.0L || y != 0.0L)),
       predicate("logical_xor", REAL((x != 0) != (y != 0)), COMPLEX((x != 0.0L) != (y != 0.0L))),
       predicate("logical_not", REAL(x == 0), COMPLEX(x == 0.0L)),
+      predicate("isnan", REAL(std::isnan(x)), COMPLEX(std::isnan(std::abs(x)))),
+      predicate("isinf", REAL(std::isinf(x)), COMPLEX(std::isinf(std::abs(x)))),
+      predicate("isfinite", REAL(std::isfinite(x)), COMPLEX(std::isfinite(std::abs(x)))),
+      predicate("isclose", REAL(is_close(x, y)), COMPLEX(is_close(x, y))),
+      {"bitwise_left_shift", {}, INTEGER(y < 0 || y >= bits ? 0 : Bits(x) << y)},
+      {"bitwise_right_shift", {}, INTEGER(x >> (y < 0 || y >= bits ? 63 : y))},
       {"bitwise_and", {}, INTEGER(x & y)},
       {"bitwise_or", {}, INTEGER(x | y)},
       {"bitwise_xor", {}, INTEGER(x ^ y)},

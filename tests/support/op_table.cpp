@@ -35,21 +35,29 @@ Real rounded(Real value, Format format) {
              : result;
 }
 
-bool matches(Real actual, Real exact, DType dtype, const OpRow& row) {
+/// In units in the last place. An approximation may flush a subnormal result.
+double error_of(Real actual, std::array<Real, 3> in, DType dtype, const OpRow& row) {
   const Format format = format_of(dtype);
+  const Real exact = row.real(in[0], in[1], in[2]);
   const Real nearest = rounded(exact, format);
-  if (std::isnan(exact)) return std::isnan(actual);
-  if (actual == nearest) return row.ulps != 0 || std::signbit(actual) == std::signbit(nearest);
-  // CUDA's own library allows itself more; a narrow float rounds twice, and so does the oracle.
-  const double allowed = format.digits < 24
-                             ? 0.51 + (row.ulps != 0 ? 0.01 : 0)
-                             : std::max(0.501, row.ulps * (device.is_cuda() ? 4 : 1));
-  const Real size = std::max<Real>(std::fabs(exact), row.floor);
-  const bool is_subnormal =
-      row.ulps != 0 &&
-      std::fabs(actual - exact) <
-          std::ldexp(1.0L, format_of(dtype == float16 ? float32 : dtype).least_exponent);
-  return std::fabs(actual - exact) <= allowed * ulp(size, format) || is_subnormal;
+  const Real floor = row.floor ? row.floor(in[0], in[1], in[2]) : 0;
+  if (std::isinf(rounded(2 * floor, format))) return 0;
+  if (std::isnan(exact) || std::isnan(actual))
+    return std::isnan(exact) && std::isnan(actual) ? 0 : inf;
+  if (actual == nearest && row.ulps == 0 && std::signbit(actual) != std::signbit(nearest))
+    return inf;
+  if (std::isinf(nearest)) return actual == nearest ? 0 : inf;
+  const Real distance = std::fabs(actual - exact);
+  const Real least_normal =
+      std::ldexp(1.0L, format_of(dtype == float16 ? float32 : dtype).least_exponent);
+  if (row.ulps != 0 && std::fabs(exact) < least_normal && distance < least_normal) return 0;
+  return static_cast<double>(distance / ulp(std::max(std::fabs(exact), floor), format));
+}
+
+double allowed_error(const OpRow& row, DType dtype) {
+  // A narrow float rounds twice, and CUDA's own library allows itself more.
+  if (format_of(dtype).digits < 24) return row.ulps != 0 ? 0.52 : 0.51;
+  return std::max(0.501, row.ulps * (device.is_cuda() ? 4 : 1));
 }
 
 std::int64_t wrapped(std::int64_t value, DType dtype) {
@@ -89,7 +97,8 @@ bool element_matches(const OpRow& row, DType dtype, std::array<Wide, 3> in, Wide
     for (Wide& operand : in) operand = rounded(operand.real(), format_of(float32));
   }
   const auto [x, y, z] = std::array{in[0].real(), in[1].real(), in[2].real()};
-  if (result > int64) return matches(actual.real(), row.real(x, y, z), result, row);
+  if (result > int64)
+    return error_of(actual.real(), {x, y, z}, result, row) <= allowed_error(row, result);
   const int bits = dtype == boolean ? 1 : 8 * element_size(dtype);
   const auto exact =
       row.integer ? row.integer(static_cast<std::int64_t>(x), static_cast<std::int64_t>(y), bits)
@@ -182,6 +191,18 @@ std::string oracle_mismatch(const OpRow& row, const Tensors& inputs, const Tenso
     break;
   }
   return problem.str();
+}
+
+double worst_error(const OpRow& row, const Tensors& inputs, const Tensor& actual) {
+  std::array<Values, 3> in;
+  for (std::size_t k = 0; k < in.size(); ++k)
+    in[k] = values(inputs[std::min(k, inputs.size() - 1)]);
+  const Values results = values(actual);
+  double worst = 0;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    worst =
+        std::max(worst, error_of(results[i], {in[0][i], in[1][i], in[2][i]}, actual.dtype(), row));
+  return worst;
 }
 
 }  // namespace testing

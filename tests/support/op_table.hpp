@@ -29,8 +29,9 @@ struct OpRow {
   /// here.
   enum { same, boolean, real_part, complex_pair } result = same;
   bool floats_integers = false;
-  /// Errors are measured against a size of at least this, for a formula that cancels.
-  double floor = 0;
+  /// For a formula that cancels: errors are measured against a size of at least this. Where twice
+  /// that overflows, any result will do.
+  std::function<Real(Real x, Real y, Real z)> floor = {};
 };
 
 const std::vector<OpRow>& op_table();
@@ -40,5 +41,8 @@ Tensors samples(const OpRow& row, DType dtype, Device where);
 
 /// Empty if `actual` is what the row gives for `inputs`, which broadcast and are of one dtype.
 std::string oracle_mismatch(const OpRow& row, const Tensors& inputs, const Tensor& actual);
+
+/// The largest error in a floating-point `actual`, in units in the last place.
+double worst_error(const OpRow& row, const Tensors& inputs, const Tensor& actual);
 
 }  // namespace testing

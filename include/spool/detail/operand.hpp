@@ -99,7 +99,7 @@ Result<Args...> call(Args&&... args) {
   return detail::invoke(builtin<name>(), std::forward<Args>(args)...);
 }
 
-/// The elementwise ops that Tensor and Expr both have as methods; see elementwise.hpp.
+/// The elementwise ops that Tensor and Expr both have as methods; see elementwise.hpp and math.hpp.
 template <class Self>
 class Methods {
  public:
@@ -111,6 +111,33 @@ class Methods {
   Self tanh() const { return call<"tanh">(self()); }
   Self sigmoid() const { return call<"sigmoid">(self()); }
   Self relu() const { return call<"relu">(self()); }
+  Self expm1() const { return call<"expm1">(self()); }
+  Self log1p() const { return call<"log1p">(self()); }
+  Self log2() const { return call<"log2">(self()); }
+  Self log10() const { return call<"log10">(self()); }
+  Self rsqrt() const { return call<"rsqrt">(self()); }
+  Self erf() const { return call<"erf">(self()); }
+  Self sin() const { return call<"sin">(self()); }
+  Self cos() const { return call<"cos">(self()); }
+  Self tan() const { return call<"tan">(self()); }
+  Self asin() const { return call<"asin">(self()); }
+  Self acos() const { return call<"acos">(self()); }
+  Self atan() const { return call<"atan">(self()); }
+  Self sinh() const { return call<"sinh">(self()); }
+  Self cosh() const { return call<"cosh">(self()); }
+  Self asinh() const { return call<"asinh">(self()); }
+  Self acosh() const { return call<"acosh">(self()); }
+  Self atanh() const { return call<"atanh">(self()); }
+  Self square() const { return call<"square">(self()); }
+  Self reciprocal() const { return call<"reciprocal">(self()); }
+  Self sign() const { return call<"sign">(self()); }
+  Self floor() const { return call<"floor">(self()); }
+  Self ceil() const { return call<"ceil">(self()); }
+  Self round() const { return call<"round">(self()); }
+  Self trunc() const { return call<"trunc">(self()); }
+  Self isnan() const { return call<"isnan">(self()); }
+  Self isinf() const { return call<"isinf">(self()); }
+  Self isfinite() const { return call<"isfinite">(self()); }
   Self conj() const { return call<"conj">(self()); }
   Self real() const { return call<"real">(self()); }
   Self imag() const { return call<"imag">(self()); }
@@ -146,6 +173,30 @@ class Methods {
   template <class Y>
   auto minimum(Y&& y, Ties ties = Ties::split) const {
     return detail::invoke(minimum_op(ties), self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto fmod(Y&& y) const {
+    return call<"fmod">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto atan2(Y&& y) const {
+    return call<"atan2">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto clamp_min(Y&& y) const {
+    return call<"clamp_min">(self(), std::forward<Y>(y));
+  }
+  template <class Y>
+  auto clamp_max(Y&& y) const {
+    return call<"clamp_max">(self(), std::forward<Y>(y));
+  }
+  template <class Min, class Max>
+  auto clamp(Min&& min, Max&& max) const {
+    return call<"clamp">(self(), std::forward<Min>(min), std::forward<Max>(max));
+  }
+  template <class Y, class W>
+  auto lerp(Y&& y, W&& weight) const {
+    return call<"lerp">(self(), std::forward<Y>(y), std::forward<W>(weight));
   }
   template <class Y>
   auto heaviside(Y&& y) const {

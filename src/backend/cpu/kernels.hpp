@@ -8,7 +8,13 @@ namespace spool::detail::host {
 
 void map(const Launch& launch);
 void reduce(Fold fold, const View& in, Lanes lanes, const View& out);
-void argmax(const View& in, Lanes lanes, const View& out);
+void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out);
+void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
+             const View& sums);
+void scan(const View& in, Lanes lanes, const View& out);
+void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out);
+void argsort(const View& in, bool descending, const View& out);
+void find_true(const View& mask, const View& out);
 void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
              const View* exps);
 void gather(const View& in, Lanes lanes, const Picks& picks, const View& out);

@@ -1,27 +1,14 @@
 // Fills the table of loops. Highway compiles this file once per SIMD target.
-#include "backend/cpu/loops.hpp"
-
-#include "backend/elements.hpp"
+#include "backend/cpu/targets.hpp"
 #include "core/check.hpp"
 #include "core/log.hpp"
 
-#include <algorithm>
-#include <bit>
 #include <cstdlib>
-#include <cstring>
-#include <numbers>
 
-/// The type of a functor that calls the prelude's function `name`.
-#define SPOOL_SCALAR(name) \
-  decltype([](auto... v) __attribute__((always_inline)) { return prelude::name(v...); })
-
-// Every further target would cost build time and size, and SLEEF's names must be known for it.
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/loops.cpp"
 #include <hwy/foreach_target.h>
-// These follow foreach_target.h, which sets the target that they are compiled for.
-#include "backend/cpu/math_loops-inl.hpp"
+// This follows foreach_target.h, which sets the target that it is compiled for.
 #include "backend/cpu/special_loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -51,6 +38,7 @@ template <Prim prim>
 struct Divide : MayFault {
   template <class T>
   HWY_INLINE T operator()(T a, T b, unsigned& fault) const {
+    if (prim == Prim::fmod) return prelude::fmod(a, b, fault);
     return prim == Prim::floor_div ? prelude::floor_div(a, b, fault)
                                    : prelude::remainder(a, b, fault);
   }
@@ -105,6 +93,7 @@ void add_ordered_loops(Loops& loops, DType dtype) {
   add_comparison<T, Prim::le, SPOOL_SCALAR(le)>(loops, dtype);
   add_division<T, Prim::floor_div>(loops, dtype);
   add_division<T, Prim::remainder>(loops, dtype);
+  add_division<T, Prim::fmod>(loops, dtype);
   loops.primitive[Prim::max][dtype] = vector_loop<T, Extreme<true>>;
   loops.primitive[Prim::min][dtype] = vector_loop<T, Extreme<false>>;
   SPOOL_UNARY(abs);
@@ -126,6 +115,8 @@ void add_integer_loops(Loops& loops, DType dtype) {
   SPOOL_BINARY(bit_and);
   SPOOL_BINARY(bit_or);
   SPOOL_BINARY(bit_xor);
+  SPOOL_BINARY(shift_left);
+  SPOOL_BINARY(shift_right);
   SPOOL_UNARY(neg);
   SPOOL_UNARY(bit_not);
   loops.narrow[dtype] = plain_loop<Narrow<T>, T, std::int64_t>;
@@ -153,7 +144,11 @@ void add_real_loops(Loops& loops, DType dtype) {
   loops.primitive[Prim::div][dtype] = vector_loop<T, Div>;
   loops.primitive[Prim::neg][dtype] = vector_loop<T, Neg>;
   SPOOL_UNARY(sqrt);
-  add_math_loops<T>(loops, dtype);
+  SPOOL_UNARY(floor);
+  SPOOL_UNARY(ceil);
+  SPOOL_UNARY(round);
+  SPOOL_UNARY(trunc);
+  SPOOL_BINARY(copysign);
 
   using Complex = prelude::Complex<T>;
   loops.primitive[Prim::make_complex][dtype] =
@@ -178,6 +173,7 @@ void add_folds(Loops& loops, DType dtype) {
   if constexpr (sizeof(T) > 1) {
     using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
     add_fold<Wrapping, Add>(loops, Fold::sum, dtype);
+    add_fold<Wrapping, Mul>(loops, Fold::prod, dtype);
   }
 }
 
@@ -253,30 +249,22 @@ HWY_AFTER_NAMESPACE();
 namespace spool::detail::host {
 namespace {
 
-struct Target {
-  std::string_view name;
-  std::int64_t bit;
-  void (*fill)(Loops&);
-};
-
 // Highway's own dispatch is not used: its choice is global, and so the host program's too.
 Loops choose_loops() {
-  const std::array<Target, 4> targets{{{"avx512", HWY_AVX3, HWY_CHOOSE_AVX3(fill_loops)},
-                                       {"avx2", HWY_AVX2, HWY_CHOOSE_AVX2(fill_loops)},
-                                       {"neon", HWY_NEON, HWY_CHOOSE_NEON(fill_loops)},
-                                       {"baseline", -1, &HWY_STATIC_DISPATCH(fill_loops)}}};
+  constexpr std::array<std::string_view, 4> names{"avx512", "avx2", "neon", "baseline"};
+  constexpr std::array<std::int64_t, 4> bits{HWY_AVX3, HWY_AVX2, HWY_NEON, -1};
+  const Fillers fillers = SPOOL_FILLERS(fill_loops);
   const char* setting = std::getenv("SPOOL_SIMD");
-  const std::string_view cap = setting != nullptr && *setting != 0 ? setting : targets[0].name;
-  const auto* target = std::find_if(targets.begin(), targets.end(),
-                                    [&](const Target& each) { return each.name == cap; });
-  if (target == targets.end())
+  const std::string_view cap = setting != nullptr && *setting != 0 ? setting : names[0];
+  std::size_t target = std::find(names.begin(), names.end(), cap) - names.begin();
+  if (target == names.size())
     fail("SPOOL_SIMD", '"', cap, "\" is not one of avx512, avx2, neon and baseline");
-  while (target->fill == nullptr || (hwy::SupportedTargets() & target->bit) == 0) ++target;
+  while (fillers[target] == nullptr || (hwy::SupportedTargets() & bits[target]) == 0) ++target;
 
   Loops loops;
-  loops.target = target->name.data();
-  target->fill(loops);
-  log_event(LogLevel::info, "cpu: SIMD target ", target->name, ", ", get_num_threads(), " threads");
+  loops.target = names[target].data();
+  for (const Fillers& part : {fillers, math_fillers, lane_fillers}) part[target](loops);
+  log_event(LogLevel::info, "cpu: SIMD target ", loops.target, ", ", get_num_threads(), " threads");
   return loops;
 }
 

@@ -20,6 +20,11 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
                            std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
                            std::int64_t columns);
 
+/// Adds to the two sums of `Backend::moments`, for `width` lanes whose `rows` are `stride` apart.
+using MomentLoop = void (*)(const void* in, const void* weights, std::int64_t rows,
+                            std::int64_t width, std::int64_t stride, const double* centres,
+                            double* first, double* second);
+
 /// An array that enumerators index.
 template <class T, std::size_t N>
 struct Table {
@@ -58,9 +63,11 @@ struct Loops {
   /// outer(inner(a, b), c) and outer(c, inner(a, b)), rounding twice; by `chain_index` of each.
   Table<Table<Table<PerType<Loop>, 3>, 3>, 2> chain;
 
-  Table<PerType<RowFold>, 3> fold_rows;
+  Table<PerType<RowFold>, 4> fold_rows;
   /// Folds four operands, element by element.
-  Table<PerType<Loop>, 3> fold_four;
+  Table<PerType<Loop>, 4> fold_four;
+  /// By whether there are weights.
+  Table<PerType<MomentLoop>, 2> moments;
   PerType<BlockCopy> copy_block;
   /// Copies past the cache. A fence must follow before another thread reads `out`.
   void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;
@@ -77,7 +84,7 @@ constexpr int chain_index(Prim prim) {
 }
 
 constexpr Prim primitive_of(Fold fold) {
-  constexpr std::array primitives{Prim::add, Prim::max, Prim::min};
+  constexpr std::array primitives{Prim::add, Prim::max, Prim::min, Prim::mul};
   return primitives[static_cast<std::size_t>(fold)];
 }
 

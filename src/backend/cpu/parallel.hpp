@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/device.hpp>
+#include "backend/backend.hpp"
 
 #include <omp.h>
 
@@ -36,6 +36,19 @@ void parallel_for(std::int64_t count, std::int64_t item_cost, const Body& body) 
       static_cast<int>(std::min<std::int64_t>(threads_for(count * item_cost), count));
   parallel_parts(parts, count,
                  [&](int /*part*/, std::int64_t begin, std::int64_t end) { body(begin, end); });
+}
+
+/// Calls `body(outer, column, width)` on strips of at most `strip` neighbouring lanes.
+template <class Body>
+void parallel_strips(Lanes lanes, std::int64_t strip, std::int64_t element_cost, const Body& body) {
+  const std::int64_t strips = ceil_div(lanes.inner, strip);
+  parallel_for(lanes.outer * strips, element_cost * lanes.length * std::min(lanes.inner, strip),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t task = begin; task < end; ++task) {
+                   const std::int64_t column = task % strips * strip;
+                   body(task / strips, column, std::min(strip, lanes.inner - column));
+                 }
+               });
 }
 
 /// Makes libraries that start OpenMP regions of their own follow `set_num_threads`, for a scope.

@@ -194,32 +194,6 @@ void sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks,
   }
 }
 
-template <class T>
-void find_greatest(const T* in, Lanes lanes, std::int64_t* out) {
-  using Wide = std::conditional_t<std::is_class_v<T>, float, T>;
-  constexpr std::int64_t block = 64;
-  const std::int64_t blocks = ceil_div(lanes.inner, block);
-  parallel_for(lanes.outer * blocks, 4 * lanes.length * std::min(lanes.inner, block),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t task = begin; task < end; ++task) {
-                   const std::int64_t column = task % blocks * block;
-                   const std::int64_t width = std::min(block, lanes.inner - column);
-                   const T* source = in + task / blocks * lanes.length * lanes.inner + column;
-                   std::int64_t* position = out + task / blocks * lanes.inner + column;
-                   std::array<Wide, block> best;
-                   for (std::int64_t k = 0; k < lanes.length; ++k, source += lanes.inner) {
-                     for (std::int64_t i = 0; i < width; ++i) {
-                       const auto value = prelude::cast<Wide>(source[i]);
-                       if (k == 0 || (!(value <= best[i]) && !prelude::is_nan(best[i]))) {
-                         best[i] = value;
-                         position[i] = k;
-                       }
-                     }
-                   }
-                 }
-               });
-}
-
 }  // namespace
 
 void reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
@@ -260,10 +234,23 @@ void reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
     folder.merge(out.data, &partials[out.bytes() * (part - 1)], out.numel);
 }
 
-void argmax(const View& in, Lanes lanes, const View& out) {
-  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    find_greatest(in.as<T>(), lanes, out.as<std::int64_t>());
+void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) {
+  const std::int64_t* starts = offsets.as<std::int64_t>();
+  const std::int64_t* last = starts + offsets.numel - 1;
+  if (*starts != 0 || *last != in.shape[0] || !std::is_sorted(starts, last + 1))
+    throw_fault("segments of " + std::to_string(in.shape[0]) + " rows", prelude::bad_offsets);
+  const Folder folder(fold, in.dtype, in.dtype);
+  const std::int64_t size = element_size(in.dtype);
+  const std::int64_t inner = in.shape[1];
+  // A thread takes the segments that start in its share of the rows.
+  parallel_for(in.shape[0], inner, [&](std::int64_t begin, std::int64_t end) {
+    for (const auto* start = std::lower_bound(starts, last, begin); *start < end; ++start) {
+      for (std::int64_t column = 0; column < inner && start[1] != *start; column += strip) {
+        folder.columns(out.data + ((start - starts) * inner + column) * size,
+                       in.data + (*start * inner + column) * size, start[1] - *start,
+                       std::min(strip, inner - column), inner);
+      }
+    }
   });
 }
 

@@ -21,8 +21,8 @@ bool is_logic(Prim prim) { return prim >= Prim::bit_and && prim <= Prim::bit_not
 std::int64_t cost_of(const Instruction& instruction) {
   const Prim prim = instruction.prim;
   if (prim >= Prim::input) return 0;
-  if (prim == Prim::exp || prim == Prim::tanh) return 6;
-  if (prim >= Prim::hypot || (prim >= Prim::floor_div && prim <= Prim::pow)) return 12;
+  if (prim >= Prim::asin || is_division(prim)) return 12;
+  if (prim >= Prim::exp) return 6;
   return prim == Prim::div || prim == Prim::sqrt ? 3 : 1;
 }
 

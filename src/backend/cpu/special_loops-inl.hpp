@@ -51,7 +51,7 @@ HWY_INLINE bool divides_as_double(T a, T b) {
   }
 }
 
-/// `floor_div` or `remainder`. No CPU has these for vectors, but most blocks of integers or
+/// `floor_div`, `remainder` or `fmod`. No CPU has these for vectors, but most blocks of integers or
 /// floats can go through a vector division of doubles. The others take the loop `exact`.
 template <class T, Prim prim, Loop exact>
 unsigned division_loop(void* out, const void* a, const void* b, const void* /*c*/,
@@ -73,8 +73,11 @@ unsigned division_loop(void* out, const void* a, const void* b, const void* /*c*
     for (std::size_t i = 0; i < count; ++i) {
       const double dividend = to_double(x[i]);
       const double divisor = to_double(y[i]);
-      const double quotient = __builtin_floor(dividend / divisor);
-      const double rest = __builtin_copysign(dividend - quotient * divisor, divisor);
+      constexpr bool truncates = prim == Prim::fmod;
+      const double quotient =
+          truncates ? __builtin_trunc(dividend / divisor) : __builtin_floor(dividend / divisor);
+      const double rest =
+          __builtin_copysign(dividend - quotient * divisor, truncates ? dividend : divisor);
       result[i] = from_double<T>(prim == Prim::floor_div ? quotient : rest);
     }
   }
@@ -200,6 +203,9 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
       for (std::int64_t c = 0; c < columns; ++c) target[c] = value;
     } else if (out_column == 1 && in_column == 1) {
       std::memcpy(target, source, columns * sizeof(T));
+    } else if (out_column == 1 && in_column == -1) {
+#pragma omp simd
+      for (std::int64_t c = 0; c < columns; ++c) target[c] = source[-c];
     } else if (out_column == 1 && in_column == 2) {
       // As a constant, the commonest stride becomes shuffles of whole vectors.
 #pragma omp simd

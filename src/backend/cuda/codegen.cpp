@@ -114,9 +114,7 @@ class Writer {
       for (const ValueId arg : instruction.args) {
         if (arg != no_value) out_ << std::exchange(separator, ", v") << arg;
       }
-      out_ << (prim == Prim::narrow || prim == Prim::floor_div || prim == Prim::remainder
-                   ? ", state.fault)"
-                   : ")");
+      out_ << (prim == Prim::narrow || is_division(prim) ? ", state.fault)" : ")");
     }
   }
 
@@ -222,7 +220,7 @@ KernelCall::KernelCall(const Launch& launch) {
     const bool is_sum = i < program.outputs.size() && program.outputs[i].reduce != Reduce::none;
     sums += is_sum ? 1 : 0;
     if (is_sum || loops.stride(i, 0) == 0) variant.repeated |= bit(i);
-    if (loops.stride(i, 0) > 1) variant.strided |= bit(i);
+    if (loops.stride(i, 0) > 1 || loops.stride(i, 0) < 0) variant.strided |= bit(i);
     words.push_back(reinterpret_cast<std::uintptr_t>(launch.operands[i]->data));
   }
   variant.width = pack_width(launch, loops, variant);

@@ -118,9 +118,23 @@ class CudaBackend final : public Backend {
   void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
     enqueue(gpu::reduce, fold, in, lanes, out);
   }
-  void argmax(const View& in, Lanes lanes, const View& out) override {
-    enqueue(gpu::argmax, in, lanes, out);
+  void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) override {
+    enqueue(gpu::reduce_segments, fold, in, offsets, out);
   }
+  void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
+               const View& sums) override {
+    enqueue(gpu::moments, in, weights, lanes, centres, sums);
+  }
+  void scan(const View& in, Lanes lanes, const View& out) override {
+    enqueue(gpu::scan, in, lanes, out);
+  }
+  void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) override {
+    enqueue(gpu::find_extreme, fold, in, lanes, out);
+  }
+  void argsort(const View& in, bool descending, const View& out) override {
+    enqueue(gpu::argsort, in, descending, out);
+  }
+  void find_true(const View& mask, const View& out) override { enqueue(gpu::find_true, mask, out); }
   void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
                const View* exps) override {
     enqueue(gpu::sum_exp, in, rows, peaks, sums, exps);

@@ -33,13 +33,14 @@ template <Fold fold, class T>
 struct Combine {
   __device__ T operator()(T a, T b) const {
     if constexpr (fold == Fold::sum) return prelude::add(a, b);
+    if constexpr (fold == Fold::prod) return prelude::mul(a, b);
     return fold == Fold::max ? prelude::max(a, b) : prelude::min(a, b);
   }
 
   static T identity() {
     using Limits = std::numeric_limits<T>;
-    if constexpr (fold == Fold::sum) {
-      return 0;
+    if constexpr (fold == Fold::sum || fold == Fold::prod) {
+      return fold == Fold::sum ? 0 : 1;
     } else if constexpr (Limits::has_infinity) {
       return fold == Fold::max ? -Limits::infinity() : Limits::infinity();
     } else {

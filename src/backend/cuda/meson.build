@@ -35,6 +35,8 @@ cuda_kernels = static_library(
   'fill.cu',
   'index.cu',
   'reduce.cu',
+  'scan.cu',
+  'sort.cu',
   'transform.cu',
   include_directories: [public_include, private_include],
   cuda_args: nvcc_args,

@@ -96,8 +96,11 @@ template <class T>
 struct LoadCandidate {
   LoadAs<T> load;
   Lanes lanes;
+  bool reversed;  ///< Turns the order round, so that the least is found.
   __device__ Candidate<T> operator()(std::int64_t i) const {
-    return {load(i), i / lanes.inner % lanes.length};
+    const T value = load(i);
+    return {reversed ? T(std::is_integral_v<T> ? -1 : 0) - value : value,
+            i / lanes.inner % lanes.length};
   }
 };
 
@@ -112,9 +115,102 @@ struct PickCandidate {
 };
 
 template <class T>
-void argmax_as(const Stream& stream, const View& in, Lanes lanes, const View& out) {
-  const LoadCandidate<T> source{{in.data, in.dtype}, lanes};
+void extreme_as(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
+  const LoadCandidate<T> source{{in.data, in.dtype}, lanes, fold == Fold::min};
   fold_lanes<Candidate<T>, PickCandidate<T>>(stream, source, lanes, out.as<std::int64_t>());
+}
+
+struct Moments {
+  double first;
+  double second;
+};
+
+struct AddMoments {
+  __device__ Moments operator()(Moments a, Moments b) const {
+    return {a.first + b.first, a.second + b.second};
+  }
+};
+
+struct LoadMoments {
+  LoadAs<double> in;
+  LoadAs<double> weights;
+  const double* centres;
+  Lanes lanes;
+  __device__ Moments operator()(std::int64_t i) const {
+    const double distance =
+        in(i)-centres[i / (lanes.length * lanes.inner) * lanes.inner + i % lanes.inner];
+    const double weight = weights.data != nullptr ? weights(i) : distance;
+    return {weight, weight * distance};
+  }
+};
+
+struct SplitMoments {
+  const Moments* in;
+  std::int64_t count;
+  double* out;
+  __device__ void operator()(std::int64_t i) const {
+    out[i] = in[i].first;
+    out[count + i] = in[i].second;
+  }
+};
+
+/// Where a segment starts. It is within the rows even if the offsets are wrong.
+struct SegmentStart {
+  const std::int64_t* offsets;
+  std::int64_t rows;
+  __host__ __device__ std::int64_t operator()(std::int64_t segment) const {
+    const std::int64_t start = offsets[segment];
+    return start < 0 ? 0 : (start > rows ? rows : start);
+  }
+};
+
+struct CheckOffsets {
+  SegmentStart start;
+  std::int64_t segments;
+  unsigned* fault;
+  __device__ void operator()(std::int64_t i) const {
+    const std::int64_t offset = start.offsets[i];
+    if ((i == 0 ? offset != 0 : offset < start.offsets[i - 1]) ||
+        (i == segments && offset != start.rows))
+      *fault = prelude::bad_offsets;
+  }
+};
+
+template <Fold fold, class T>
+struct FoldSegment {
+  using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  SegmentStart start;
+  std::int64_t inner;
+  const T* in;
+  T* out;
+  __device__ void operator()(std::int64_t i) const {
+    Total total = out[i];
+    for (std::int64_t row = start(i / inner), end = start(i / inner + 1); row < end; ++row)
+      total = Combine<fold, Total>()(total, in[row * inner + i % inner]);
+    out[i] = static_cast<T>(total);
+  }
+};
+
+template <Fold fold, class T>
+void segments_as(const Stream& stream, const View& in, SegmentStart start, const View& out) {
+  using Op = Combine<fold, T>;
+  if (in.shape[1] > 1)
+    return for_each(stream, out.numel,
+                    FoldSegment<fold, T>{start, in.shape[1], in.as<T>(), out.as<T>()});
+  const auto starts =
+      thrust::make_transform_iterator(thrust::counting_iterator<std::int64_t>(0), start);
+  with_workspace(stream, [&](void* workspace, std::size_t& bytes) {
+    return cub::DeviceSegmentedReduce::Reduce(workspace, bytes, in.as<const T>(), out.as<T>(),
+                                              out.numel, starts, starts + 1, Op(), Op::identity(),
+                                              stream.handle);
+  });
+}
+
+template <Fold fold>
+void segments_by(const Stream& stream, const View& in, SegmentStart start, const View& out) {
+  if (in.dtype == DType::float32) return segments_as<fold, float>(stream, in, start, out);
+  if (in.dtype == DType::float64) return segments_as<fold, double>(stream, in, start, out);
+  segments_as<fold, std::int64_t>(stream, in, start, out);
 }
 
 /// One block per row. The second reading of the row comes from the cache.
@@ -163,12 +259,33 @@ void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const 
     case Fold::sum: return reduce_by<Fold::sum>(stream, in, lanes, out);
     case Fold::max: return reduce_by<Fold::max>(stream, in, lanes, out);
     case Fold::min: return reduce_by<Fold::min>(stream, in, lanes, out);
+    case Fold::prod: return reduce_by<Fold::prod>(stream, in, lanes, out);
   }
 }
 
-void argmax(const Stream& stream, const View& in, Lanes lanes, const View& out) {
-  (is_floating_point(in.dtype) ? argmax_as<double> : argmax_as<std::int64_t>)(stream, in, lanes,
-                                                                              out);
+void reduce_segments(const Stream& stream, Fold fold, const View& in, const View& offsets,
+                     const View& out) {
+  const SegmentStart start{offsets.as<std::int64_t>(), in.shape[0]};
+  for_each(stream, offsets.numel, CheckOffsets{start, offsets.numel - 1, stream.fault});
+  if (out.numel != 0)
+    (fold == Fold::sum ? segments_by<Fold::sum> : segments_by<Fold::max>)(stream, in, start, out);
+}
+
+void moments(const Stream& stream, const View& in, const View* weights, Lanes lanes,
+             const View& centres, const View& sums) {
+  const Ref<Storage> scratch = stream.scratch(centres.numel * sizeof(Moments));
+  auto* pairs = reinterpret_cast<Moments*>(scratch->data());
+  const LoadMoments source{{in.data, in.dtype},
+                           {weights != nullptr ? weights->data : nullptr, in.dtype},
+                           centres.as<double>(),
+                           lanes};
+  fold_lanes<Moments, AddMoments>(stream, source, lanes, pairs);
+  for_each(stream, centres.numel, SplitMoments{pairs, centres.numel, sums.as<double>()});
+}
+
+void find_extreme(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
+  (is_floating_point(in.dtype) ? extreme_as<double> : extreme_as<std::int64_t>)(stream, fold, in,
+                                                                                lanes, out);
 }
 
 void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,

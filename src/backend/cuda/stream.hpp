@@ -43,7 +43,14 @@ void iota(const Stream& stream, const View& out);
 void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
                  bool state_on_device);
 void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
-void argmax(const Stream& stream, const View& in, Lanes lanes, const View& out);
+void reduce_segments(const Stream& stream, Fold fold, const View& in, const View& offsets,
+                     const View& out);
+void moments(const Stream& stream, const View& in, const View* weights, Lanes lanes,
+             const View& centres, const View& sums);
+void scan(const Stream& stream, const View& in, Lanes lanes, const View& out);
+void find_extreme(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
+void argsort(const Stream& stream, const View& in, bool descending, const View& out);
+void find_true(const Stream& stream, const View& mask, const View& out);
 void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
              const View& sums, const View* exps);
 void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks, const View& out);

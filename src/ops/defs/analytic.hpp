@@ -2,12 +2,9 @@
 
 #include "ops/defs/common.hpp"
 
-namespace spool::detail::op {
+#include <numbers>
 
-/// The description of a function of real numbers, which takes integers as float32.
-constexpr OpInfo real_function(std::string_view name, std::string_view equation) {
-  return {name, equation, dtypes::floating, Promotion::floating};
-}
+namespace spool::detail::op {
 
 struct Exp {
   static constexpr OpInfo info{"exp", "out = e ^ x", inexact_types, Promotion::floating};
@@ -21,42 +18,60 @@ struct Exp {
   static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * conj(out)}; }
 };
 
-struct Log {
+struct Expm1 : Primitive<Prim::expm1> {
+  static constexpr OpInfo info = real_function("expm1", "out = e ^ x - 1");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * exp(x)}; }
+};
+
+struct Log : Primitive<Prim::log> {
   static constexpr OpInfo info = real_function("log", "out = ln(x)");
-  static Expr forward(Expr x) { return prim(Prim::log, x); }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / x}; }
 };
 
-struct Sqrt {
+struct Log1p : Primitive<Prim::log1p> {
+  static constexpr OpInfo info = real_function("log1p", "out = ln(1 + x)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / (1 + x)}; }
+};
+
+struct Log2 : Primitive<Prim::log2> {
+  static constexpr OpInfo info = real_function("log2", "out = ln(x) / ln(2)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / x * std::numbers::log2e}; }
+};
+
+struct Log10 : Primitive<Prim::log10> {
+  static constexpr OpInfo info = real_function("log10", "out = ln(x) / ln(10)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * std::numbers::log10e / x}; }
+};
+
+struct LogAddExp {
+  static constexpr OpInfo info = real_function("logaddexp", "out = ln(e ^ x + e ^ y)");
+  static Expr forward(Expr x, Expr y) {
+    return maximum(x, y) + log1p(exp(where(x == y, 0, -abs(x - y))));
+  }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g * sigmoid(x - y), g * sigmoid(y - x)};
+  }
+};
+
+struct Sqrt : Primitive<Prim::sqrt> {
   static constexpr OpInfo info = real_function("sqrt", "out = the square root of x");
-  static Expr forward(Expr x) { return prim(Prim::sqrt, x); }
   static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g / (2 * out)}; }
 };
 
-struct Tanh {
-  static constexpr OpInfo info = real_function("tanh", "out = tanh(x)");
-  static Expr forward(Expr x) { return prim(Prim::tanh, x); }
-  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 - out * out)}; }
+struct Rsqrt {
+  static constexpr OpInfo info = real_function("rsqrt", "out = 1 / sqrt(x)");
+  static Expr forward(Expr x) { return 1 / sqrt(x); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * -0.5 * out * out * out}; }
 };
 
-struct Sigmoid {
-  static constexpr OpInfo info = real_function("sigmoid", "out = 1 / (1 + exp(-x))");
-  static Expr forward(Expr x) { return 1 / (1 + exp(-x)); }
-  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 - out) * out}; }
+struct Erf : Primitive<Prim::erf> {
+  static constexpr OpInfo info = real_function("erf", "out = the error function of x");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    return {g * (2 * std::numbers::inv_sqrtpi) * exp(-x * x)};
+  }
 };
 
-struct Sin {
-  static constexpr OpInfo info = real_function("sin", "out = sin(x)");
-  static Expr forward(Expr x) { return prim(Prim::sin, x); }
-  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * call<"cos">(x)}; }
-};
-
-struct Cos {
-  static constexpr OpInfo info = real_function("cos", "out = cos(x)");
-  static Expr forward(Expr x) { return prim(Prim::cos, x); }
-  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * -call<"sin">(x)}; }
-};
-
-inline constexpr auto analytic_ops = hana::tuple_t<Exp, Log, Sqrt, Tanh, Sigmoid, Sin, Cos>;
+inline constexpr auto analytic_ops =
+    hana::tuple_t<Exp, Expm1, Log, Log1p, Log2, Log10, LogAddExp, Sqrt, Rsqrt, Erf>;
 
 }  // namespace spool::detail::op

@@ -74,6 +74,40 @@ struct Remainder {
   }
 };
 
+struct Fmod {
+  static constexpr OpInfo info{"fmod", "out = x - trunc(x / y) * y", real_types};
+  static constexpr auto inputs = Div::inputs;
+  static Expr forward(Expr x, Expr y) { return prim(Prim::fmod, x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g, -g * copysign(floor_divide(abs(x), abs(y)), x.detach() * y.detach())};
+  }
+};
+
+struct Square {
+  static constexpr OpInfo info{"square", "out = x * x", numeric_types};
+  static Expr forward(Expr x) { return x * x; }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * conj(2 * x)}; }
+};
+
+struct Reciprocal {
+  static constexpr OpInfo info{"reciprocal", "out = 1 / x", inexact_types, Promotion::floating};
+  static Expr forward(Expr x) { return 1 / x; }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {-g * conj(out * out)}; }
+};
+
+struct Lerp {
+  static constexpr OpInfo info = real_function("lerp", "out = x + weight (y - x)");
+  static constexpr std::array inputs{Input{"x", "the start"}, Input{"y", "the end"},
+                                     Input{"weight", "0 at the start and 1 at the end"}};
+  static Expr forward(Expr x, Expr y, Expr weight) {
+    const Expr is_early = abs(weight) < 0.5;
+    return where(is_early, x, y) + where(is_early, weight, weight - 1) * (y - x);
+  }
+  static Grads<3> backward(Expr g, Expr x, Expr y, Expr weight, Expr /*out*/) {
+    return {g * (1 - weight), g * weight, g * (y - x)};
+  }
+};
+
 struct Pow {
   static constexpr OpInfo info{"pow", "out = x ^ y", real_types};
   static constexpr auto inputs = x_and_y("the base", "the exponent");
@@ -145,7 +179,7 @@ struct MakeComplex {
 
 struct Cast {
   static constexpr OpInfo info{"cast", "out = x as dtype", dtypes::all};
-  static constexpr std::array inputs{Input{"x", "the operand"}};
+  static constexpr auto inputs = one_input;
   static constexpr std::array attributes{
       Attribute{"dtype", static_cast<int>(float32), "the result's DType, as an integer"}};
   static Tensor call(const Call& c) {
@@ -154,7 +188,7 @@ struct Cast {
 };
 
 inline constexpr auto arithmetic_ops =
-    hana::tuple_t<Add, Sub, Mul, Div, Neg, FloorDivide, Remainder, Pow, Conj, Real, Imag,
-                  MakeComplex, Cast>;
+    hana::tuple_t<Add, Sub, Mul, Div, Neg, FloorDivide, Remainder, Fmod, Square, Reciprocal, Lerp,
+                  Pow, Conj, Real, Imag, MakeComplex, Cast>;
 
 }  // namespace spool::detail::op

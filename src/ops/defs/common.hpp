@@ -40,9 +40,12 @@ class Call {
   std::int64_t integer(std::string_view attribute, double low = -0x1p53,
                        double high = 0x1p53) const;
   bool flag(std::string_view attribute) const { return integer(attribute, 0, 1) != 0; }
-  /// The attribute "dim", where NaN stands for none.
+  /// An attribute for which NaN stands for none.
+  std::optional<double> optional(std::string_view attribute) const {
+    return std::isnan(real(attribute)) ? std::nullopt : std::optional(real(attribute));
+  }
   std::optional<std::int64_t> dim() const {
-    return std::isnan(real("dim")) ? std::nullopt : std::optional(integer("dim"));
+    return optional("dim") ? std::optional(integer("dim")) : std::nullopt;
   }
   Dims dims() const { return dim() ? Dims(*dim()) : Dims(); }
 
@@ -59,6 +62,21 @@ inline constexpr DTypeSet bit_types = dtypes::integer | DTypeSet{boolean};
 constexpr std::array<Input, 2> x_and_y(std::string_view x, std::string_view y) {
   return {{{"x", x}, {"y", y}}};
 }
+
+/// The name of the one input of an op that takes any number.
+inline constexpr std::string_view any_number = "tensors...";
+inline constexpr std::array one_input{Input{"x", "the operand"}};
+
+/// The description of a function of real numbers, which takes integers as float32.
+constexpr OpInfo real_function(std::string_view name, std::string_view equation) {
+  return {name, equation, dtypes::floating, Promotion::floating};
+}
+
+/// The forward functor of an op that is one primitive of one operand.
+template <Prim which>
+struct Primitive {
+  static Expr forward(Expr x) { return prim(which, x); }
+};
 
 inline Expr make_complex(Expr re, Expr im) { return call<"complex">(re, im); }
 

@@ -49,6 +49,45 @@ struct NotEqual {
   }
 };
 
+struct IsNan {
+  static constexpr OpInfo info = comparison("isnan", "out = x is NaN", dtypes::all);
+  static Expr forward(Expr x) { return not_equal(x, x); }
+};
+
+struct IsInf {
+  static constexpr OpInfo info = comparison("isinf", "out = x is infinite", dtypes::all);
+  static Expr forward(Expr x) {
+    if (is_complex(x.dtype())) return isinf(real(x)) || isinf(imag(x));
+    return is_floating_point(x.dtype()) ? abs(x) == HUGE_VAL : Expr(false);
+  }
+};
+
+struct IsFinite {
+  static constexpr OpInfo info =
+      comparison("isfinite", "out = x is neither infinite nor NaN", dtypes::all);
+  static Expr forward(Expr x) {
+    if (is_complex(x.dtype())) return isfinite(real(x)) && isfinite(imag(x));
+    return is_floating_point(x.dtype()) ? abs(x) < HUGE_VAL : Expr(true);
+  }
+};
+
+struct IsClose {
+  static constexpr OpInfo info =
+      comparison("isclose", "out = abs(x - y) <= atol + rtol abs(y)", dtypes::all);
+  static constexpr auto inputs = x_and_y("the value", "the reference");
+  static constexpr std::array attributes{Attribute{"rtol", 1e-5, "the relative tolerance"},
+                                         Attribute{"atol", 1e-8, "the absolute tolerance"},
+                                         Attribute{"equal_nan", 0, "1 makes NaN close to NaN"}};
+  static Expr forward(Expr x, Expr y, Expr rtol, Expr atol, Expr equal_nan) {
+    const Expr distance = abs(x - y);
+    return x == y || (distance <= real(atol) + real(rtol) * abs(y) && distance < HUGE_VAL) ||
+           (equal_nan != 0 && isnan(x) && isnan(y));
+  }
+  static Tensor call(const Call& c) {
+    return isclose(c[0], c[1], {c.real("rtol"), c.real("atol"), c.flag("equal_nan")});
+  }
+};
+
 struct BitwiseAnd {
   static constexpr OpInfo info = bitwise("bitwise_and", "out = the bits set in both x and y");
   static Expr forward(Expr x, Expr y) { return prim(Prim::bit_and, x, y); }
@@ -70,6 +109,18 @@ struct BitwiseNot {
   static Expr forward(Expr x) { return prim(Prim::bit_not, x); }
 };
 
+struct ShiftLeft {
+  static constexpr OpInfo info{"bitwise_left_shift", "out = x << y", dtypes::integer,
+                               Promotion::common, true};
+  static Expr forward(Expr x, Expr y) { return prim(Prim::shift_left, x, y); }
+};
+
+struct ShiftRight {
+  static constexpr OpInfo info{"bitwise_right_shift", "out = x >> y", dtypes::integer,
+                               Promotion::common, true};
+  static Expr forward(Expr x, Expr y) { return prim(Prim::shift_right, x, y); }
+};
+
 struct LogicalAnd : BitwiseAnd {
   static constexpr OpInfo info = logical("logical_and", "out = x != 0 and y != 0");
 };
@@ -87,7 +138,8 @@ struct LogicalNot : BitwiseNot {
 };
 
 inline constexpr auto logic_ops =
-    hana::tuple_t<Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, BitwiseAnd, BitwiseOr,
-                  BitwiseXor, BitwiseNot, LogicalAnd, LogicalOr, LogicalXor, LogicalNot>;
+    hana::tuple_t<Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, IsNan, IsInf, IsFinite,
+                  IsClose, ShiftLeft, ShiftRight, BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseNot,
+                  LogicalAnd, LogicalOr, LogicalXor, LogicalNot>;
 
 }  // namespace spool::detail::op

@@ -80,13 +80,122 @@ struct Abs {
   }
 };
 
-struct Relu {
-  static constexpr OpInfo info{"relu", "out = max(x, 0)", real_types};
-  static Expr forward(Expr x) { return where(x <= 0, 0, x); }
-  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {where(out <= 0, 0, g)}; }
+/// `fmax` or `fmin`. x gets the gradient of a tie.
+template <Prim which>
+struct SkippingNan {
+  static Expr forward(Expr x, Expr y) {
+    return where(isnan(x), y, prim(which, x, where(isnan(y), x, y)));
+  }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    const Expr x_wins = (which == Prim::max ? x >= y : x <= y) || isnan(y);
+    return {where(x_wins, g, 0), where(x_wins, 0, g)};
+  }
+};
+
+struct Fmax : SkippingNan<Prim::max> {
+  static constexpr OpInfo info{"fmax", "out = max(x, y), skipping NaN", ordered_types};
+};
+
+struct Fmin : SkippingNan<Prim::min> {
+  static constexpr OpInfo info{"fmin", "out = min(x, y), skipping NaN", ordered_types};
+};
+
+struct Clamp {
+  static constexpr OpInfo info{"clamp", "out = min(max(x, min), max)", real_types};
+  static constexpr std::array inputs{one_input[0], Input{"min", "the lower bound"},
+                                     Input{"max", "the upper bound"}};
+  static Expr forward(Expr x, Expr low, Expr high) { return minimum(maximum(x, low), high); }
+  static Grads<3> backward(Expr g, Expr x, Expr low, Expr high, Expr /*out*/) {
+    return {where(x >= low && x <= high, g, 0), where(x < low && low < high, g, 0),
+            where(x > high || high < low, g, 0)};
+  }
+};
+
+struct ClampMin {
+  static constexpr OpInfo info{"clamp_min", "out = max(x, y); x gets the gradient of a tie",
+                               real_types};
+  static Expr forward(Expr x, Expr y) { return maximum(x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {where(x >= y, g, 0), where(x < y, g, 0)};
+  }
+};
+
+struct ClampMax {
+  static constexpr OpInfo info{"clamp_max", "out = min(x, y); x gets the gradient of a tie",
+                               real_types};
+  static Expr forward(Expr x, Expr y) { return minimum(x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {where(x <= y, g, 0), where(x > y, g, 0)};
+  }
+};
+
+/// A function that is constant between its jumps.
+struct Staircase {
+  static Grads<1> backward(Expr /*g*/, Expr /*x*/, Expr /*out*/) { return {}; }
+};
+
+struct Sign : Staircase {
+  static constexpr OpInfo info{"sign", "out = 1 if x > 0, -1 if x < 0, else 0", real_types};
+  static Expr forward(Expr x) {
+    const Expr one = Expr(1).to(x.dtype());
+    return where(x > 0, one, where(x < 0, -one, 0));
+  }
+};
+
+template <Prim which>
+struct Rounding : Staircase {
+  static Expr forward(Expr x) { return is_integer(x.dtype()) ? x : prim(which, x); }
+};
+
+struct Floor : Rounding<Prim::floor> {
+  static constexpr OpInfo info{"floor", "out = x rounded down", real_types};
+};
+
+struct Ceil : Rounding<Prim::ceil> {
+  static constexpr OpInfo info{"ceil", "out = x rounded up", real_types};
+};
+
+struct Round : Rounding<Prim::round> {
+  static constexpr OpInfo info{"round", "out = x rounded to nearest, and a tie to even",
+                               real_types};
+};
+
+struct Trunc : Rounding<Prim::trunc> {
+  static constexpr OpInfo info{"trunc", "out = x rounded toward zero", real_types};
+};
+
+struct CopySign {
+  static constexpr OpInfo info =
+      real_function("copysign", "out = the magnitude of x with the sign of y");
+  static Expr forward(Expr x, Expr y) { return prim(Prim::copysign, x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr /*y*/, Expr out) {
+    return {where(x == 0, 0, where(x == out, g, -g))};
+  }
+};
+
+struct NanToNum {
+  static constexpr OpInfo info{"nan_to_num", "out = x, with NaN and the infinities replaced",
+                               ordered_types};
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{
+      Attribute{"nan", 0, "what replaces NaN"},
+      Attribute{"posinf", NAN, "what replaces inf; NaN for the greatest finite value"},
+      Attribute{"neginf", NAN, "what replaces -inf; NaN for the least finite value"}};
+  static Expr forward(Expr x, Expr nan, Expr high, Expr low) {
+    if (!is_floating_point(x.dtype())) return x;
+    return where(x == HUGE_VAL, high, where(x == -HUGE_VAL, low, where(isnan(x), nan, x)));
+  }
+  static Grads<4> backward(Expr g, Expr x, Expr /*nan*/, Expr /*high*/, Expr /*low*/,
+                           Expr /*out*/) {
+    return {where(isfinite(x), g, 0)};
+  }
+  static Tensor call(const Call& c) {
+    return nan_to_num(c[0], {c.real("nan"), c.optional("posinf"), c.optional("neginf")});
+  }
 };
 
 inline constexpr auto piecewise_ops =
-    hana::tuple_t<Maximum<Ties::split>, Minimum<Ties::split>, Heaviside, Where, Abs, Relu>;
+    hana::tuple_t<Maximum<Ties::split>, Minimum<Ties::split>, Heaviside, Where, Abs, Fmax, Fmin,
+                  Clamp, ClampMin, ClampMax, Sign, Floor, Ceil, Round, Trunc, CopySign, NanToNum>;
 
 }  // namespace spool::detail::op

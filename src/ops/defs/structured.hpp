@@ -7,7 +7,6 @@
 
 namespace spool::detail::op {
 
-inline constexpr std::array one_input{Input{"x", "the operand"}};
 inline constexpr std::array reduction_attributes{
     Attribute{"dim", NAN, "the dimension to fold; NaN folds all"},
     Attribute{"keepdim", 0, "1 keeps it, with size 1"}};
@@ -61,12 +60,124 @@ struct LogSumExp : ReductionOp<logsumexp> {
   static constexpr OpInfo info{"logsumexp", "out = ln(sum(exp(x)))", ordered_types};
 };
 
-struct Argmax {
-  static constexpr OpInfo info =
-      without_gradient("argmax", "out = the position of the first greatest x", ordered_types);
+struct Prod : ReductionOp<prod> {
+  static constexpr OpInfo info{"prod", "out = the product of x", ordered_types};
+};
+
+template <Tensor (*function)(const Tensor&, const Dims&, const VarOptions&)>
+struct DeviationOp {
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{reduction_attributes[0], reduction_attributes[1],
+                                         Attribute{"correction", 1, "taken from n"}};
+  static Tensor call(const Call& c) {
+    return function(c[0], c.dims(), {c.real("correction"), c.flag("keepdim")});
+  }
+};
+
+struct Var : DeviationOp<var> {
+  static constexpr OpInfo info{"var", "out = sum((x - mean(x)) ^ 2) / (n - correction)"};
+};
+
+struct Std : DeviationOp<spool::std> {
+  static constexpr OpInfo info{"std", "out = sqrt(var(x))"};
+};
+
+struct Norm {
+  static constexpr OpInfo info{"norm", "out = sum(abs(x) ^ p) ^ (1 / p)", inexact_types};
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{Attribute{"p", 2, "the order"}, reduction_attributes[0],
+                                         reduction_attributes[1]};
+  static Tensor call(const Call& c) { return norm(c[0], c.real("p"), c.dims(), c.flag("keepdim")); }
+};
+
+template <Tensor (*function)(const Tensor&, std::optional<std::int64_t>, bool)>
+struct PositionOp {
   static constexpr auto inputs = one_input;
   static constexpr auto attributes = reduction_attributes;
-  static Tensor call(const Call& c) { return argmax(c[0], c.dim(), c.flag("keepdim")); }
+  static Tensor call(const Call& c) { return function(c[0], c.dim(), c.flag("keepdim")); }
+};
+
+struct Argmax : PositionOp<argmax> {
+  static constexpr OpInfo info =
+      without_gradient("argmax", "out = the position of the first greatest x", ordered_types);
+};
+
+struct Argmin : PositionOp<argmin> {
+  static constexpr OpInfo info =
+      without_gradient("argmin", "out = the position of the first least x", ordered_types);
+};
+
+// Where a function gives values and indices, its entry gives the values.
+
+template <ValuesAndIndices (*function)(const Tensor&, std::int64_t, bool)>
+struct ExtremeOp {
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{last_dim, reduction_attributes[1]};
+  static Tensor call(const Call& c) {
+    return function(c[0], c.integer("dim"), c.flag("keepdim")).values;
+  }
+};
+
+struct Max : ExtremeOp<max> {
+  static constexpr OpInfo info{"max", "out = x[argmax(x)]", ordered_types};
+};
+
+struct Min : ExtremeOp<min> {
+  static constexpr OpInfo info{"min", "out = x[argmin(x)]", ordered_types};
+};
+
+struct Sort {
+  static constexpr OpInfo info{"sort", "out = x[argsort(x)]", ordered_types};
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{last_dim,
+                                         Attribute{"descending", 0, "1 puts the greatest first"}};
+  static Tensor call(const Call& c) {
+    return sort(c[0], c.integer("dim"), c.flag("descending")).values;
+  }
+};
+
+struct Argsort : Sort {
+  static constexpr OpInfo info =
+      without_gradient("argsort", "out = the positions of x in stable order", ordered_types);
+  static Tensor call(const Call& c) {
+    return argsort(c[0], c.integer("dim"), c.flag("descending"));
+  }
+};
+
+struct TopK {
+  static constexpr OpInfo info{"topk", "out = the k greatest of x, in order", ordered_types};
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{Attribute{"k", 1, "how many"}, last_dim,
+                                         Attribute{"largest", 1, "0 takes the least"}};
+  static Tensor call(const Call& c) {
+    return topk(c[0], c.integer("k"), c.integer("dim"), c.flag("largest")).values;
+  }
+};
+
+struct CumSum : AlongOp<cumsum> {
+  static constexpr OpInfo info{"cumsum", "out[i] = x[0] + ... + x[i]", dtypes::all};
+};
+
+template <Tensor (*function)(const Tensor&, const Tensor&)>
+struct SegmentOp {
+  static constexpr std::array inputs{Input{"values", "(rows, ...)"},
+                                     Input{"offsets", "(segments + 1) integers from 0 to rows"}};
+  static Tensor call(const Call& c) { return function(c[0], c[1]); }
+};
+
+struct SegmentSum : SegmentOp<segment_sum> {
+  static constexpr OpInfo info{"segment_sum", "out[i] = sum(values[offsets[i] : offsets[i + 1]])",
+                               ordered_types};
+};
+
+struct SegmentMean : SegmentOp<segment_mean> {
+  static constexpr OpInfo info{"segment_mean",
+                               "out[i] = mean(values[offsets[i] : offsets[i + 1]])"};
+};
+
+struct SegmentMax : SegmentOp<segment_max> {
+  static constexpr OpInfo info{"segment_max", "out[i] = amax(values[offsets[i] : offsets[i + 1]])",
+                               real_types};
 };
 
 struct Softmax : AlongOp<softmax> {
@@ -98,16 +209,9 @@ struct Linear {
   static Tensor call(const Call& c) { return linear(c[0], c[1], c[2]); }
 };
 
-struct IndexSelect {
-  static constexpr OpInfo info{"index_select", "out[i] = x[index[i]]", dtypes::all};
-  static constexpr std::array inputs{Input{"x", "the source"},
-                                     Input{"index", "a vector of integers"}};
-  static constexpr std::array attributes{first_dim};
-  static Tensor call(const Call& c) { return index_select(c[0], c.integer("dim"), c[1]); }
-};
-
 inline constexpr auto structured_ops =
-    hana::tuple_t<Sum, Mean, Amax, Amin, Any, All, LogSumExp, Argmax, Softmax, LogSoftmax,
-                  CrossEntropy, Matmul, Linear, IndexSelect>;
+    hana::tuple_t<Sum, Mean, Amax, Amin, Any, All, LogSumExp, Prod, Var, Std, Norm, Argmax, Argmin,
+                  Max, Min, Sort, Argsort, TopK, CumSum, SegmentSum, SegmentMean, SegmentMax,
+                  Softmax, LogSoftmax, CrossEntropy, Matmul, Linear>;
 
 }  // namespace spool::detail::op

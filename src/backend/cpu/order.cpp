@@ -1,0 +1,160 @@
+// Kernels that compare the elements of a lane: the position of an extreme, and sorting.
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/sort_key.hpp"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <limits>
+
+namespace spool::detail::host {
+namespace {
+
+/// Whether `value` replaces `best`, which is not NaN.
+template <Fold fold, class T>
+bool beats(T value, T best) {
+  return !(fold == Fold::max ? value <= best : value >= best);
+}
+
+template <class T>
+auto comparable(T value) {
+  return prelude::cast<std::conditional_t<std::is_class_v<T>, float, T>>(value);
+}
+
+template <Fold fold, class T>
+std::int64_t extreme_of_row(const T* row, std::int64_t length) {
+  std::int64_t position = 0;
+  auto best = comparable(row[0]);
+  for (std::int64_t k = 0; k < length; ++k) {
+    if (!beats<fold>(comparable(row[k]), best)) [[likely]]
+      continue;
+    best = comparable(row[position = k]);
+    if (prelude::is_nan(best)) break;
+  }
+  return position;
+}
+
+constexpr std::int64_t block = 128;
+
+template <Fold fold, class T>
+void extremes_of_columns(const T* in, Lanes lanes, std::int64_t width, std::int64_t* positions) {
+  std::array<decltype(comparable(*in)), block> best;
+  for (std::int64_t i = 0; i < width; ++i) best[i] = comparable(in[i]);
+  std::fill_n(positions, width, 0);
+  for (std::int64_t k = 1; k < lanes.length; ++k) {
+    in += lanes.inner;
+    for (std::int64_t i = 0; i < width; ++i) {
+      if (!beats<fold>(comparable(in[i]), best[i]) || prelude::is_nan(best[i])) [[likely]]
+        continue;
+      best[i] = comparable(in[i]);
+      positions[i] = k;
+    }
+  }
+}
+
+template <Fold fold, class T>
+void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
+  parallel_strips(
+      lanes, block, 4, [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
+        const T* source = in + outer * lanes.length * lanes.inner + column;
+        if (lanes.inner == 1) {
+          out[outer] = extreme_of_row<fold>(source, lanes.length);
+        } else {
+          extremes_of_columns<fold>(source, lanes, width, out + outer * lanes.inner + column);
+        }
+      });
+}
+
+/// Sorts keys with their positions as the low digits. So no two are equal, and any sort is stable.
+template <class T, class Entry>
+class RowSorter {
+ public:
+  RowSorter(std::int64_t length, std::int64_t count, bool descending)
+      : length_(length),
+        count_(count),
+        flip_(descending ? ~Key{0} : 0),
+        entries_(std::min(length, 2 * count + 32)) {}
+
+  void operator()(const T* row, std::int64_t* out) {
+    const auto capacity = std::ssize(entries_);
+    std::int64_t size = 0;
+    for (; size < capacity; ++size) entries_[size] = entry(row, size);
+    // Once the list is full, only what beats the last of its best `count` can matter.
+    for (std::int64_t k = size; k < length_;) {
+      sort(std::exchange(size, count_));
+      for (const Key bar = key(row[position(entries_[count_ - 1])]); k < length_; ++k) {
+        if (key(row[k]) >= bar) [[likely]]
+          continue;
+        if (size == capacity) break;
+        entries_[size++] = entry(row, k);
+      }
+    }
+    sort(size);
+    for (std::int64_t k = 0; k < count_; ++k) out[k] = position(entries_[k]);
+  }
+
+ private:
+  using Key = decltype(sort_key(T()));
+  static constexpr bool is_packed = std::is_integral_v<Entry>;
+
+  Key key(T value) const { return sort_key(value) ^ flip_; }
+  Entry entry(const T* row, std::uint64_t k) const {
+    if constexpr (is_packed) {
+      return std::uint64_t{key(row[k])} << 32 | k;
+    } else {
+      return {.lo = k, .hi = key(row[k])};
+    }
+  }
+  static std::int64_t position(const Entry& entry) {
+    if constexpr (is_packed) {
+      return static_cast<std::uint32_t>(entry);
+    } else {
+      return static_cast<std::int64_t>(entry.lo);
+    }
+  }
+  void sort(std::int64_t size) { sorter_(entries_.data(), size, hwy::SortAscending()); }
+
+  std::int64_t length_;
+  std::int64_t count_;
+  Key flip_;
+  std::vector<Entry> entries_;
+  hwy::Sorter sorter_;
+};
+
+template <class T, class Entry>
+void sort_rows(const View& in, bool descending, const View& out) {
+  const std::int64_t length = in.shape[1];
+  const std::int64_t count = out.shape[1];
+  const auto parts =
+      static_cast<int>(std::min<std::int64_t>(threads_for(8 * in.numel), in.shape[0]));
+  std::vector<RowSorter<T, Entry>> sorters;
+  sorters.reserve(parts);
+  for (int part = 0; part < parts; ++part) sorters.emplace_back(length, count, descending);
+  parallel_parts(parts, in.shape[0], [&](int part, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row)
+      sorters[part](in.as<T>() + row * length, out.as<std::int64_t>() + row * count);
+  });
+}
+
+}  // namespace
+
+void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) {
+  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    const auto find = fold == Fold::max ? find_extremes<Fold::max, T> : find_extremes<Fold::min, T>;
+    find(in.as<T>(), lanes, out.as<std::int64_t>());
+  });
+}
+
+void argsort(const View& in, bool descending, const View& out) {
+  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    if constexpr (sizeof(T) <= 4) {
+      if (in.shape[1] <= std::numeric_limits<std::uint32_t>::max())
+        return sort_rows<T, std::uint64_t>(in, descending, out);
+    }
+    sort_rows<T, hwy::uint128_t>(in, descending, out);
+  });
+}
+
+}  // namespace spool::detail::host

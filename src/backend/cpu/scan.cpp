@@ -1,0 +1,74 @@
+// Kernels that carry a running total along a lane.
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+
+#include <numeric>
+
+namespace spool::detail::host {
+namespace {
+
+constexpr std::int64_t strip = 256;
+
+template <class T, class Sum>
+void scan_row(const T* in, std::int64_t length, T* out) {
+  Sum total = 0;
+  std::int64_t k = 0;
+  // The sums within each four do not wait for the total.
+  for (; k + 4 <= length; k += 4) {
+    const Sum one = in[k], two = one + in[k + 1], three = two + in[k + 2], four = three + in[k + 3];
+    out[k] = static_cast<T>(total + one);
+    out[k + 1] = static_cast<T>(total + two);
+    out[k + 2] = static_cast<T>(total + three);
+    out[k + 3] = static_cast<T>(total += four);
+  }
+  for (; k < length; ++k) out[k] = static_cast<T>(total += in[k]);
+}
+
+template <class T, class Sum>
+void scan_as(const View& in, Lanes lanes, const View& out) {
+  parallel_strips(lanes, strip, 4,
+                  [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
+                    const std::int64_t start = outer * lanes.length * lanes.inner + column;
+                    const T* source = in.as<T>() + start;
+                    T* target = out.as<T>() + start;
+                    if (lanes.inner == 1) return scan_row<T, Sum>(source, lanes.length, target);
+                    std::array<Sum, strip> totals;
+                    std::fill_n(totals.begin(), width, 0);
+                    for (std::int64_t k = 0; k < lanes.length;
+                         ++k, source += lanes.inner, target += lanes.inner) {
+#pragma omp simd
+                      for (std::int64_t i = 0; i < width; ++i)
+                        target[i] = static_cast<T>(totals[i] += source[i]);
+                    }
+                  });
+}
+
+}  // namespace
+
+void scan(const View& in, Lanes lanes, const View& out) {
+  if (in.dtype == float32) return scan_as<float, double>(in, lanes, out);
+  if (in.dtype == float64) return scan_as<double, double>(in, lanes, out);
+  scan_as<std::uint64_t, std::uint64_t>(in, lanes, out);
+}
+
+void find_true(const View& mask, const View& out) {
+  const int parts = threads_for(4 * mask.numel);
+  const auto* flags = mask.as<std::uint8_t>();
+  Vector<std::int64_t> ends(parts + 1);
+  parallel_parts(parts, mask.numel, [&](int part, std::int64_t begin, std::int64_t end) {
+    for (constexpr std::int64_t run = 255; begin < end; begin += run)  // A byte holds each count.
+      ends[part + 1] +=
+          std::accumulate(flags + begin, flags + std::min(end, begin + run), std::uint8_t{0});
+  });
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  parallel_parts(parts, mask.numel, [&](int part, std::int64_t position, std::int64_t /*end*/) {
+    // Each position is written, and the next overwrites it unless it was true: there is no branch.
+    auto* next = out.as<std::int64_t>() + ends[part];
+    for (const auto* last = out.as<std::int64_t>() + ends[part + 1]; next != last; ++position) {
+      *next = position;
+      next += flags[position];
+    }
+  });
+}
+
+}  // namespace spool::detail::host

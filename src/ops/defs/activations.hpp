@@ -1,0 +1,103 @@
+#pragma once
+
+#include "ops/defs/common.hpp"
+
+#include <numbers>
+
+// A setting such as a slope is an operand of the functors, so that one kernel serves all its
+// values.
+
+namespace spool::detail::op {
+
+struct Relu {
+  static constexpr OpInfo info{"relu", "out = max(x, 0)", real_types};
+  static Expr forward(Expr x) { return where(x <= 0, 0, x); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {where(out <= 0, 0, g)}; }
+};
+
+struct Sigmoid {
+  static constexpr OpInfo info = real_function("sigmoid", "out = 1 / (1 + exp(-x))");
+  static Expr forward(Expr x) { return 1 / (1 + exp(-x)); }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 - out) * out}; }
+};
+
+struct Silu {
+  static constexpr OpInfo info = real_function("silu", "out = x sigmoid(x)");
+  static Expr forward(Expr x) { return x / (1 + exp(-x)); }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    const Expr gate = sigmoid(x);
+    return {g * gate * (1 + x * (1 - gate))};
+  }
+};
+
+struct LeakyRelu {
+  static constexpr OpInfo info =
+      real_function("leaky_relu", "out = x if x > 0, else negative_slope x");
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{Attribute{"negative_slope", 0.01, "the slope below zero"}};
+  static Expr forward(Expr x, Expr slope) { return where(x > 0, x, x * slope); }
+  static Grads<2> backward(Expr g, Expr x, Expr slope, Expr /*out*/) {
+    return {where(x > 0, g, g * slope)};
+  }
+  static Tensor call(const Call& c) { return leaky_relu(c[0], c.real("negative_slope")); }
+};
+
+struct Elu {
+  static constexpr OpInfo info = real_function("elu", "out = x if x > 0, else alpha (exp(x) - 1)");
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{Attribute{"alpha", 1, "the depth of the lower limit"}};
+  static Expr forward(Expr x, Expr alpha) { return where(x > 0, x, alpha * expm1(x)); }
+  static Grads<2> backward(Expr g, Expr x, Expr alpha, Expr /*out*/) {
+    return {where(x > 0, g, g * alpha * exp(where(x > 0, 0, x)))};
+  }
+  static Tensor call(const Call& c) { return elu(c[0], c.real("alpha")); }
+};
+
+struct Softplus {
+  static constexpr OpInfo info = real_function("softplus", "out = ln(1 + exp(beta x)) / beta");
+  static constexpr auto inputs = one_input;
+  static constexpr std::array attributes{
+      Attribute{"beta", 1, "the sharpness of the bend"},
+      Attribute{"threshold", 20, "where beta x is over this, the result is x"}};
+  static Expr forward(Expr x, Expr beta, Expr threshold) {
+    const Expr z = x * beta;
+    return where(z > threshold, x, (relu(z) + log1p(exp(-abs(z)))) / beta);
+  }
+  static Grads<3> backward(Expr g, Expr x, Expr beta, Expr threshold, Expr /*out*/) {
+    return {where(x * beta > threshold, g, g * sigmoid(x * beta))};
+  }
+  static Tensor call(const Call& c) { return softplus(c[0], c.real("beta"), c.real("threshold")); }
+};
+
+struct Gelu {
+  static constexpr OpInfo info = real_function("gelu", "out = x (1 + erf(x / sqrt(2))) / 2");
+  static constexpr std::array attributes{Attribute{"approximate", 0, "1 for the form with tanh"}};
+  static Expr distribution(Expr x) { return erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5; }
+  static Expr forward(Expr x) { return x * distribution(x); }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    const Expr density = exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return {g * (distribution(x) + x * density)};
+  }
+  static Tensor call(const Call& c) {
+    return gelu(c[0], {c.flag("approximate") ? "tanh" : "none"});
+  }
+};
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+struct GeluTanh {
+  static constexpr OpInfo info = Gelu::info;
+  static constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double cubic = linear * 0.044715;
+  static Expr forward(Expr x) { return x / (1 + exp(x * (x * x * -cubic - linear))); }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    // The gate is saturated beyond the bounds, and the powers of x stay finite.
+    const Expr b = clamp(x, -100, 100);
+    const Expr gate = sigmoid(b * (b * b * cubic + linear));
+    return {g * gate * (1 + b * (1 - gate) * (b * b * (3 * cubic) + linear))};
+  }
+};
+
+inline constexpr auto activation_ops =
+    hana::tuple_t<Relu, Sigmoid, Silu, LeakyRelu, Elu, Softplus, Gelu>;
+
+}  // namespace spool::detail::op

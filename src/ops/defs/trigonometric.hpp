@@ -1,0 +1,113 @@
+#pragma once
+
+#include "ops/defs/common.hpp"
+
+#include <numbers>
+
+namespace spool::detail::op {
+
+struct Sin : Primitive<Prim::sin> {
+  static constexpr OpInfo info = real_function("sin", "out = sin(x)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * cos(x)}; }
+};
+
+struct Cos : Primitive<Prim::cos> {
+  static constexpr OpInfo info = real_function("cos", "out = cos(x)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * -sin(x)}; }
+};
+
+struct Tan : Primitive<Prim::tan> {
+  static constexpr OpInfo info = real_function("tan", "out = tan(x)");
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 + out * out)}; }
+};
+
+struct Asin : Primitive<Prim::asin> {
+  static constexpr OpInfo info = real_function("asin", "out = the angle whose sine is x");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / sqrt((1 - x) * (1 + x))}; }
+};
+
+struct Acos : Primitive<Prim::acos> {
+  static constexpr OpInfo info = real_function("acos", "out = the angle whose cosine is x");
+  static Grads<1> backward(Expr g, Expr x, Expr out) { return Asin::backward(-g, x, out); }
+};
+
+struct Atan : Primitive<Prim::atan> {
+  static constexpr OpInfo info = real_function("atan", "out = the angle whose tangent is x");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / (1 + x * x)}; }
+};
+
+struct Atan2 {
+  static constexpr OpInfo info = real_function("atan2", "out = the angle of the point (x, y)");
+  static constexpr std::array inputs{Input{"y", "the ordinate"}, Input{"x", "the abscissa"}};
+  static Expr forward(Expr y, Expr x) { return prim(Prim::atan2, y, x); }
+  static Grads<2> backward(Expr g, Expr y, Expr x, Expr /*out*/) {
+    const Expr radius = hypot(y, where(x == 0 && y == 0, 1, x));
+    return {g * (x / radius / radius), -g * (y / radius / radius)};
+  }
+};
+
+struct Hypot {
+  static constexpr OpInfo info = real_function("hypot", "out = sqrt(x ^ 2 + y ^ 2)");
+  static Expr forward(Expr x, Expr y) { return prim(Prim::hypot, x, y); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr out) {
+    const Expr length = where(out == 0, 1, out);
+    return {g * (x / length), g * (y / length)};
+  }
+};
+
+struct Sinh : Primitive<Prim::sinh> {
+  static constexpr OpInfo info = real_function("sinh", "out = sinh(x)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * cosh(x)}; }
+};
+
+struct Cosh : Primitive<Prim::cosh> {
+  static constexpr OpInfo info = real_function("cosh", "out = cosh(x)");
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * sinh(x)}; }
+};
+
+struct Tanh : Primitive<Prim::tanh> {
+  static constexpr OpInfo info = real_function("tanh", "out = tanh(x)");
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 - out * out)}; }
+};
+
+/// log1p(excess); or ln(2 x) where x is so large that this is the same, and `excess` may overflow.
+inline Expr log_of_sum(Expr x, Expr excess) {
+  const Expr is_large = x > 0x1p28;
+  return log1p(where(is_large, x - 1, excess)) +
+         where(is_large, Expr(std::numbers::ln2).to(x.dtype()), 0);
+}
+
+struct Asinh {
+  static constexpr OpInfo info = real_function("asinh", "out = ln(x + sqrt(x ^ 2 + 1))");
+  static Expr forward(Expr x) {
+    const Expr a = abs(x);
+    return copysign(log_of_sum(a, a + a * a / (1 + sqrt(1 + a * a))), x);
+  }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / hypot(x, 1)}; }
+};
+
+struct Acosh {
+  static constexpr OpInfo info = real_function("acosh", "out = ln(x + sqrt(x ^ 2 - 1))");
+  static Expr forward(Expr x) {
+    const Expr t = where(x < 1, NAN, x - 1);
+    return log_of_sum(x, t + sqrt(t * t + 2 * t));
+  }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    return {g / where(x > 0x1p28, x, sqrt((x - 1) * (where(x > 0x1p28, 1, x) + 1)))};
+  }
+};
+
+struct Atanh {
+  static constexpr OpInfo info = real_function("atanh", "out = ln((1 + x) / (1 - x)) / 2");
+  static Expr forward(Expr x) {
+    const Expr a = abs(x);
+    return copysign(0.5 * log1p((a + a) / (1 - a)), x);
+  }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / ((1 - x) * (1 + x))}; }
+};
+
+inline constexpr auto trigonometric_ops =
+    hana::tuple_t<Sin, Cos, Tan, Asin, Acos, Atan, Atan2, Hypot, Sinh, Cosh, Tanh, Asinh, Acosh,
+                  Atanh>;
+
+}  // namespace spool::detail::op

@@ -1,0 +1,100 @@
+// Ops that find positions by comparing elements.
+
+#include "ops/indexing.hpp"
+#include "ops/reduction.hpp"
+
+#include <spool/reductions.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor extreme_positions(std::string_view op, Fold fold, const Tensor& x,
+                         std::optional<std::int64_t> dim, bool keepdim) {
+  const OpScope scope(op);
+  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
+  check_dtype(op, x.dtype(), ordered_types);
+  reduction.check_not_empty();
+  Tensor positions = allocate(reduction.result, int64, x.device());
+  if (x.numel() == 0) return positions;
+  const Tensor packed = x.detach().contiguous();
+  const Lanes lanes =
+      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
+  backend_of(x.device()).find_extreme(fold, impl(packed), lanes, impl(positions));
+  return positions;
+}
+
+ValuesAndIndices with_values(std::string_view op, const Tensor& x, std::int64_t dim,
+                             const Tensor& indices) {
+  if (x.dim() == 0) return {x.clone(), indices};
+  return {take({op, wrap_dim(op, dim, x.dim()), false}, x, indices), indices};
+}
+
+ValuesAndIndices extremes(std::string_view op, Fold fold, const Tensor& x, std::int64_t dim,
+                          bool keepdim) {
+  const OpScope scope(op);
+  const ValuesAndIndices found = with_values(op, x, dim, extreme_positions(op, fold, x, dim, true));
+  return keepdim ? found : ValuesAndIndices{found.values.squeeze(dim), found.indices.squeeze(dim)};
+}
+
+/// The first `count` positions of each lane in sorted order, or all.
+Tensor sorted_positions(std::string_view op, const Tensor& x, std::int64_t dim, bool descending,
+                        std::optional<std::int64_t> count = {}) {
+  check_dtype(op, impl(x, op).dtype, ordered_types);
+  wrap_dim(op, dim, x.dim());
+  const Tensor rows = x.detach().transpose(dim, -1).contiguous();
+  const std::int64_t length = x.dim() == 0 ? 1 : rows.size(-1);
+  const std::int64_t kept = count.value_or(length);
+  if (kept < 0 || kept > length) fail(op, "k is ", kept, ", and the dimension has size ", length);
+  Shape shape = rows.shape();
+  if (!shape.empty()) shape[shape.size() - 1] = kept;
+  const Tensor positions = allocate(shape, int64, x.device());
+  if (positions.numel() != 0) {
+    const std::int64_t lanes = x.numel() / length;
+    backend_of(x.device())
+        .argsort(impl(rows).repacked({lanes, length}), descending,
+                 impl(positions).repacked({lanes, positions.numel() / lanes}));
+  }
+  return positions.transpose(dim, -1).contiguous();
+}
+
+}  // namespace
+
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+  return extreme_positions("argmax", Fold::max, x, dim, keepdim);
+}
+
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+  return extreme_positions("argmin", Fold::min, x, dim, keepdim);
+}
+
+Tensor max(const Tensor& x) { return amax(x); }
+
+Tensor min(const Tensor& x) { return amin(x); }
+
+ValuesAndIndices max(const Tensor& x, std::int64_t dim, bool keepdim) {
+  return extremes("max", Fold::max, x, dim, keepdim);
+}
+
+ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keepdim) {
+  return extremes("min", Fold::min, x, dim, keepdim);
+}
+
+Tensor argsort(const Tensor& x, std::int64_t dim, bool descending) {
+  const OpScope scope("argsort");
+  return sorted_positions("argsort", x, dim, descending);
+}
+
+ValuesAndIndices sort(const Tensor& x, std::int64_t dim, bool descending) {
+  const OpScope scope("sort");
+  return with_values("sort", x, dim, sorted_positions("sort", x, dim, descending));
+}
+
+ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
+  const OpScope scope("topk");
+  return with_values("topk", x, dim, sorted_positions("topk", x, dim, largest, k));
+}
+
+}  // namespace spool

@@ -1,0 +1,153 @@
+// Joining, cutting, padding, indices and masks.
+#include "catch.hpp"
+#include "support/testing.hpp"
+
+using namespace testing;
+
+namespace {
+
+Tensor integers(const detail::Literal& values) { return make(values, int64); }
+
+struct Example {
+  std::string name;
+  std::function<Tensor(const Tensor&)> function;
+  detail::Literal expected;  ///< For [[1, 2, 3], [4, 5, 6]].
+};
+
+#define OF_X(...) [](const Tensor& x) { return __VA_ARGS__; }
+
+std::vector<Example> examples() {
+  return {
+      {"cat", OF_X(cat({x, x.slice(0, 0, 0), x.slice(0, 1)})), {{1, 2, 3}, {4, 5, 6}, {4, 5, 6}}},
+      {"cat of columns",
+       OF_X(cat({x.slice(1, 2), x[0].slice(0, 0, 0), x}, -1)),
+       {{3, 1, 2, 3}, {6, 4, 5, 6}}},
+      {"stack", OF_X(stack({x[1], x[0]}, -1)), {{4, 1}, {5, 2}, {6, 3}}},
+      {"split", OF_X(x.split(2, 1).back()), {{3}, {6}}},
+      {"split by sizes", OF_X(x.split({1, 0, 2}, -1)[2]), {{2, 3}, {5, 6}}},
+      {"chunk", OF_X(x.chunk(2, 1)[0]), {{1, 2}, {4, 5}}},
+      {"repeat", OF_X(x[0].repeat({2, 2})), {{1, 2, 3, 1, 2, 3}, {1, 2, 3, 1, 2, 3}}},
+      {"flip", OF_X(x.flip(-1)), {{3, 2, 1}, {6, 5, 4}}},
+      {"flip of both", OF_X(x.flip({0, 1})), {{6, 5, 4}, {3, 2, 1}}},
+      {"pad", OF_X(pad(x, {1, -1, 0, 1}, {.value = 9})), {{9, 1, 2}, {9, 4, 5}, {9, 9, 9}}},
+      {"reflect", OF_X(pad(x[0], {2, 1}, {"reflect"})), {3, 2, 1, 2, 3, 2}},
+      {"replicate", OF_X(pad(x, {-1, 1, 1, 0}, {"replicate"})), {{2, 3, 3}, {2, 3, 3}, {5, 6, 6}}},
+      {"circular", OF_X(pad(x[0], {1, 2}, {"circular"})), {3, 1, 2, 3, 1, 2}},
+      {"tril", OF_X(x.tril()), {{1, 0, 0}, {4, 5, 0}}},
+      {"triu", OF_X(x.triu(1)), {{0, 2, 3}, {0, 0, 6}}},
+      {"triu of all", OF_X(x.triu(INT64_MIN)), {{1, 2, 3}, {4, 5, 6}}},
+      {"diagonal", OF_X(x.diagonal(1)), {2, 6}},
+      {"diagonal below", OF_X(x.diagonal(-1, 1, 0)), {2, 6}},
+      {"gather", OF_X(x.gather(1, integers({{2, -3}, {1, 1}}))), {{3, 1}, {5, 5}}},
+      {"gather from a corner", OF_X(x.gather(0, integers({{1, 0}}))), {{4, 2}}},
+      {"scatter_add",
+       OF_X(x.scatter_add(1, integers({{0, 0}, {-1, 1}}), x)),
+       {{4, 2, 3}, {4, 10, 10}}},
+      {"scatter_add to a corner",
+       OF_X(x.scatter_add(0, integers({{1, 0}}), x)),
+       {{1, 4, 3}, {5, 5, 6}}},
+      {"scatter_add_",
+       OF_X(x.clone().scatter_add_(0, integers({{1, 1, 0}}), x)),
+       {{1, 2, 6}, {5, 7, 6}}},
+      {"masked_fill", OF_X(x.masked_fill(integers({0, 1, 0}) == 1, 7)), {{1, 7, 3}, {4, 7, 6}}},
+      {"masked_fill_",
+       OF_X(x.clone().masked_fill_(integers({{0}, {1}}) == 1, x[0][1])),
+       {{1, 2, 3}, {2, 2, 2}}},
+      {"masked_select", OF_X(x.masked_select(integers({1, 0, 1}) == 1)), {1, 3, 4, 6}},
+      {"a write through a diagonal",
+       [](const Tensor& x) {
+         Tensor y = x.clone();
+         y.diagonal().mul_(x[1].slice(0, 1));
+         y.select(1, -1) = x.select(1, 0);
+         return y;
+       },
+       {{5, 2, 1}, {4, 30, 4}}},
+  };
+}
+
+}  // namespace
+
+TEST_CASE("each op gives its example in each dtype and layout, and has derivatives") {
+  manual_seed(0);
+  for (const Example& example : examples()) {
+    CAPTURE(example.name);
+    for (const DType dtype : every_dtype) {
+      for (const Layout layout : every_layout) {
+        CAPTURE(dtype, layout);
+        CHECK_SAME_BITS(example.function(laid_out(make({{1, 2, 3}, {4, 5, 6}}, dtype), layout)),
+                        make(example.expected, dtype));
+      }
+    }
+    for (const DType dtype : {float64, complex128})
+      CHECK_GRADIENTS([&](const Tensors& x) { return square(example.function(x[0])); },
+                      {randn({2, 3}, on(dtype))});
+  }
+}
+
+TEST_CASE("large operands are split between threads with nothing lost") {
+  const Tensor x = randn({301, 517}, on(float32));
+  for (const std::int64_t dim : {0, 1}) {
+    const Tensor backwards = arange(x.size(dim) - 1, -1, -1, on(int64));
+    CHECK_SAME_BITS(x.flip(dim), x.index_select(dim, backwards));
+    CHECK_SAME_BITS(x.t().flip(1 - dim), x.flip(dim).t());
+    const Tensor order = x.argsort(dim);
+    CHECK_SAME_BITS(zeros_like(x).scatter_add(dim, order, x.gather(dim, order)), x);
+    CHECK_SAME_BITS(cat(x.chunk(7, dim), dim), x);
+  }
+  CHECK_SAME_BITS(x.tril(3) + x.triu(4), x);
+  const Tensor at = nonzero(x > 0);
+  const Tensor flat = at.select(1, 0) * 517 + at.select(1, 1);
+  CHECK_CLOSE(make(at.size(0)), (x > 0).sum());
+  CHECK((flat.slice(0, 1) > flat.slice(0, 0, -1)).all().item<bool>());
+  CHECK((x.flatten().index_select(0, flat) > 0).all().item<bool>());
+  CHECK_SAME_BITS(x.masked_select(x > 0), x.flatten().index_select(0, flat));
+}
+
+TEST_CASE("nonzero and one_hot give int64") {
+  CHECK_SAME_BITS(make({{{0, 2}}, {{not_a_number, -0.0}}}).nonzero(),
+                  integers({{0, 0, 1}, {1, 0, 0}}));
+  CHECK(zeros({2, 3}, on(int8)).nonzero().shape() == Shape{0, 2});
+  CHECK(make(1).nonzero().shape() == Shape{1, 0});
+  CHECK_SAME_BITS(one_hot(make({2, 0}, uint8)), integers({{0, 0, 1}, {1, 0, 0}}));
+  CHECK_SAME_BITS(one_hot(integers(1), 3), integers({0, 1, 0}));
+}
+
+TEST_CASE("cat promotes, and gives each part a gradient of its own dtype") {
+  const Tensor a = leaf({1}, float32);
+  const Tensor joined = cat({a, integers({2}), make({3}), a});
+  CHECK_SAME_BITS(joined, make({1, 2, 3, 1}));
+  joined.backward(joined.detach() + 1);
+  CHECK_SAME_BITS(a.grad(), make({4}, float32));
+}
+
+TEST_CASE("an index out of range, and shapes that do not fit, are named") {
+  const Tensor x = zeros({2, 3}, on(float32));
+  for (const std::int64_t bad : {INT64_C(3), INT64_C(-4), INT64_MIN, INT64_MAX}) {
+    CHECK_FAILS(x.gather(1, integers({{0}, {bad}})), "out of range");
+    CHECK_FAILS(x.scatter_add(1, integers({{0}, {bad}}), x), "out of range");
+    CHECK_FAILS(one_hot(integers({bad}), 3), "out of range");
+  }
+  CHECK_FAILS(x.slice(1, 0, 0).gather(1, integers({{0}})), "out of range");
+  CHECK_FAILS(x.gather(1, integers({0})), "gather", "(1)", "(2, 3)");
+  CHECK_FAILS(x.gather(0, integers({{0, 0, 0, 0}})), "gather", "(1, 4)");
+  CHECK_FAILS(x.scatter_add(0, integers({{0}}), x.to(float64)), "scatter_add", "float64");
+  CHECK_FAILS(cat({}), "cat", "no tensors");
+  CHECK_FAILS(cat({x, x.t()}), "cat", "(2, 3)", "(3, 2)");
+  CHECK_FAILS(cat({x, Tensor()}), "cat", "undefined");
+  CHECK_FAILS(stack({x, x[0]}), "stack", "(3)");
+  CHECK_FAILS(x.split({1, 1}, 1), "split", "add up");
+  CHECK_FAILS(x.split(0), "split", "positive");
+  CHECK_FAILS(x.chunk(0), "chunk", "positive");
+  CHECK_FAILS(x.repeat({2}), "repeat", "(2, 3)");
+  CHECK_FAILS(x.flip({0, -2}), "flip", "twice");
+  CHECK_FAILS(pad(x, {1}), "pad", "pairs");
+  CHECK_FAILS(pad(x, {-2, -2}), "pad", "size 3");
+  CHECK_FAILS(pad(x, {3, 0}, {"reflect"}), "pad", "too short");
+  CHECK_FAILS(pad(x, {1, 1}, {"mirror"}), "pad", "mirror");
+  CHECK_FAILS(x[0].tril(), "tril", "(3)");
+  CHECK_FAILS(x.diagonal(0, 1, -1), "diagonal", "same");
+  CHECK_FAILS(x.masked_select(x), "masked_select", "boolean");
+  CHECK_FAILS(x.to(int8).masked_fill(x == 0, 200), "masked_fill", "200");
+  CHECK_FAILS(x[0].masked_fill_(x == 0, 1), "masked_fill_", "(2, 3)");
+  CHECK_FAILS(one_hot(integers({-1})), "out of range");
+}

@@ -1,0 +1,110 @@
+"""Compares each op's values and gradients with PyTorch's: torch_ops.py build/tests/probe [SEED]
+
+Shapes and values are random, in every dtype, with and without special values. It fails on an op
+that has no case here, and on any difference that docs/semantics.md does not state.
+"""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from probe import Array, Probe, result_gradient
+from torch_cases import Case, Draw, all_cases, torch_dtype
+
+INTEGERS = ["boolean", "uint8", "int8", "int16", "int32", "int64"]
+TOLERANCES = dict(float16=4e-3, bfloat16=3e-2, float32=2e-5, float64=1e-11)
+TOLERANCES |= dict(complex64=2e-5, complex128=1e-11)
+NARROW = ["float16", "bfloat16"]
+
+
+def torch_results(case: Case, widen: bool) -> list[Any]:
+    """With `widen`, narrow floats are computed in float32 and rounded once, as Spool's are."""
+    leaves = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in case.inputs]
+    narrow = [x.dtype for x in leaves if widen and x.is_floating_point() and x.element_size() == 2]
+    out = case.function(*(x.float() if x.dtype in narrow else x for x in leaves))
+    if narrow and out.dtype == torch.float32:
+        out = out.to(narrow[0])
+    if not out.requires_grad or case.name == "floor_divide":
+        return [out]
+    out.backward(torch.tensor(result_gradient(out.shape)).to(out.dtype))
+    return [out] + [x.grad for x in leaves if x.requires_grad]
+
+
+def as_array(x: Any) -> Array:
+    name = str(x.dtype).removeprefix("torch.").replace("bool", "boolean")
+    return Array(name, x.detach().resolve_conj().resolve_neg().to(torch.complex128).numpy())
+
+
+def stated(name: str, is_gradient: bool, x: list[Any], ours: Any, theirs: Any) -> str | None:
+    """The row of docs/semantics.md that covers a difference at the operands x."""
+    if name == "heaviside" and np.isnan(x[0]):
+        return "heaviside of NaN"
+    if is_gradient and np.isnan(theirs) and np.isfinite(ours):
+        return "a finite gradient where PyTorch's formula gives NaN"
+    return None
+
+
+def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | None, str]]:
+    """Yields each difference, with the row that states it, and an empty one for a match."""
+    try:
+        theirs = [as_array(x) for x in torch_results(case, dtype in NARROW)]
+    except (RuntimeError, TypeError, IndexError, ValueError):
+        return  # PyTorch lacks this dtype or gradient, so there is nothing to compare with.
+    inputs = [as_array(x) for x in case.inputs]
+    try:
+        ours = probe.call(case.name, inputs, case.attributes)
+    except ValueError as error:
+        is_dtype = "is not supported" in str(error) and dtype.startswith(("complex", "boolean"))
+        yield ("an op that takes no complex or boolean operand" if is_dtype else None), str(error)
+        return
+    if len(ours) != len(theirs):
+        yield None, f"{len(ours) - 1} gradients, and PyTorch has {len(theirs) - 1}"
+    for k, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+        part = f"gradient {k - 1}" if k else "result"
+        if (a.dtype, a.values.shape) != (b.dtype, b.values.shape):
+            is_mask = case.name in ["any", "all"] and dtype == "uint8"
+            yield ("any and all give booleans" if is_mask else None), f"{part}: {a}, not {b}"
+            continue
+        tolerance = TOLERANCES.get(a.dtype, 0)
+        close = np.isclose(a.values, b.values, tolerance, tolerance * case.scale, equal_nan=True)
+        for at in map(tuple, np.argwhere(~np.atleast_1d(close))):
+            at = at[: a.values.ndim]
+            x = [v[at].real for _, v in inputs if v.shape == a.values.shape]
+            row = stated(case.name, k > 0, x, a.values[at], b.values[at])
+            yield row, f"{part} at {x}: {a.values[at]}, and PyTorch has {b.values[at]}"
+    yield "compared", ""
+
+
+def main() -> int:
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    torch.backends.mkldnn.enabled = False  # Its gelu gives NaN for inf, and ATen's does not.
+    probe = Probe(sys.argv[1])
+    rng = np.random.default_rng(int(sys.argv[2]) if len(sys.argv) > 2 else 0)
+    counts: Counter[str] = Counter()
+    unexplained: Counter[str] = Counter()
+    missing = {name for name in probe.ops if not name.startswith("elementwise_")}
+    for dtype in INTEGERS + list(TOLERANCES):
+        for turn in range(6):
+            special = turn % 2 == 1 and not dtype.startswith("complex")
+            for case in all_cases(Draw(rng, torch_dtype(dtype), special)):
+                for row, text in differences(probe, case, dtype):
+                    counts[row or "differences that the docs do not state"] += 1
+                    if row == "compared":
+                        missing.discard(case.name)
+                    if row is None and unexplained[case.name] < 3:
+                        unexplained[case.name] += 1
+                        print(case.name, dtype, case.attributes, text)
+    for row, count in counts.most_common():
+        print(f"{count:7} {row}")
+    if missing:
+        print("never compared:", *sorted(missing))
+    return 1 if unexplained or missing else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
