@@ -1,5 +1,6 @@
 #include "autograd/evaluate.hpp"
 
+#include "autograd/observe.hpp"
 #include "autograd/pass.hpp"
 #include "core/iteration.hpp"
 
@@ -236,16 +237,7 @@ Tensor take_temporary(const Invocation& call, const ProgramOutput& output, const
   return {};
 }
 
-}  // namespace
-
-Shape broadcast_shape(const Invocation& call, Mask inputs) {
-  Shape shape;
-  for (; inputs != 0; inputs &= inputs - 1)
-    shape = broadcast(call.kernel.name, shape, impl(*call.inputs[lowest(inputs)]).shape);
-  return shape;
-}
-
-void evaluate(const Invocation& call, std::span<Tensor> outputs) {
+void run(const Invocation& call, std::span<Tensor> outputs) {
   const Kernel& kernel = call.kernel;
   Inputs inputs;
   const View& widest = collect_inputs(call, inputs);
@@ -284,7 +276,7 @@ void evaluate(const Invocation& call, std::span<Tensor> outputs) {
   }
 }
 
-void evaluate_into(const Invocation& call, std::span<const Tensor> targets) {
+void run_into(const Invocation& call, std::span<const Tensor> targets) {
   const std::string_view op = call.kernel.name;
   const View& lead = impl(targets[0], op);
   Inputs inputs;
@@ -303,6 +295,35 @@ void evaluate_into(const Invocation& call, std::span<const Tensor> targets) {
   }
   for (const Tensor& target : targets) impl(target).storage->bump_version();
   launch(call.kernel, lead.shape, lead.numel, inputs, targets, call.scalars.data());
+}
+
+/// Runs a kernel as an op of its own, and tells the observers what it reads and writes.
+template <class Run>
+[[gnu::noinline]] void observe(const Invocation& call, std::span<const Tensor> outputs, Run run) {
+  const OpScope scope(call.kernel.name);
+  for (Mask rest = call.kernel.reads; rest != 0; rest &= rest - 1)
+    Observer::tell(&Observer::read, impl(*call.inputs[lowest(rest)], call.kernel.name));
+  run();
+  for (const Tensor& output : outputs) Observer::tell(&Observer::wrote, output);
+}
+
+}  // namespace
+
+Shape broadcast_shape(const Invocation& call, Mask inputs) {
+  Shape shape;
+  for (; inputs != 0; inputs &= inputs - 1)
+    shape = broadcast(call.kernel.name, shape, impl(*call.inputs[lowest(inputs)]).shape);
+  return shape;
+}
+
+void evaluate(const Invocation& call, std::span<Tensor> outputs) {
+  if (observers == nullptr) return run(call, outputs);
+  observe(call, outputs, [&] { run(call, outputs); });
+}
+
+void evaluate_into(const Invocation& call, std::span<const Tensor> targets) {
+  if (observers == nullptr) return run_into(call, targets);
+  observe(call, targets, [&] { run_into(call, targets); });
 }
 
 }  // namespace spool::detail

@@ -1,8 +1,22 @@
+libraries += dependency('nlohmann_json', include_type: 'system')
+
 sources += files(
+  'anomaly.cpp',
+  'custom_function.cpp',
+  'dot.cpp',
   'evaluate.cpp',
+  'hooks.cpp',
+  'listeners.cpp',
   'node.cpp',
+  'observe.cpp',
   'pass.cpp',
+  'profiler.cpp',
   'record.cpp',
   'tensor.cpp',
   'view_history.cpp',
+)
+sources += files(
+  '../derivatives/checkpoint.cpp',
+  '../derivatives/gradcheck.cpp',
+  '../derivatives/products.cpp',
 )

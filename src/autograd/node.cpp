@@ -1,5 +1,6 @@
 #include "autograd/node.hpp"
 
+#include "autograd/observe.hpp"
 #include "autograd/pass.hpp"
 #include "autograd/tensor_impl.hpp"
 
@@ -31,6 +32,12 @@ void Node::enter_tape() {
     if (slot.edge) last_sequence = std::max(last_sequence, slot.edge.node->sequence);
   }
   sequence = ++last_sequence;
+  Observer::tell(&Observer::entered_tape, *this);
+}
+
+NodeExtras& Node::extend() {
+  if (!extras) extras = std::make_unique<NodeExtras>();
+  return *extras;
 }
 
 void Node::fail_second_backward() const {
@@ -66,8 +73,9 @@ Tensor Node::unpack(std::size_t slot) {
   const Slot& source = slots[slot];
   if (!source.saved) return {};
   Tensor tensor = make_tensor(source.value);
-  if (grad_enabled)
-    impl(tensor).edge = source.is_output ? Edge{Ref<Node>::share(this)} : source.edge;
+  if (!grad_enabled) return tensor;
+  impl(tensor).edge = source.edge;
+  if (source.is_output) impl(tensor).edge.node = Ref<Node>::share(this);
   return tensor;
 }
 

@@ -5,6 +5,8 @@
 
 #include <spool/tensor.hpp>
 
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
@@ -12,6 +14,8 @@ namespace spool::detail {
 
 class Node;
 class Pass;
+class Reports;
+struct Hook;
 
 /// Where a tensor's gradient goes: to one output of a node. Null if it needs none.
 struct Edge {
@@ -28,7 +32,8 @@ struct Slot {
   View value;  ///< Unless the tensor is saved, only its shape, dtype and device are set.
   std::uint64_t version = 0;
   bool saved = false;
-  bool is_output = false;  ///< The node's own first output, whose edge would be a cycle.
+  /// The node's own output number `edge.output`. The edge has no node, which would be a cycle.
+  bool is_output = false;
 
   void describe(const View& view) {
     value.shape = view.shape;
@@ -41,6 +46,20 @@ struct Slot {
     version = view.storage->version();
     saved = true;
   }
+};
+
+using GradientListener = std::function<void(Reports&)>;
+
+/// What few nodes have, kept apart so that one test rules it all out.
+struct NodeExtras {
+  std::vector<std::shared_ptr<Hook>> hooks;
+  /// For `retain_grad`: a Leaf, and the output whose gradient it collects.
+  std::vector<Edge> retainers;
+  GradientListener listener;
+  /// The Recipe that makes the saved tensors again, and this node's number in it.
+  Ref<Node> recipe;
+  std::size_t position = 0;
+  bool is_custom = false;  ///< Its backward is a user's.
 };
 
 /// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
@@ -71,15 +90,35 @@ class Node : public Counted {
   [[noreturn]] void fail_second_backward() const;
 
   bool is_leaf() const { return sequence == 0; }
+  bool has_listener() const { return extras && extras->listener; }
+  /// Whether a pass calls a user's code here, which may throw, or look at any gradient.
+  bool runs_user_code() const {
+    return extras && (!extras->hooks.empty() || extras->recipe || extras->is_custom);
+  }
+  /// Its extras, made if need be.
+  NodeExtras& extend();
 
   std::string_view name;
   std::uint64_t sequence = 0;
+  std::unique_ptr<NodeExtras> extras;
   Vector<Slot> slots;
   std::uint32_t output_count = 1;
   bool spent = false;  ///< A backward pass that did not retain the graph started here.
 
  private:
   Node* next_to_destroy_ = nullptr;
+};
+
+/// A checkpointed function, which can make again what its nodes saved. No edge leads to it, but it
+/// enters the tape just before those nodes, and saves the function's inputs.
+class Recipe : public Node {
+ public:
+  using Node::Node;
+  /// The slots of each of those nodes, by `NodeExtras::position`.
+  virtual std::vector<Vector<Slot>> recompute() = 0;
+
+ private:
+  void backward(Pass& /*pass*/) final {}
 };
 
 class Leaf;

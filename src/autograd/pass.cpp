@@ -1,5 +1,6 @@
 #include "autograd/pass.hpp"
 
+#include "autograd/observe.hpp"
 #include "autograd/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
@@ -11,6 +12,36 @@
 
 namespace spool {
 namespace detail {
+namespace {
+
+SPOOL_THREAD_LOCAL Pass* outermost_pass = nullptr;
+
+/// Drops a checkpointed node's saved tensors again, however the scope ends.
+struct Restored {
+  Node& node;
+  bool has_recipe = node.extras && node.extras->recipe;
+  ~Restored() {
+    if (has_recipe) node.free_saved();
+  }
+};
+
+}  // namespace
+
+/// The scope in which a pass runs nodes.
+class Pass::Running {
+ public:
+  explicit Running(Pass& pass) : mode_(pass.create_graph_), previous_(outermost_pass) {
+    if (previous_ == nullptr) outermost_pass = &pass;
+    pass.outermost_ = outermost_pass;
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { outermost_pass = previous_; }
+
+ private:
+  GradMode mode_;
+  Pass* previous_;
+};
 
 std::vector<Node*> reachable_nodes(std::span<const Edge> roots) {
   std::priority_queue<std::pair<std::uint64_t, Node*>> pending;
@@ -88,6 +119,7 @@ void Pass::deliver(const Edge& edge, Tensor gradient) {
     add_gradient(total, std::move(gradient));
   } else {
     total = std::move(gradient);
+    if (edge.node->has_listener()) met_listener_ = true;
   }
 }
 
@@ -99,11 +131,15 @@ void Pass::send(std::size_t slot, Tensor gradient) {
 bool Pass::borrow_leaf_grad(const Edge& edge) {
   auto& leaf = static_cast<Leaf&>(*edge.node);
   if (!leaf.grad().defined()) return false;
-  if (!std::exchange(verified_, true)) {
+  if (!sure_to_finish_) {
     const std::vector<Node*> nodes = reachable_nodes(roots_);
-    std::for_each(std::find(nodes.begin(), nodes.end(), node_), nodes.end(),
-                  [](const Node* node) { node->check_saved(); });
+    const auto rest = std::find(nodes.begin(), nodes.end(), node_);
+    sure_to_finish_ = outermost_ == this && !Observer::any_interrupts() &&
+                      std::none_of(rest, nodes.end(), std::mem_fn(&Node::runs_user_code));
+    if (*sure_to_finish_) std::for_each(rest, nodes.end(), std::mem_fn(&Node::check_saved));
   }
+  if (!*sure_to_finish_) return false;
+  if (leaf.has_listener()) met_listener_ = true;
   borrowed_.push_back(edge);
   const auto entry = waiting_.try_emplace(Place(edge)).first;
   entry->second = leaf.lend_grad();
@@ -141,26 +177,119 @@ void Pass::advance() {
   }
 }
 
+std::vector<Tensor> Pass::totals() const {
+  if (node_->is_leaf()) return {static_cast<Leaf&>(*node_).grad()};
+  std::vector<Tensor> totals;
+  for (const Slot& slot : node_->slots) {
+    const auto entry = slot.edge ? waiting_.find(Place(slot.edge)) : waiting_.end();
+    if (entry != waiting_.end()) totals.push_back(entry->second);
+  }
+  return totals;
+}
+
+void Pass::apply_hooks() {
+  for (std::uint32_t k = 0; k < node_->output_count; ++k) {
+    if (grads_[k].defined()) call_hooks(*node_, k, grads_[k]);
+  }
+  for (const auto& [leaf, output] : node_->extras->retainers) {
+    if (!selective_ && grads_[output].defined())
+      deliver({retainers_.emplace_back(leaf)}, grads_[output]);
+  }
+}
+
+void Pass::restore(Node& node) {
+  auto& recipe = static_cast<Recipe&>(*node.extras->recipe);
+  const Place place(Edge{node.extras->recipe});
+  auto entry = recomputed_.find(place);
+  if (entry == recomputed_.end()) {
+    // A recipe that is later than the running node has no node left to run.
+    std::erase_if(recomputed_, [&](auto& each) { return each.first.sequence > node_->sequence; });
+    const Restored inputs{recipe};
+    if (inputs.has_recipe) restore(recipe);
+    entry = recomputed_.emplace(place, recipe.recompute()).first;
+  }
+  Vector<Slot> fresh = std::move(entry->second[node.extras->position]);
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    if (!fresh[i].saved) continue;
+    node.slots[i].value = std::move(fresh[i].value);
+    node.slots[i].version = fresh[i].version;
+  }
+}
+
 void Pass::run_node() {
+  if (node_->extras || observers != nullptr) [[unlikely]]
+    return run_special_node();
   node_->check_saved();
   node_->backward(*this);
   if (!retain_graph_) node_->free_saved();
+}
+
+void Pass::run_special_node() {
+  const Restored restored{*node_};
+  if (restored.has_recipe) restore(*node_);
+  node_->check_saved();
+  if (node_->has_listener()) reports().owe(*node_);
+  {
+    const OpScope scope(node_->name, this);
+    node_->backward(*this);
+  }
+  if (!retain_graph_) node_->free_saved();
+  if (!retain_graph_ && restored.has_recipe) node_->extras->recipe = {};
+  if (node_->has_listener() && outermost_ == this) reports().report(*node_);
+}
+
+Reports& Pass::reports() {
+  if (!outermost_->reports_) outermost_->reports_ = std::make_unique<Reports>();
+  return *outermost_->reports_;
+}
+
+void Pass::run_complete_leaves() {
+  if (outermost_ != this) return;
+  reports().schedule(roots_);
+  const std::uint64_t next = waiting_.empty() ? 0 : waiting_.begin()->first.sequence;
+  while (Node* leaf = reports().take_complete(next)) {
+    auto entry = waiting_.extract(Place(Edge{Ref<Node>::share(leaf)}));
+    if (entry) {
+      node_ = leaf;
+      grads_.clear();
+      grads_.push_back(std::move(entry.mapped()));
+      apply_hooks();
+      run_node();
+    }
+    reports().report(*leaf);
+  }
+}
+
+// A hook may throw, so all run before any gradient changes.
+void Pass::run_leaves() {
+  for (auto& [place, gradient] : waiting_) {
+    if (place.node->extras) call_hooks(*place.node, 0, gradient);
+  }
+  while (!waiting_.empty()) {
+    advance();
+    run_node();
+  }
 }
 
 void Pass::finish() {
   for (const Edge& root : roots_) {
     if (!retain_graph_ && !root.node->is_leaf()) root.node->spent = true;
   }
+  if (reports_) reports_->finish();
 }
 
 void Pass::accumulate_into_leaves() {
-  const GradMode mode(create_graph_);
   try {
-    while (!waiting_.empty()) {
+    const Running running(*this);
+    while (!waiting_.empty() && !waiting_.begin()->first.node->is_leaf()) {
       advance();
+      if (node_->extras) apply_hooks();
       run_node();
+      if (met_listener_) run_complete_leaves();
     }
+    run_leaves();
   } catch (...) {
+    const GradMode mode(false);
     for (const Edge& edge : borrowed_) {
       const auto entry = waiting_.find(Place(edge));
       if (entry != waiting_.end() && entry->second.defined())
@@ -172,7 +301,7 @@ void Pass::accumulate_into_leaves() {
 }
 
 std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
-  const GradMode mode(create_graph_);
+  std::optional<Running> running(std::in_place, *this);
   selective_ = true;
   std::multimap<const Node*, std::size_t> positions;
   for (std::size_t i = 0; i < targets.size(); ++i) {
@@ -191,15 +320,17 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
   std::vector<Tensor> results(targets.size());
   while (!waiting_.empty()) {
     advance();
+    if (node_->extras && needed_.contains(node_)) apply_hooks();
     for (auto [entry, end] = positions.equal_range(node_); entry != end; ++entry)
       results[entry->second] = grads_[targets[entry->second].output];
     if (leads_to_target(*node_)) run_node();
   }
   grads_.clear();
-  finish();
   for (Tensor& result : results) {
     if (result.defined()) result = with_own_buffer(std::move(result));
   }
+  running.reset();
+  finish();
   return results;
 }
 

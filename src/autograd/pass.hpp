@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/listeners.hpp"
 #include "autograd/node.hpp"
 
 #include <compare>
@@ -14,6 +15,7 @@ namespace spool::detail {
 /// Nodes run in falling order of `sequence`, which puts each after all that used its outputs. So
 /// the pass counts no dependencies and writes nothing into the graph: it holds only the gradients
 /// that are waiting. Leaves come last, so a pass that throws earlier leaves their gradients alone.
+/// Only a leaf with a listener comes sooner.
 class Pass {
  public:
   Pass(bool retain_graph, bool create_graph)
@@ -45,6 +47,13 @@ class Pass {
   void send(std::size_t slot, Tensor gradient);
   /// @}
 
+  /// @name For observers
+  /// @{
+  const Node& node() const { return *node_; }
+  /// The gradients so far of the running node's inputs, or of the running leaf.
+  std::vector<Tensor> totals() const;
+  /// @}
+
  private:
   struct Place {
     std::uint64_t sequence;
@@ -56,10 +65,21 @@ class Pass {
     auto operator<=>(const Place&) const = default;
   };
 
+  class Running;
+
   void deliver(const Edge& edge, Tensor gradient);
   /// Makes the latest waiting node the running one, and moves its gradients to `grads_`.
   void advance();
+  /// Calls the running node's hooks, and unless the pass is selective serves `retain_grad`.
+  void apply_hooks();
   void run_node();
+  void run_special_node();
+  /// Gives a checkpointed node what it saved.
+  void restore(Node& node);
+  void run_leaves();
+  /// Accumulates and reports each leaf with a listener that no remaining node leads to.
+  void run_complete_leaves();
+  Reports& reports();
   void finish();
   bool borrow_leaf_grad(const Edge& edge);
 
@@ -73,7 +93,15 @@ class Pass {
   bool selective_ = false;
   std::unordered_set<const Node*> needed_;
   Vector<Edge> borrowed_;
-  bool verified_ = false;
+  std::optional<bool> sure_to_finish_;
+
+  Vector<Ref<Node>> retainers_;
+  /// What recipes made and their nodes have yet to take.
+  std::map<Place, std::vector<Vector<Slot>>> recomputed_;
+  /// Differs from this one if a hook or a custom function started this one.
+  Pass* outermost_ = this;
+  bool met_listener_ = false;
+  std::unique_ptr<Reports> reports_;
 };
 
 /// Every node that `roots` lead to, each once, latest first.

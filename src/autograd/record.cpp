@@ -19,4 +19,14 @@ void connect(Node& node, std::span<const Use> uses, const Tensor& out) {
   node.enter_tape();
 }
 
+void announce(std::span<const Use> uses, const Tensor& out) {
+  for (const Use& use : uses) {
+    // Taking a view reads nothing.
+    const TensorImpl* input = Access::get(*use.tensor);
+    if (input != nullptr && input->storage != impl(out).storage)
+      Observer::tell(&Observer::read, *input);
+  }
+  Observer::tell(&Observer::returned, out);
+}
+
 }  // namespace spool::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/observe.hpp"
 #include "autograd/pass.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
@@ -49,9 +50,14 @@ Edge make_edge(std::string_view name, std::span<const Use> uses, Backward backwa
   return edge;
 }
 
+/// Tells the observers what an op used and made.
+void announce(std::span<const Use> uses, const Tensor& out);
+
 /// Makes such a node the history of `out`, if one of the uses needs a gradient. Returns `out`.
 template <class Backward>
 Tensor record(std::string_view name, Tensor out, std::span<const Use> uses, Backward backward) {
+  if (observers != nullptr) [[unlikely]]
+    announce(uses, out);
   const bool needed =
       std::any_of(uses.begin(), uses.end(), [](const Use& use) { return wants_grad(*use.tensor); });
   if (needed && is_differentiable(impl(out).dtype))

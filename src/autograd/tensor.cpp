@@ -1,4 +1,5 @@
 // Tensor as a handle: its properties, and its place on the tape.
+#include "autograd/observe.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
 
@@ -8,10 +9,12 @@ namespace spool {
 namespace detail {
 namespace {
 
-void give_storage(View& view, std::int64_t elements) {
+void give_storage(const Tensor& tensor, std::int64_t elements) {
+  View& view = *Access::get(tensor);
   view.storage =
       Storage::allocate(backend_of(view.device).allocator(), elements * element_size(view.dtype));
   view.data = view.storage->data();
+  Observer::tell(&Observer::allocated, tensor);
 }
 
 }  // namespace
@@ -22,7 +25,7 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
   result->dtype = dtype;
   result->device = device;
   result->set_packed(shape);
-  give_storage(*result, result->numel);
+  give_storage(tensor, result->numel);
   return tensor;
 }
 
@@ -36,7 +39,7 @@ Tensor allocate_like(const View& model, DType dtype) {
                                  model.shape,
                                  model.strides});
   Tensor tensor = Access::adopt(result);
-  give_storage(*result, model.contiguous ? model.numel : model.extent());
+  give_storage(tensor, model.contiguous ? model.numel : model.extent());
   return tensor;
 }
 

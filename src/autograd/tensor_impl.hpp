@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autograd/hooks.hpp"
 #include "autograd/node.hpp"
 #include "backend/backend.hpp"
 #include "core/access.hpp"
@@ -47,8 +48,10 @@ struct TensorImpl : Counted, View {
   /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
   /// had been when `edge` was made.
   std::uint32_t rewrites = 0;
-  /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen.
+  /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen. For
+  /// `retain_grad` any tensor has one, to which its edge does not lead.
   Ref<Leaf> leaf;
+  std::unique_ptr<Attachments> attachments;
   Untracked untracked = Untracked::no;
 };
 

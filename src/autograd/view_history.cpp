@@ -66,13 +66,14 @@ Tensor make_view(const Tensor& source, View view) {
 void refresh_edge(TensorImpl& view) {
   if (TensorImpl* base = base_of(view)) {
     const Tensor source = handle(*base);
-    view.edge =
+    Edge edge =
         make_edge("view", std::array{Use(source)}, [region = Region(*base, view)](Pass& pass) {
           const Tensor whole = region.new_base().zero_();
           const Tensor part = region.of(whole);
           part.copy_(sum_to(pass.grad(), part.shape()));
           pass.send(0, whole);
         });
+    replace_edge(view, std::move(edge));
   }
   view.rewrites = view.base->rewrites;
 }
@@ -103,7 +104,7 @@ void rewrite_history(const Tensor& target, const Edge& value) {
   TensorImpl& written = impl(target);
   TensorImpl* base = base_of(written);
   if (base == nullptr) {
-    written.edge = value;
+    replace_edge(written, value);
     written.base = {};
     ++written.rewrites;
     return;
@@ -111,14 +112,15 @@ void rewrite_history(const Tensor& target, const Edge& value) {
   const Tensor before = handle(*base);
   const Tensor part = make_tensor(written);
   impl(part).edge = value;
-  base->edge = make_edge("write through a view", std::array{Use(before), Use(part)},
-                         [region = Region(*base, written)](Pass& pass) {
-                           const Tensor whole = region.new_base().copy_(pass.grad());
-                           pass.send(1, region.of(whole).clone());
-                           if (!pass.needs(0)) return;
-                           region.of(whole).zero_();
-                           pass.send(0, whole);
-                         });
+  Edge edge = make_edge("write through a view", std::array{Use(before), Use(part)},
+                        [region = Region(*base, written)](Pass& pass) {
+                          const Tensor whole = region.new_base().copy_(pass.grad());
+                          pass.send(1, region.of(whole).clone());
+                          if (!pass.needs(0)) return;
+                          region.of(whole).zero_();
+                          pass.send(0, whole);
+                        });
+  replace_edge(*base, std::move(edge));
   ++base->rewrites;
 }
 

@@ -8,7 +8,9 @@ if get_option('examples')
   checks += {
     'custom_op': ['prints', 'gradient .*0.0625', examples['custom_op']],
     'mlp': ['trains', '^test accuracy 0\\.(88|89|9)', examples['mlp']],
+    'newton': ['prints', 'largest error 0\\.000000000', examples['newton']],
     'piecewise': ['prints', 'largest error 0\\.0[01]', examples['piecewise']],
+    'pinn': ['prints', 'largest error 0\\.00', examples['pinn']],
     'tape': ['prints', '-4.8, +1.8, +9', examples['tape']],
   }
 endif

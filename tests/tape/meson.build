@@ -1,1 +1,3 @@
-device_suites += ['tape/autograd']
+tape_suites = ['tape/checkpointing', 'tape/custom', 'tape/debug', 'tape/derivatives', 'tape/hooks']
+device_suites += ['tape/autograd'] + tape_suites
+captured_suites += tape_suites

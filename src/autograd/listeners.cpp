@@ -1,0 +1,62 @@
+#include "autograd/listeners.hpp"
+
+#include "autograd/pass.hpp"
+#include "autograd/tensor_impl.hpp"
+
+#include <limits>
+
+namespace spool::detail {
+
+void listen_for_gradient(const Tensor& leaf, GradientListener listener) {
+  const TensorImpl& tensor = impl(leaf, "listen_for_gradient");
+  if (!tensor.leaf || !leaf.is_leaf())
+    fail("listen_for_gradient", "the tensor is not a leaf that requires a gradient");
+  tensor.leaf->extend().listener = std::move(listener);
+}
+
+void Reports::schedule(std::span<const Edge> roots) {
+  if (std::exchange(scheduled_, true)) return;
+  constexpr std::uint64_t at_once = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t last_custom = at_once;
+  std::map<const Node*, std::uint64_t> last_use;
+  for (Node* node : reachable_nodes(roots)) {
+    if (node->extras && node->extras->is_custom) last_custom = node->sequence;
+    for (const Slot& slot : node->slots) {
+      if (slot.edge && slot.edge.node->has_listener())
+        last_use[slot.edge.node.get()] = node->sequence;
+    }
+    // Leaves come last in this order.
+    if (const auto use = last_use.find(node); use != last_use.end())
+      incomplete_.emplace(std::min(use->second, last_custom), node);
+  }
+}
+
+Node* Reports::take_complete(std::uint64_t sequence) {
+  if (incomplete_.empty() || incomplete_.begin()->first <= sequence) return nullptr;
+  return incomplete_.extract(incomplete_.begin()).mapped();
+}
+
+void Reports::owe(Node& leaf) {
+  const auto [entry, is_new] = reported_.emplace(&leaf, false);
+  if (is_new) reached_.push_back(Ref<Node>::share(&leaf));
+  if (entry->second)
+    fail("backward",
+         "a backward that a hook started reached a leaf whose gradient had been reported as "
+         "complete; use grad() in the hook");
+}
+
+void Reports::report(Node& leaf) {
+  const auto entry = reported_.find(&leaf);
+  if (entry == reported_.end() || std::exchange(entry->second, true)) return;
+  // A copy, as it may remove itself.
+  if (const GradientListener listener = leaf.extras->listener) listener(*this);
+}
+
+void Reports::finish() {
+  for (const Ref<Node>& leaf : reached_) report(*leaf);
+  while (!callbacks_.empty()) {
+    for (const auto& callback : std::exchange(callbacks_, {})) callback();
+  }
+}
+
+}  // namespace spool::detail

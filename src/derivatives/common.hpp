@@ -1,0 +1,48 @@
+#pragma once
+
+#include "autograd/record.hpp"
+
+#include <spool/derivatives.hpp>
+#include <spool/factories.hpp>
+
+namespace spool::detail {
+
+/// Sets the random stream for a scope, and then puts it back where it stood.
+class RandomReplay {
+ public:
+  explicit RandomReplay(const Tensor& state) {
+    const Unobserved unobserved;
+    resumed_ = get_rng_state();
+    set_rng_state(state);
+  }
+  RandomReplay(const RandomReplay&) = delete;
+  RandomReplay& operator=(const RandomReplay&) = delete;
+  ~RandomReplay() {
+    const Unobserved unobserved;
+    set_rng_state(resumed_);
+  }
+
+ private:
+  Tensor resumed_;
+};
+
+/// A view of all of x, with a node of its own. So a function that is given it cannot mistake it for
+/// another argument, or for a tensor that it captured.
+inline Tensor alias(const Tensor& x) {
+  return record("alias", make_view(x, impl(x)), {x},
+                [](Pass& pass) { pass.send(0, pass.take_grad()); });
+}
+
+inline OfTensors of_first(const OfTensor& f) {
+  return [&f](const Tensors& x) { return f(x[0]); };
+}
+
+/// The gradients of `inputs`, given those of `outputs`; zeros where none arrives. It keeps the
+/// tape.
+Tensors pull_back(const Tensors& outputs, const Tensors& seeds, const Tensors& inputs,
+                  bool create_graph);
+
+/// f(x), all of whose tensors must be defined.
+Tensors defined_outputs(std::string_view op, const OfTensors& f, const Tensors& x);
+
+}  // namespace spool::detail
