@@ -2,6 +2,7 @@
 #include "derivatives/common.hpp"
 
 #include <spool/autograd.hpp>
+#include <spool/indexing.hpp>
 
 namespace spool {
 
@@ -112,10 +113,8 @@ class Evaluation {
  private:
   static Tensor joined(const Tensors& rows, Shape shape, const Tensor& input) {
     for (const std::int64_t size : input.shape()) shape.push_back(size);
-    const Tensor block =
-        zeros(inserted(input.shape(), 0, std::ssize(rows)), {input.dtype(), input.device()});
-    for (std::int64_t r = 0; r < std::ssize(rows); ++r) block[r] = rows[r];
-    return block.reshape(shape);
+    return rows.empty() ? zeros(shape, {input.dtype(), input.device()})
+                        : stack(rows).reshape(shape);
   }
 
   GradMode mode_{true};

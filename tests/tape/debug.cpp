@@ -99,6 +99,21 @@ TEST_CASE("the anomaly mode names the op that makes a NaN") {
   CHECK_CLOSE(log(x), Values{0, not_a_number});
 }
 
+TEST_CASE("the anomaly mode names structured ops") {
+  const Tensor x = make({inf, -inf});
+  const Tensor ones = make({1.0, 1.0});
+  const DetectAnomaly guard;
+  CHECK_FAILS(x.sum(), "sum: made a NaN");
+  CHECK_FAILS(x.mean(), "mean: made a NaN");
+  CHECK_FAILS(matmul(x, ones), "matmul: made a NaN");
+  CHECK_FAILS(softmax(x, 0), "softmax: made a NaN");
+  CHECK_FAILS(cumsum(x, 0), "cumsum: made a NaN");
+  CHECK_FAILS(var(x), "var: made a NaN");
+  CHECK_CLOSE(logsumexp(make({-inf, -inf})), Values{-inf});
+  CHECK_CLOSE(cat({x, make({not_a_number})}), Values{inf, -inf, not_a_number});
+  CHECK_CLOSE(make({not_a_number, 1.0}).mean(), Values{not_a_number});
+}
+
 TEST_CASE("the anomaly mode does not blame an op for a NaN that it drops or was given") {
   const Tensor x = leaf({1.0, -1.0});
   const Tensor data = make({not_a_number, 1.0});
