@@ -1,12 +1,20 @@
 #pragma once
 
-#include <spool/tensor.hpp>
+#include <spool/tensor_map.hpp>
 
 #include <string>
 
 namespace spool {
 
-/// Reads an IDX file, gzipped or not, into a CPU tensor of the file's shape and dtype.
+/// Reads a safetensors or .npz file, whatever its name, into contiguous CPU tensors.
+SPOOL_API TensorMap load(const std::string& path);
+/// Writes the format that `path` ends in: ".safetensors" or ".npz". The tensors may be views, and
+/// on any device. If it fails or is killed, a file that was at `path` stays whole.
+SPOOL_API void save(const std::string& path, const TensorMap& tensors);
+
+/// Reads a .npy or IDX file, gzipped or not, into a contiguous CPU tensor.
 SPOOL_API Tensor load_tensor(const std::string& path);
+/// Writes one tensor to a path that ends in ".npy", as safely as `save` does.
+SPOOL_API void save_tensor(const std::string& path, const Tensor& tensor);
 
 }  // namespace spool

@@ -31,9 +31,12 @@ Ref<Storage> Storage::allocate(Allocator& allocator, std::size_t bytes) {
   return Ref(new (header) Storage(&allocator, data, bytes));
 }
 
-Ref<Storage> Storage::borrow(void* data) {
-  return Ref(new (Pool::allocate(sizeof(Storage)))
-                 Storage(nullptr, static_cast<std::byte*>(data), 0));
+Ref<Storage> Storage::borrow(void* data, Lender lender) {
+  // The lender sits right behind the Storage, so that other storages do not pay for it.
+  auto* storage = new (Pool::allocate(sizeof(Storage) + sizeof(Lender)))
+      Storage(nullptr, static_cast<std::byte*>(data), 0);
+  new (storage + 1) Lender(lender);
+  return Ref(storage);
 }
 
 void Storage::destroy(Storage* storage) noexcept {
@@ -45,6 +48,10 @@ void Storage::destroy(Storage* storage) noexcept {
     } else {
       allocator->release(storage->data_, storage->bytes_);
     }
+  } else {
+    const Lender& lender = *reinterpret_cast<Lender*>(storage + 1);
+    if (lender.give_back != nullptr) lender.give_back(lender.context);
+    footprint += sizeof(Lender);
   }
   Pool::release(storage, footprint);
 }

@@ -8,12 +8,18 @@
 
 namespace spool::detail {
 
+/// Whom to tell that borrowed memory is no longer in use, if anyone.
+struct Lender {
+  void (*give_back)(void* context) noexcept = nullptr;
+  void* context = nullptr;
+};
+
 /// A block of device memory that views share.
 class alignas(16) Storage : public Counted {
  public:
   static Ref<Storage> allocate(Allocator& allocator, std::size_t bytes);
   /// Wraps memory that the caller owns.
-  static Ref<Storage> borrow(void* data);
+  static Ref<Storage> borrow(void* data, Lender lender = {});
   static void destroy(Storage* storage) noexcept;
 
   std::byte* data() const { return data_; }

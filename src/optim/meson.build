@@ -1,3 +1,10 @@
 sources += files(
-  'optim.cpp',
+  '../data/batches.cpp',
+  'clip.cpp',
+  'lbfgs.cpp',
+  'line_search.cpp',
+  'optimizer.cpp',
+  'rules.cpp',
+  'saved_state.cpp',
+  'schedules.cpp',
 )

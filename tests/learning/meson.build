@@ -1,3 +1,3 @@
-learning_suites = ['learning/modules', 'learning/training']
+learning_suites = ['learning/batches', 'learning/modules', 'learning/optimizers', 'learning/training']
 device_suites += learning_suites
 captured_suites += learning_suites

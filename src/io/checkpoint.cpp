@@ -1,0 +1,136 @@
+// docs/files.md describes the format. Every later release must open each version of it.
+#include "core/access.hpp"
+#include "io/formats.hpp"
+#include "optim/saved_state.hpp"
+#include "optim/state.hpp"
+
+#include <spool/checkpoint.hpp>
+#include <spool/factories.hpp>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+const char* const version_key = "spool.checkpoint";
+const char* const optimizer_key = "spool.optimizer";
+const char* const schedule_key = "spool.schedule";
+constexpr std::string_view version = "1";
+
+/// The name that each of the optimizer's parameters has in the model; empty if it has none.
+std::vector<std::string> names_in(const nn::Module& model, const OptimizerState& optimizer) {
+  std::map<const TensorImpl*, std::string> known;
+  for (const auto& [name, parameter] : model.named_parameters()) known[Access::get(parameter)] = name;
+  std::vector<std::string> names;
+  for (const auto& entry : optimizer.entries) names.push_back(known[Access::get(entry.parameter)]);
+  return names;
+}
+
+std::string kind_of(const ScheduleState* schedule) {
+  return schedule != nullptr ? schedule->kind : "none";
+}
+
+void check_call(const FileName& file, const OptimizerState& optimizer,
+                const ScheduleState* schedule) {
+  check_between_steps(file.op);
+  if (schedule != nullptr && schedule->optimizer.get() != &optimizer)
+    fail(file.op, "the schedule belongs to another optimizer");
+}
+
+void write_checkpoint(const FileName& file, const nn::Module& model,
+                      const OptimizerState& optimizer, const ScheduleState* schedule,
+                      const TensorMap& extra) {
+  check_call(file, optimizer, schedule);
+  TensorMap all{{"random.state", get_rng_state()}};
+  const auto add_section = [&](const std::string& prefix, const TensorMap& tensors) {
+    for (const auto& [name, tensor] : tensors) all.emplace(prefix + name, tensor);
+  };
+  add_section("model.", model.state_dict());
+  add_section("optimizer.", optimizer.save(names_in(model, optimizer)));
+  add_section("extra.", extra);
+  if (schedule != nullptr) all.emplace("schedule.step", tensor(schedule->steps));
+  write_safetensors(file, all,
+                    {{version_key, std::string(version)},
+                     {optimizer_key, std::string(optimizer.name)},
+                     {schedule_key, kind_of(schedule)}});
+}
+
+/// Moves the tensors whose names start with `prefix` out of `all`, and drops the prefix.
+TensorMap take_section(TensorMap& all, const std::string& prefix) {
+  TensorMap section;
+  auto entry = all.lower_bound(prefix);
+  for (; entry != all.end() && entry->first.starts_with(prefix); entry = all.erase(entry))
+    section.emplace(entry->first.substr(prefix.size()), entry->second);
+  return section;
+}
+
+TensorMap read_checkpoint(const std::string& path, const nn::Module& model,
+                          OptimizerState& optimizer, ScheduleState* schedule) {
+  PlainFile file({"load_checkpoint", path});
+  check_call(file, optimizer, schedule);
+  Metadata metadata{{version_key, ""}, {optimizer_key, ""}, {schedule_key, ""}};
+  TensorMap all = read_safetensors(file, metadata);
+  if (metadata[version_key].empty())
+    file.refuse("is not a checkpoint; for weights alone, use load and load_state_dict");
+  if (metadata[version_key] != version)
+    file.refuse("has checkpoint version ", excerpt(metadata[version_key]),
+                ", and this release reads version ", version, "; use a newer Spool");
+  if (metadata[optimizer_key] != optimizer.name)
+    file.refuse("has the optimizer ", excerpt(metadata[optimizer_key]), ", not ", optimizer.name);
+  if (metadata[schedule_key] != kind_of(schedule))
+    file.refuse("has the schedule ", excerpt(metadata[schedule_key]), ", not ", kind_of(schedule));
+
+  const auto take_integers = [&](const std::string& key, const Shape& shape) {
+    const auto node = all.extract(key);
+    if (node.empty() || node.mapped().dtype() != int64 || node.mapped().shape() != shape)
+      file.refuse("is damaged: it needs ", key, " as int64 of shape ", shape);
+    return node.mapped();
+  };
+  const Tensor random_state = take_integers("random.state", {2});
+  const auto steps = schedule != nullptr ? take_integers("schedule.step", {}).item<std::int64_t>() : 0;
+  const TensorMap weights = take_section(all, "model.");
+  const TensorMap extra = take_section(all, "extra.");
+  Restoration restoration(take_section(all, "optimizer."));
+  if (!all.empty()) file.refuse("has an unknown tensor ", excerpt(all.begin()->first));
+
+  try {
+    check_range("schedule", "step", static_cast<double>(steps), 0x1p62);
+    optimizer.restore(restoration, names_in(model, optimizer));
+    restoration.expect_no_more();
+    model.load_state_dict(weights);  // The last check, and the first write.
+  } catch (const Error& error) {
+    file.refuse("does not match: ", error.what());
+  }
+  restoration.commit();
+  if (schedule != nullptr) schedule->steps = steps;
+  set_rng_state(random_state);
+  return extra;
+}
+
+}  // namespace
+
+void save_checkpoint(const std::string& path, const nn::Module& model,
+                     const optim::Optimizer& optimizer, const TensorMap& extra) {
+  write_checkpoint({"save_checkpoint", path}, model, *OptimAccess::state(optimizer), nullptr, extra);
+}
+
+void save_checkpoint(const std::string& path, const nn::Module& model,
+                     const optim::Optimizer& optimizer, const optim::LRScheduler& schedule,
+                     const TensorMap& extra) {
+  write_checkpoint({"save_checkpoint", path}, model, *OptimAccess::state(optimizer),
+                   &OptimAccess::state(schedule), extra);
+}
+
+TensorMap load_checkpoint(const std::string& path, const nn::Module& model,
+                          optim::Optimizer& optimizer) {
+  return read_checkpoint(path, model, *OptimAccess::state(optimizer), nullptr);
+}
+
+TensorMap load_checkpoint(const std::string& path, const nn::Module& model,
+                          optim::Optimizer& optimizer, optim::LRScheduler& schedule) {
+  return read_checkpoint(path, model, *OptimAccess::state(optimizer),
+                         &OptimAccess::state(schedule));
+}
+
+}  // namespace spool

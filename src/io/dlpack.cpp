@@ -1,0 +1,133 @@
+#include "autograd/tensor_impl.hpp"
+#include "core/dtype.hpp"
+#include "core/log.hpp"
+#include "ops/step.hpp"
+
+#include <spool/dlpack.hpp>
+
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view importing = "from_dlpack";
+
+DLDataType described(DType dtype) {
+  constexpr std::uint8_t bool_code = 6;  // kDLBool, which came with DLPack 0.8.
+  std::uint8_t code = kDLInt;
+  if (dtype == boolean) code = bool_code;
+  if (dtype == uint8) code = kDLUInt;
+  if (is_floating_point(dtype)) code = dtype == bfloat16 ? kDLBfloat : kDLFloat;
+  if (is_complex(dtype)) code = kDLComplex;
+  return {code, static_cast<std::uint8_t>(8 * element_size(dtype)), 1};
+}
+
+DType dtype_from(DLDataType type) {
+  if (type.lanes != 1) fail(importing, "the elements have ", type.lanes, " lanes, and not one");
+  for (std::size_t i = 0; i < dtype_count; ++i) {
+    const DLDataType known = described(static_cast<DType>(i));
+    if (known.code == type.code && known.bits == type.bits) return static_cast<DType>(i);
+  }
+  fail(importing, "Spool has no dtype of code ", int{type.code}, " and ", int{type.bits}, " bits");
+}
+
+Device device_from(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return cpu;
+  if (device.device_type != kDLCUDA)
+    fail(importing, "device type ", static_cast<int>(device.device_type), " is not CPU or CUDA");
+  return cuda(device.device_id);
+}
+
+/// Takes what slicing, permuting and expanding can give. Kernels assume no other overlap.
+Shape checked_strides(const View& packed, const std::int64_t* given) {
+  Shape strides = packed.strides;
+  if (given == nullptr || packed.numel == 0) return strides;
+  std::vector<std::pair<std::int64_t, std::int64_t>> steps;
+  for (std::size_t d = 0; d < packed.rank(); ++d) {
+    if (packed.shape[d] == 1) continue;
+    if (given[d] < 0)
+      fail(importing, "dimension ", d, " has a negative stride; pass a contiguous copy");
+    strides[d] = given[d];
+    if (given[d] != 0) steps.emplace_back(given[d], packed.shape[d]);
+  }
+  std::sort(steps.begin(), steps.end());
+  std::int64_t extent = 1;
+  for (const auto& [stride, size] : steps) {
+    if (stride < extent)
+      fail(importing, "shape ", packed.shape, " with strides ", strides,
+           " overlaps itself; pass a contiguous copy");
+    if (stride > (std::numeric_limits<std::int64_t>::max() / 16 - extent) / (size - 1))
+      fail(importing, "the strides ", strides, " overflow 64 bits");
+    extent += stride * (size - 1);
+  }
+  return strides;
+}
+
+void give_back(void* context) noexcept {
+  auto* managed = static_cast<DLManagedTensor*>(context);
+  try {
+    // The owner may reuse the memory at once, and knows nothing of Spool's stream.
+    synchronize(device_from(managed->dl_tensor.device));
+  } catch (const Error& error) {
+    log_event(LogLevel::warning, "while releasing DLPack memory: ", error.what());
+  }
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
+struct Export {
+  View view;
+  DLManagedTensor managed{};
+};
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& tensor) {
+  const View& view = impl(tensor, "to_dlpack");
+  check_host_transfer("to_dlpack", view.device);
+  synchronize(view.device);
+  auto* kept = new Export{view};
+  DLTensor& out = kept->managed.dl_tensor;
+  out.data = view.numel == 0 ? nullptr : view.data;
+  out.device = {view.device.is_cpu() ? kDLCPU : kDLCUDA, view.device.index()};
+  out.ndim = static_cast<int>(view.rank());
+  out.dtype = described(view.dtype);
+  out.shape = kept->view.shape.begin();
+  out.strides = kept->view.strides.begin();
+  kept->managed.manager_ctx = kept;
+  kept->managed.deleter = [](DLManagedTensor* self) {
+    delete static_cast<Export*>(self->manager_ctx);
+  };
+  return &kept->managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) fail(importing, "the pointer is null");
+  const DLTensor& in = managed->dl_tensor;
+  if (in.ndim < 0 || in.ndim > static_cast<int>(Shape::max_rank))
+    fail(importing, "there are ", in.ndim, " dimensions, and the limit is ", Shape::max_rank);
+  if (in.ndim > 0 && in.shape == nullptr) fail(importing, "the shape is null");
+  View view;
+  view.dtype = dtype_from(in.dtype);
+  view.device = device_from(in.device);
+  backend_of(view.device);
+  check_host_transfer(importing, view.device);
+  view.set_packed(std::vector(in.shape, in.shape + in.ndim));
+  if (view.numel != 0) {
+    if (in.data == nullptr) fail(importing, "the data pointer is null");
+    view.data = static_cast<std::byte*>(in.data) + in.byte_offset;
+    const int alignment = element_size(view.device.is_cpu() ? real_type(view.dtype) : view.dtype);
+    if (reinterpret_cast<std::uintptr_t>(view.data) % alignment != 0)
+      fail(importing, "the data is not aligned for ", view.dtype, "; pass a copy");
+  }
+  // Ownership passes last, once nothing else can throw.
+  Tensor tensor = make_tensor(view.restrided(view.shape, checked_strides(view, in.strides)));
+  impl(tensor).storage = Storage::borrow(view.data, {give_back, managed});
+  return tensor;
+}
+
+}  // namespace spool

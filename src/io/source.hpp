@@ -1,0 +1,101 @@
+#pragma once
+
+#include "core/check.hpp"
+
+#include <spool/tensor.hpp>
+
+#include <zlib.h>
+
+#include <cstdio>
+#include <memory>
+#include <string>
+
+namespace spool::detail {
+
+inline constexpr std::uint64_t max_header_bytes = 100'000'000;
+/// Deflate shrinks nothing by more than this.
+inline constexpr double max_deflate_ratio = 1032;
+
+/// A file, or a part of one, that a public function works on. Errors name both.
+struct FileName {
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(op, path, ' ', parts...);
+  }
+
+  std::string_view op;
+  std::string path;
+};
+
+/// Text from a file, in quotes and cut to a length that suits a message.
+std::string excerpt(std::string_view text);
+
+/// How a file stores one tensor.
+struct Encoding {
+  /// Exact up to 2^53, and cannot overflow into a small number.
+  double bytes() const;
+
+  DType dtype = float32;
+  Shape shape;
+  bool big_endian = false;
+  bool column_major = false;
+};
+
+/// Bytes that are read once, from first to last.
+class Source : public FileName {
+ public:
+  explicit Source(FileName name) : FileName(std::move(name)) {}
+  virtual ~Source() = default;
+
+  /// The most bytes that there could be in all.
+  virtual double capacity() const = 0;
+
+  /// The first bytes, enough to tell the format. Call it before reading; it consumes nothing.
+  std::string_view start();
+  void read(void* out, std::size_t bytes, std::string_view what);
+  /// Reads a little-endian length of `length_bytes`, and then that much text.
+  std::string read_header(std::size_t length_bytes);
+  /// Checks that the bytes could be there before it allocates.
+  Tensor read_tensor(const Encoding& encoding);
+  /// As `read_tensor`, and nothing may follow. Reaching the end verifies any checksum.
+  Tensor read_last_tensor(const Encoding& encoding);
+
+  /// Adds a dimension that the file states.
+  void append_size(Shape& shape, std::uint64_t size) const;
+
+ private:
+  /// How many bytes there were, up to `bytes`.
+  virtual std::size_t read_some(void* out, std::size_t bytes) = 0;
+  std::size_t take(void* out, std::size_t bytes);
+  void read_elements(const Tensor& target, bool big_endian);
+
+  std::string peeked_;
+};
+
+/// A regular file, as it is.
+class PlainFile final : public Source {
+ public:
+  explicit PlainFile(FileName name);
+  /// The file's size.
+  double capacity() const override { return size_; }
+
+ private:
+  std::size_t read_some(void* out, std::size_t bytes) override;
+
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  double size_ = 0;
+};
+
+/// A file or a pipe, unpacked if it is gzipped.
+class UnpackedFile final : public Source {
+ public:
+  explicit UnpackedFile(FileName name);
+  double capacity() const override;
+
+ private:
+  std::size_t read_some(void* out, std::size_t bytes) override;
+
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+}  // namespace spool::detail

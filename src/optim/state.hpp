@@ -1,0 +1,115 @@
+#pragma once
+
+#include "core/check.hpp"
+
+#include <spool/expr.hpp>
+#include <spool/optim/schedules.hpp>
+#include <spool/tensor_map.hpp>
+
+#include <cmath>
+#include <deque>
+
+namespace spool::detail {
+
+class Restoration;
+
+/// The numbers in an update that change from step to step. A captured step is fed them.
+using Factors = std::array<double, 3>;
+
+inline constexpr std::size_t max_moments = 3;
+
+/// One element of an update, in the dtype that its parameter is computed in.
+struct UpdateValues {
+  Expr parameter;
+  Expr gradient;
+  std::array<Expr, max_moments> moments;
+  std::array<Expr, std::tuple_size_v<Factors>> factors;
+};
+
+/// What a group's options amount to.
+struct Rule {
+  /// The options but the rate, as a checkpoint names them.
+  std::vector<std::pair<std::string_view, double>> settings;
+  /// The tensors kept for each parameter, by PyTorch's names. They start as zeros.
+  std::vector<std::string_view> moments = {};
+  std::function<Factors(double lr, std::int64_t step)> factors = {};
+  /// Replaces the parameter and the moments by their next values.
+  std::function<void(UpdateValues&)> update = {};
+};
+
+inline void check_range(std::string_view op, std::string_view option, double value,
+                        double limit = HUGE_VAL) {
+  if (!(value >= 0 && value < limit)) fail(op, option, " must be in [0, ", limit, "), not ", value);
+}
+
+inline void check_positive(std::string_view op, std::string_view option, std::int64_t count) {
+  if (count < 1) fail(op, option, " must be positive, not ", count);
+}
+
+/// Throws inside a captured step, whose replays would skip what the host does.
+void check_between_steps(std::string_view op);
+
+/// An optimizer's groups, and what it keeps for each parameter.
+class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
+ public:
+  struct Group {
+    Rule rule;
+    double lr;
+    double base_lr;  ///< Where a schedule starts from.
+  };
+  struct Entry {
+    Tensor parameter;
+    std::size_t group;
+    std::vector<Tensor> moments = {};
+    std::int64_t steps = 0;
+  };
+
+  OptimizerState(std::string_view name, const std::vector<Tensor>& parameters, double lr,
+                 Rule rule);
+  virtual ~OptimizerState() = default;
+
+  void add_group(const std::vector<Tensor>& parameters, double lr, Rule rule);
+  Group& group_at(std::size_t index);
+
+  virtual void step();
+  virtual Tensor step(const std::function<Tensor()>& closure);
+
+  /// The state as a checkpoint holds it. `names` has each entry's name in the model, or is empty
+  /// there if the model lacks it.
+  virtual TensorMap save(const std::vector<std::string>& names) const;
+  /// Checks what `save` gave against this optimizer, and plans to write it.
+  virtual void restore(Restoration& saved, const std::vector<std::string>& names);
+
+  std::string_view name;
+  std::vector<Group> groups;
+  std::deque<Entry> entries;  ///< Captured steps hold their addresses.
+  std::int64_t schedules_made = 0;
+
+ protected:
+  /// How the keys of an entry's state begin.
+  static std::string key_of(const std::vector<std::string>& names, std::size_t entry);
+  /// Calls it with the tape on, whatever the caller's mode.
+  Tensor run_closure(const std::function<Tensor()>& closure) const;
+
+ private:
+  void prepare_moments(Entry& entry) const;
+  void update(Entry& entry, const Tensor& gradient);
+};
+
+struct ScheduleState {
+  std::string kind;
+  std::shared_ptr<OptimizerState> optimizer;
+  std::function<double(double base_lr, std::int64_t step)> curve;
+  std::int64_t steps = 0;
+  std::int64_t serial = 0;  ///< Only the optimizer's latest schedule may step.
+};
+
+/// The library's way into the public handles.
+struct OptimAccess {
+  static const std::shared_ptr<OptimizerState>& state(const optim::Optimizer& optimizer) {
+    return optimizer.state_;
+  }
+  static ScheduleState& state(const optim::LRScheduler& schedule) { return *schedule.state_; }
+};
+
+}  // namespace spool::detail

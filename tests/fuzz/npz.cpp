@@ -1,0 +1,7 @@
+#include "fuzz.hpp"
+
+using namespace spool::detail;
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  return fuzz<PlainFile>(data, size, read_npz);
+}

@@ -1,0 +1,10 @@
+#include "fuzz.hpp"
+
+using namespace spool::detail;
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  return fuzz<PlainFile>(data, size, [](PlainFile& file) {
+    Metadata wanted{{"format", ""}};
+    read_safetensors(file, wanted);
+  });
+}
