@@ -83,6 +83,8 @@ else
   sources += files('backend/no_cuda.cpp')
 endif
 
+subdir('distributed')
+
 spool_library = library(
   'spool',
   sources,

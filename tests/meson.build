@@ -52,6 +52,7 @@ foreach run : runs
   endforeach
 endforeach
 
+subdir('distributed')
 subdir('programs')
 
 # For the scripts in peers/, which are no part of the tests.
