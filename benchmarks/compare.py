@@ -50,6 +50,10 @@ class Library:
         self.wait_until_idle()
         return float(answer)
 
+    def megabytes(self, field: str) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
     def wait_until_idle(self) -> None:
         """OpenMP threads spin after their work, and would take a core from the next library."""
         threads = list(Path(f"/proc/{self.process.pid}/task").glob("*/stat"))
@@ -89,6 +93,17 @@ def measure(spool: Library, peers: dict[str, Library], pattern: str, batches: in
             own, *others = (statistics.median(times) for times in zip(*turns, strict=True))
             rows.append(Row(variant, own, dict(zip(rivals, others, strict=True))))
     return rows
+
+
+def peak_memory(command: list[str], workload: str) -> float:
+    """The MB of data that a fresh process adds at its peak, with malloc as users have it."""
+    library = Library(command, {})
+    before = library.megabytes("RssAnon")
+    for _ in range(5):
+        library.batch(workload)
+    peak = library.megabytes("VmHWM") - library.megabytes("RssFile") - before
+    library.process.communicate()
+    return peak
 
 
 def compile_time(library: str, flags: list[str]) -> float:
@@ -186,6 +201,10 @@ def main() -> None:
         ours = compile_time("Spool", [f"-I{HERE.parent}/include"])
         rows.append(Row(name, ours, {"libtorch": theirs}))
     print(table(rows, list(peers)))
+    for name in ["model/cnn_step", "model/gpt_step"]:
+        if args.libtorch and args.device == "cpu" and re.search(args.only, name):
+            ours, theirs = (peak_memory(each.command, name) for each in [spool, peers["libtorch"]])
+            print(f"- Peak memory of {name[6:]}: {ours:.0f} MB, and libtorch's {theirs:.0f} MB.")
     if args.chart and args.libtorch:
         args.chart.write_text(chart(rows), encoding="utf-8")
 

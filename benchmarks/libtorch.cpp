@@ -12,6 +12,44 @@ namespace nn = torch::nn;
 
 torch::Device device = torch::kCPU;
 
+/// The model of examples/gpt_model.hpp at its default size.
+struct Gpt : nn::Module {
+  static constexpr std::int64_t width = 128, heads = 4;
+
+  struct Block : nn::Module {
+    torch::Tensor forward(torch::Tensor x) {
+      const auto parts = c_attn(ln_1(x)).reshape({x.size(0), x.size(1), 3, heads, -1}).unbind(2);
+      const auto part = [&](int i) { return parts[i].transpose(1, 2); };
+      const auto mixed = scaled_dot_product_attention(part(0), part(1), part(2), {}, 0, true);
+      x = x + attn_proj(mixed.transpose(1, 2).flatten(2));
+      return x + mlp_proj(gelu(c_fc(ln_2(x)), "tanh"));
+    }
+    nn::LayerNorm ln_1 = register_module("ln_1", nn::LayerNorm(std::vector{width}));
+    nn::LayerNorm ln_2 = register_module("ln_2", nn::LayerNorm(std::vector{width}));
+    nn::Linear c_attn = register_module("c_attn", nn::Linear(width, 3 * width));
+    nn::Linear attn_proj = register_module("attn_proj", nn::Linear(width, width));
+    nn::Linear c_fc = register_module("c_fc", nn::Linear(width, 4 * width));
+    nn::Linear mlp_proj = register_module("mlp_proj", nn::Linear(4 * width, width));
+  };
+
+  Gpt() {
+    for (const auto& parameter : parameters()) {
+      if (parameter.dim() == 2) nn::init::normal_(parameter, 0, 0.02);
+    }
+  }
+  torch::Tensor forward(const torch::Tensor& tokens) {
+    return linear(ln_f(h->forward(wte(tokens) + wpe->weight.slice(0, 0, tokens.size(1)))),
+                  wte->weight);
+  }
+
+  nn::Embedding wte = register_module("wte", nn::Embedding(256, width));
+  nn::Embedding wpe = register_module("wpe", nn::Embedding(128, width));
+  nn::Sequential h =
+      register_module("h", nn::Sequential(std::make_shared<Block>(), std::make_shared<Block>(),
+                                          std::make_shared<Block>(), std::make_shared<Block>()));
+  nn::LayerNorm ln_f = register_module("ln_f", nn::LayerNorm(std::vector{width}));
+};
+
 struct Libtorch {
   using Tensor = torch::Tensor;
   using DType = torch::ScalarType;
@@ -35,17 +73,36 @@ struct Libtorch {
   }
   static void drop_grad(const Tensor& x) { x.mutable_grad().reset(); }
 
-  static bench::Run mlp_step() {
-    nn::Sequential net(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
-                       nn::Linear(128, 10));
-    net->to(device);
-    const auto optimizer = std::make_shared<torch::optim::Adam>(net->parameters());
-    return [=, x = randn({128, 784}),
-            labels = torch::randint(0, 10, {128}, torch::kInt64).to(device)]() mutable {
+  template <class Model>
+  static bench::Run training(Model model, const Tensor& x, std::int64_t rows,
+                             std::int64_t classes) {
+    model->to(device);
+    const auto optimizer = std::make_shared<torch::optim::Adam>(model->parameters());
+    return [=, labels = torch::randint(0, classes, {rows}, torch::kInt64).to(device)]() mutable {
       optimizer->zero_grad();
-      nn::functional::cross_entropy(net->forward(x), labels).backward();
+      nn::functional::cross_entropy(model->forward(x).flatten(0, -2), labels).backward();
       optimizer->step();
     };
+  }
+
+  static bench::Run mlp_step() {
+    const nn::Sequential net(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
+                             nn::Linear(128, 10));
+    return training(net, randn({128, 784}), 128, 10);
+  }
+  static bench::Run cnn_step() {
+    const auto conv = [](int in, int out) {
+      return nn::Conv2d(nn::Conv2dOptions(in, out, 3).padding(1));
+    };
+    const nn::Sequential net(conv(1, 16), nn::BatchNorm2d(16), nn::ReLU(true), nn::MaxPool2d(2),
+                             conv(16, 32), nn::BatchNorm2d(32), nn::ReLU(true), nn::MaxPool2d(2),
+                             nn::Flatten(), nn::Linear(32 * 7 * 7, 128), nn::ReLU(true),
+                             nn::Linear(128, 10));
+    return training(net, randn({128, 1, 28, 28}), 128, 10);
+  }
+  static bench::Run gpt_step() {
+    return training(std::make_shared<Gpt>(),
+                    torch::randint(0, 256, {16, 128}, torch::kInt64).to(device), 16 * 128, 256);
   }
 };
 

@@ -90,7 +90,7 @@ void add_ops(Workloads<L>& w, std::int64_t n) {
   OF_X("cumsum", x.flatten().cumsum(0));
   OF_X("cumsum rows", x.cumsum(1));
   OF_X("sort", x.flatten().sort(0));
-  OF_X("argsort rows", x.argsort(1));
+  OF_X("argsort rows", x.argsort(std::int64_t{1}, false));
   OF_X("topk", x.topk(10));
   OF_X_AND_Y("segment_sum", offsets, L::segment_sum(x.reshape({-1, 16}), y));
   OF_X_AND_Y("segment_mean", offsets, L::segment_mean(x.reshape({-1, 16}), y));

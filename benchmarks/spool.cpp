@@ -1,4 +1,6 @@
 // Spool's side of the benchmarks: bench_spool DEVICE
+#include "../examples/cnn_model.hpp"
+#include "../examples/gpt_model.hpp"
 #include "ops.hpp"
 #include "serve.hpp"
 
@@ -25,22 +27,42 @@ struct Spool {
   static constexpr auto segment_max = spool::segment_max;
   static void drop_grad(const Tensor& x) { x.zero_grad(); }
 
-  template <class Wrap>
-  static bench::Run mlp(Wrap wrap) {
-    const nn::Sequential net(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
-                             nn::Linear(128, 10));
-    net.to(device);
-    const auto step = [net, optimizer = spool::optim::Adam(net.parameters())](
-                          const Tensor& x, const Tensor& labels) mutable {
+  /// An Adam step of a model that gives a row of scores for each label.
+  template <class Wrap, class Model>
+  static bench::Run training(Wrap wrap, const Model& model, const Tensor& x, std::int64_t rows,
+                             std::int64_t classes) {
+    model.to(device);
+    const auto step = [model, optimizer = spool::optim::Adam(model.parameters())](
+                          const Tensor& inputs, const Tensor& labels) mutable {
       optimizer.zero_grad();
-      cross_entropy(net(x), labels).backward();
+      cross_entropy(model(inputs).flatten(0, -2), labels).backward();
       optimizer.step();
     };
-    return
-        [run = wrap(step), x = randn({128, 784}),
-         labels = spool::randint(0, 10, {128}, {.device = device})]() mutable { run(x, labels); };
+    return [run = wrap(step), x,
+            labels = spool::randint(0, classes, {rows}, {.device = device})]() mutable {
+      run(x, labels);
+    };
   }
-  static bench::Run mlp_step() { return mlp(std::identity()); }
+
+  template <class Wrap = std::identity>
+  static bench::Run mlp_step() {
+    const nn::Sequential net(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
+                             nn::Linear(128, 10));
+    return training(Wrap(), net, randn({128, 784}), 128, 10);
+  }
+  template <class Wrap = std::identity>
+  static bench::Run cnn_step() {
+    return training(Wrap(), example::make_cnn(), randn({128, 1, 28, 28}), 128, 10);
+  }
+  template <class Wrap = std::identity>
+  static bench::Run gpt_step() {
+    return training(Wrap(), example::Gpt({}), spool::randint(0, 256, {16, 128}, {.device = device}),
+                    16 * 128, 256);
+  }
+};
+
+struct Captured {
+  auto operator()(auto step) const { return spool::capture(step); }
 };
 
 }  // namespace
@@ -61,10 +83,11 @@ int main(int argc, char** argv) try {
     workloads.add_chains("beside/", " float64 | fused", fused_sum, n, spool::float64);
     workloads.add_chains("beside/", " bfloat16 | fused", fused_sum, n, spool::bfloat16);
   }
-  if (device.is_cuda())
-    workloads.list.push_back({"model/mlp_step | captured", [] {
-                                return Spool::mlp([](auto step) { return spool::capture(step); });
-                              }});
+  if (device.is_cuda()) {
+    workloads.list.push_back({"model/mlp_step | captured", Spool::mlp_step<Captured>});
+    workloads.list.push_back({"model/cnn_step | captured", Spool::cnn_step<Captured>});
+    workloads.list.push_back({"model/gpt_step | captured", Spool::gpt_step<Captured>});
+  }
   const auto block = bench::Workloads<Spool>::normal({64 << 20});
   workloads.add(
       "bandwidth/copy 256 MiB", [](const Tensor& to, const Tensor& from) { to.copy_(from); }, block,

@@ -47,7 +47,9 @@ class Workloads {
     add(
         "model/matmul", [](const Tensor& a, const Tensor& b) { return matmul(a, b); },
         normal({1024, 1024}), normal({1024, 1024}));
-    list.push_back({"model/mlp_step", L::mlp_step});
+    list.push_back({"model/mlp_step", [] { return L::mlp_step(); }});
+    list.push_back({"model/cnn_step", [] { return L::cnn_step(); }});
+    list.push_back({"model/gpt_step", [] { return L::gpt_step(); }});
     for (const std::int64_t n : {sizes[1], sizes[2]}) add_neighbours(n);
   }
 

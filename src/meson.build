@@ -2,6 +2,8 @@ private_include = include_directories('.')
 
 spdlog = dependency('spdlog', include_type: 'system')
 
+
+json = dependency('nlohmann_json', include_type: 'system')
 # Debian's oneDNN has no pkg-config file, and its CMake file demands OpenCL's headers.
 libraries = [
   cpp.find_library('dnnl', has_headers: 'dnnl.h'),
@@ -10,6 +12,7 @@ libraries = [
   dependency('openblas', include_type: 'system'),
   dependency('openmp'),
   dependency('sleef'),
+  json,
   spdlog,
   dependency('threads'),
   dependency('zlib'),
@@ -20,9 +23,12 @@ endforeach
 
 sources = files(
   'backend/backend.cpp',
+  'backend/cpu/attention_loops.cpp',
+  'backend/cpu/convolution.cpp',
   'backend/cpu/cpu_backend.cpp',
   'backend/cpu/index.cpp',
   'backend/cpu/lane_loops.cpp',
+  'backend/cpu/layers.cpp',
   'backend/cpu/loops.cpp',
   'backend/cpu/map.cpp',
   'backend/cpu/math_loops.cpp',
@@ -42,13 +48,17 @@ sources = files(
   'core/shape.cpp',
   'core/storage.cpp',
   'core/view.cpp',
+  'ops/attention.cpp',
+  'ops/convolution.cpp',
   'ops/dispatch.cpp',
   'ops/factories.cpp',
   'ops/fuse.cpp',
   'ops/indexing.cpp',
+  'ops/losses.cpp',
   'ops/masks.cpp',
   'ops/matmul.cpp',
   'ops/methods.cpp',
+  'ops/normalization.cpp',
   'ops/ordering.cpp',
   'ops/paddle.cpp',
   'ops/print.cpp',

@@ -57,3 +57,4 @@ subdir('programs')
 
 # For the scripts in peers/, which are no part of the tests.
 executable('probe', 'peers/probe.cpp', dependencies: spool_dep, build_by_default: false)
+executable('train', 'peers/train.cpp', dependencies: [spool_dep, json], build_by_default: false)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/indexing.hpp>
+#include <spool/losses.hpp>
 #include <spool/tensor.hpp>
 
 #include <cstdint>
@@ -16,10 +17,6 @@ SPOOL_API Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bia
 SPOOL_API Tensor softmax(const Tensor& x, std::int64_t dim);
 /// The logarithm of `softmax`, without its underflow.
 SPOOL_API Tensor log_softmax(const Tensor& x, std::int64_t dim);
-/// The mean negative log-likelihood of integer labels. `logits` is (classes), (batch, classes) or
-/// (batch, classes, ...); `target` has that shape without the classes.
-SPOOL_API Tensor cross_entropy(const Tensor& logits, const Tensor& target);
-
 /// @name The views of Tensor, as functions.
 /// @{
 inline Tensor reshape(const Tensor& x, const Shape& shape) { return x.reshape(shape); }

@@ -1,9 +1,15 @@
 #pragma once
 
-// All of Spool but paddle.hpp.
+// All of Spool but distributed.hpp, dlpack.hpp and paddle.hpp.
 
+#include <spool/autocast.hpp>
 #include <spool/autograd.hpp>
 #include <spool/capture.hpp>
+#include <spool/checkpoint.hpp>
+#include <spool/custom_function.hpp>
+#include <spool/data.hpp>
+#include <spool/debug.hpp>
+#include <spool/derivatives.hpp>
 #include <spool/device.hpp>
 #include <spool/dtype.hpp>
 #include <spool/elementwise.hpp>

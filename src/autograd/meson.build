@@ -1,4 +1,4 @@
-libraries += dependency('nlohmann_json', include_type: 'system')
+
 
 sources += files(
   'anomaly.cpp',

@@ -40,6 +40,7 @@ class Pass::Running {
 
  private:
   GradMode mode_;
+  Autocast suspended_{false};
   Pass* previous_;
 };
 

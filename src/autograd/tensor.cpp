@@ -59,6 +59,10 @@ bool is_grad_enabled() { return detail::grad_enabled; }
 NoGrad::NoGrad() : was_enabled_(std::exchange(detail::grad_enabled, false)) {}
 NoGrad::~NoGrad() { detail::grad_enabled = was_enabled_; }
 
+Autocast::Autocast(bool enabled) : was_enabled_(std::exchange(detail::autocast_enabled, enabled)) {}
+
+Autocast::~Autocast() { detail::autocast_enabled = was_enabled_; }
+
 Tensor::Tensor(const Tensor& other) noexcept : Methods(other), impl_(other.impl_) {
   if (impl_ != nullptr) impl_->retain();
 }

@@ -6,10 +6,15 @@
 #include "core/access.hpp"
 #include "core/check.hpp"
 
+#include <spool/autocast.hpp>
+
 namespace spool::detail {
 
 /// Whether this thread records ops.
 SPOOL_THREAD_LOCAL inline bool grad_enabled = true;
+
+/// Whether this thread is inside an `Autocast` scope.
+SPOOL_THREAD_LOCAL inline bool autocast_enabled = false;
 
 /// Sets `grad_enabled` for a scope.
 class GradMode {

@@ -39,6 +39,20 @@ std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) 
   fail("capture", "this device has no graphs");
 }
 
+void Backend::convolve(const Convolution& /*convolution*/, Convolution::Part /*part*/,
+                       const View& /*input*/, const View& /*weight*/, const View& /*output*/) {
+  fail("conv2d", "this device has no library for it");
+}
+
+void Backend::attend(const Attention& /*task*/) {
+  fail("attention", "this device has no kernel for it");
+}
+
+void Backend::with_stream(std::span<const View* const> /*touched*/,
+                          const std::function<void(void*)>& /*work*/) {
+  fail("cuda", "this device has no stream");
+}
+
 MatrixLayout MatrixLayout::of(const View& view) {
   const std::int64_t* size = view.shape.end() - 2;
   const std::int64_t* stride = view.strides.end() - 2;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/layers.hpp"
 #include "core/view.hpp"
 #include "program/kernel.hpp"
 
@@ -56,6 +57,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Allocator& allocator() = 0;
+  /// Waits for queued work, and keeps what it reported for `synchronize`.
+  virtual void wait() noexcept {}
   /// Waits for queued work, and throws what it reported.
   virtual void synchronize() = 0;
   virtual void upload(const View& target, const void* host) = 0;
@@ -107,6 +110,24 @@ class Backend {
   /// `MatrixLayout`; the stride of a batch is free.
   virtual void matmul(const View& a, const View& b, const View& out, bool accumulate) = 0;
 
+  /// Whether `convolve` takes this dtype.
+  virtual bool convolves(DType /*dtype*/) const { return false; }
+  /// Writes one part from the two others: the output, or the gradient of the input or weight given
+  /// that of the output. Each has the channels last, and fewer than 2^31 elements.
+  virtual void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+                        const View& weight, const View& output);
+  /// Writes the greatest float32 or float64 of each window, and as int64 its pixel in the image:
+  /// the first of equals, or the last NaN. The channels are last, and no window is empty.
+  virtual void max_pool(const Window& window, const View& in, const View& out,
+                        const View& pixels) = 0;
+  /// Whether there is an `attend`, which never holds all the scores at once.
+  virtual bool attends() const { return false; }
+  virtual void attend(const Attention& task);
+
+  /// Lets another library enqueue work on this GPU's stream; `touched` is the memory that it uses.
+  virtual void with_stream(std::span<const View* const> touched,
+                           const std::function<void(void* stream)>& work);
+
   /// Records, and does not run, what `work` enqueues. Memory that it touches stays reserved for the
   /// Replay. The CPU does not implement this.
   virtual std::unique_ptr<Replay> capture(const std::function<void()>& work);
@@ -128,6 +149,10 @@ DType fold_type(Fold fold, DType dtype);
 
 /// Starts the device on first use; throws if it does not exist.
 Backend& backend_of(Device device);
+inline void with_cuda_stream(Device device, std::span<const View* const> touched,
+                             const std::function<void(void* stream)>& work) {
+  backend_of(device).with_stream(touched, work);
+}
 /// Lets tests stand a back end of their own in for a GPU.
 void install_backend(Device device, Backend& backend);
 

@@ -206,6 +206,26 @@ SPOOL_PRIM T min(T a, T b) {
   }
 }
 
+// These are for real numbers alone.
+// clang-format off
+template <class T> SPOOL_PRIM T sign(T a) { return a > 0 ? T(1) : (a < 0 ? T(-1) : T(0)); }
+template <class T> SPOOL_PRIM T clamp(T a, T low, T high) { return min(max(a, low), high); }
+template <class T> SPOOL_PRIM T leaky(T a, T slope) { return select(a > 0, a, a * slope); }
+template <class T> SPOOL_PRIM T normal_cdf(T a) { return T(0.5) * ::erfc(a * T(-0.70710678118654752)); }
+// clang-format on
+
+template <class T>
+SPOOL_PRIM T lerp(T a, T b, T weight) {
+  const bool is_early = ::fabs(weight) < T(0.5);
+  return select(is_early, a, b) + select(is_early, weight, weight - 1) * (b - a);
+}
+
+template <class T>
+SPOOL_PRIM T nan_to_num(T a, T nan, T high, T low) {
+  const T infinity = from_bits<float>(0x7F800000U);
+  return select(a == infinity, high, select(a == -infinity, low, select(is_nan(a), nan, a)));
+}
+
 // A count that is negative, or the width or more, shifts every bit out.
 template <class T>
 SPOOL_PRIM T shift_left(T a, T count) {

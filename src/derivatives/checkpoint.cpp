@@ -148,6 +148,7 @@ class Checkpoint final : public Recipe {
       replay.emplace(random_start_);
     }
     const GradMode mode(true);
+    const Autocast precision(autocast_);
     Tensors inputs;
     for (const Slot& slot : slots) {
       inputs.push_back(slot.saved ? make_tensor(slot.value) : Tensor());
@@ -188,6 +189,7 @@ class Checkpoint final : public Recipe {
   std::vector<Source> sources_;
   Tensor random_start_;  ///< Undefined if the function draws nothing.
   std::string outline_;
+  bool autocast_ = autocast_enabled;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
-#include "core/log.hpp"
+
 #include "ops/step.hpp"
 
 #include <spool/dlpack.hpp>
@@ -70,12 +70,8 @@ Shape checked_strides(const View& packed, const std::int64_t* given) {
 
 void give_back(void* context) noexcept {
   auto* managed = static_cast<DLManagedTensor*>(context);
-  try {
-    // The owner may reuse the memory at once, and knows nothing of Spool's stream.
-    synchronize(device_from(managed->dl_tensor.device));
-  } catch (const Error& error) {
-    log_event(LogLevel::warning, "while releasing DLPack memory: ", error.what());
-  }
+  // The owner may reuse the memory at once, and knows nothing of Spool's stream.
+  backend_of(device_from(managed->dl_tensor.device)).wait();
   if (managed->deleter != nullptr) managed->deleter(managed);
 }
 

@@ -1,5 +1,4 @@
 libraries += dependency('libzip', include_type: 'system')
-libraries += dependency('nlohmann_json', include_type: 'system')
 cpp.has_header('dlpack/dlpack.h', required: true)
 
 sources += files(

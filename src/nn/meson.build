@@ -1,4 +1,5 @@
 sources += files(
+  'init.cpp',
   'layers.cpp',
   'module.cpp',
 )

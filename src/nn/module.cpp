@@ -195,7 +195,10 @@ void Module::train(bool mode) const {
   state_->set_training(mode);
 }
 
-bool Module::is_training() const { return state_->training; }
+bool Module::is_training() const {
+  detail::note_step_flag({state_, &state_->training});
+  return state_->training;
+}
 
 TensorMap Module::state_dict() const {
   TensorMap state;

@@ -1,7 +1,7 @@
 #include "autograd/observe.hpp"
 #include "autograd/record.hpp"
 #include "core/iteration.hpp"
-#include "ops/dispatch.hpp"
+#include "ops/autocast.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -121,8 +121,9 @@ Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
 
 }  // namespace
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor matmul(const Tensor& left, const Tensor& right) {
   const OpScope scope("matmul");
+  const Tensor a = autocast_down(left), b = autocast_down(right);
   check_factors("matmul", a, b);
   if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
     fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
@@ -135,8 +136,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   return matrix_product(a, b);
 }
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+Tensor linear(const Tensor& input, const Tensor& weights, const Tensor& offsets) {
   const OpScope scope("linear");
+  const Tensor x = autocast_down(input), weight = autocast_down(weights),
+               bias = autocast_down(offsets);
   check_factors("linear", x, weight);
   if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
     fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",

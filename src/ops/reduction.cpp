@@ -240,7 +240,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     const Tensor input = pass.saved(0);
     if (input.numel() == 0) return pass.send(0, zeros_like(input));
     const auto shifted_exp = fuse([](Expr value, Expr peak) {
-      return exp(widened(value) - where(abs(peak) == HUGE_VAL, 0, peak));
+      return exp(where(value == HUGE_VAL, 0, widened(value) - where(peak == -HUGE_VAL, 0, peak)));
     });
     const Tensor terms = shifted_exp(input, input.detach().amax(dims, true));
     pass.send(0, (terms * (pass.grad().reshape(kept) / terms.sum(dims, true))).to(input.dtype()));

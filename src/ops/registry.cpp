@@ -4,6 +4,7 @@
 #include "ops/defs/analytic.hpp"
 #include "ops/defs/arithmetic.hpp"
 #include "ops/defs/indexing.hpp"
+#include "ops/defs/layers.hpp"
 #include "ops/defs/logic.hpp"
 #include "ops/defs/paddle.hpp"
 #include "ops/defs/piecewise.hpp"
@@ -59,8 +60,9 @@ constexpr auto rows_of(Lists... lists) {
   return rows;
 }
 
-constexpr auto table = rows_of(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops,
-                               activation_ops, logic_ops, paddle_ops, structured_ops, indexing_ops);
+constexpr auto table =
+    rows_of(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops, activation_ops,
+            logic_ops, paddle_ops, structured_ops, indexing_ops, layer_ops);
 static_assert(std::adjacent_find(table.begin(), table.end(),
                                  [](const Row& a, const Row& b) {
                                    return a.info.name == b.info.name;

@@ -1,5 +1,4 @@
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
+#include "ops/autocast.hpp"
 #include "ops/reduction.hpp"
 
 #include <spool/functional.hpp>
@@ -23,8 +22,9 @@ Tensor along_rows(std::string_view op, const Tensor& x, std::int64_t dim, OfRows
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, std::int64_t dim) {
+Tensor softmax(const Tensor& scores, std::int64_t dim) {
   const OpScope scope("softmax");
+  const Tensor x = autocast_up(scores);
   const Tensor out = along_rows("softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, true);
     return (std::move(row.terms) * (1 / std::move(row.sums))).to(rows.dtype());
@@ -40,8 +40,9 @@ Tensor softmax(const Tensor& x, std::int64_t dim) {
   });
 }
 
-Tensor log_softmax(const Tensor& x, std::int64_t dim) {
+Tensor log_softmax(const Tensor& scores, std::int64_t dim) {
   const OpScope scope("log_softmax");
+  const Tensor x = autocast_up(scores);
   const Tensor out = along_rows("log_softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, false);
     const auto shift = fuse([](Expr value, Expr peak, Expr log_sum) {
@@ -54,46 +55,6 @@ Tensor log_softmax(const Tensor& x, std::int64_t dim) {
         fuse([](Expr g, Expr result, Expr total) { return g - exp(result) * total; });
     pass.send(0, centre(pass.grad(), pass.saved(1), pass.grad().sum(dim, true)));
   });
-}
-
-// Forward makes nothing of the logits' size, and backward is one pass.
-Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
-  constexpr std::string_view op = "cross_entropy";
-  const OpScope scope(op);
-  const Tensor checked = checked_index(op, target, logits);
-  check_dtype(op, logits.dtype(), dtypes::floating);
-  const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
-  if (logits.dim() == 0 || erased(logits.shape(), class_dim) != target.shape()) {
-    fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
-         "; pass (batch, classes) and (batch)");
-  }
-  const Tensor rows =
-      logits.dim() == 2 ? logits.contiguous() : Reduction(op, logits, class_dim, true).rows(logits);
-  const Tensor labels = checked.reshape({rows.size(0), 1});
-  const RowExponentials row(rows, false);
-  const Tensor loss = off_tape([&] {
-    const auto mean_loss =
-        fuse([](Expr picked, Expr peak, Expr total) { return mean(log(total) - (picked - peak)); });
-    return mean_loss(take({op, 1, false, true}, rows, labels), row.peaks, row.sums)
-        .to(rows.dtype());
-  });
-  return record(
-      op, loss, {save(rows), save(labels), save(row.peaks), save(row.sums)}, [](Pass& pass) {
-        const Tensor x = pass.saved(0);
-        const Tensor classes = iota(x.size(1), x.device());
-        const auto slope = [&](Expr probability, Expr column, Expr label, Expr g) {
-          return (where(column == label, probability - 1, probability) *
-                  (g.to(probability.dtype()) / x.size(0)))
-              .to(x.dtype());
-        };
-        if (pass.create_graph())
-          return pass.send(0, fuse(slope)(softmax(x, 1), classes, pass.saved(1), pass.grad()));
-        const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
-          return slope(exp(value - peak) / total, rest...);
-        });
-        pass.send(0,
-                  from_saved(x, pass.saved(2), pass.saved(3), classes, pass.saved(1), pass.grad()));
-      });
 }
 
 }  // namespace spool

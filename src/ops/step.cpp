@@ -46,6 +46,7 @@ struct StepGraph {
   std::vector<Feed> feeds;
   std::vector<Ref<Storage>> written;
   std::vector<LeafGradient> gradients;
+  std::map<std::shared_ptr<const bool>, bool> flags;  ///< With the values that the step saw.
 };
 
 SPOOL_THREAD_LOCAL StepGraph* current = nullptr;
@@ -67,6 +68,7 @@ class InStep {
     graph.feeds.clear();
     graph.written.clear();
     graph.gradients.clear();
+    graph.flags.clear();
     watch_gradient = note_gradient;
   }
   InStep(const InStep&) = delete;
@@ -107,6 +109,7 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
 }
 
 Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
+  const OpScope scope("captured step");
   const GradMode mode(false);
   for (std::size_t i = 0; i < arguments.size(); ++i) graph.arguments[i].copy_(arguments[i]);
   for (const auto& each : graph.gradients) {
@@ -146,6 +149,10 @@ void check_host_transfer(std::string_view op, Device device) {
          "a captured step cannot read or write GPU memory from the host; return the tensor from "
          "the step, or pass it in");
   }
+}
+
+void note_step_flag(const std::shared_ptr<const bool>& flag) {
+  if (current != nullptr) current->flags.emplace(flag, *flag);
 }
 
 void note_step_write(const View& target) {
@@ -196,7 +203,8 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) {
   });
   if (on_gpu == arguments.end() || current != nullptr) return step(arguments);
 
-  std::vector<std::int64_t> key{on_gpu->device().index(), grad_enabled ? 1 : 0};
+  std::vector<std::int64_t> key{on_gpu->device().index(), grad_enabled ? 1 : 0,
+                                autocast_enabled ? 1 : 0};
   for (const Tensor& argument : arguments) {
     const View& view = impl(argument, "capture");
     check_same_device("capture", impl(*on_gpu), view);
@@ -211,7 +219,9 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) {
   const std::lock_guard lock(state_->mutex);
   StepGraph& graph = state_->graphs[key];
   graph.device = on_gpu->device();
-  if (!std::all_of(graph.gradients.begin(), graph.gradients.end(),
+  const auto has_changed = [](const auto& flag) { return *flag.first != flag.second; };
+  if (std::any_of(graph.flags.begin(), graph.flags.end(), has_changed) ||
+      !std::all_of(graph.gradients.begin(), graph.gradients.end(),
                    std::mem_fn(&StepGraph::LeafGradient::fits))) {
     graph.replay = nullptr;
     graph.warmed_up = false;

@@ -5,6 +5,7 @@
 #include <spool/tensor.hpp>
 
 #include <functional>
+#include <memory>
 
 // What ops must do differently inside a step that `capture` runs for a GPU.
 
@@ -19,6 +20,9 @@ Tensor feed(Device device, DType dtype, std::int64_t count, std::function<void(v
 
 /// Throws inside a captured step, whose replays would skip the transfer.
 void check_host_transfer(std::string_view op, Device device);
+
+/// Notes that the step's C++ code read a flag, so that it is recorded anew when the flag differs.
+void note_step_flag(const std::shared_ptr<const bool>& flag);
 
 /// Has each replay bump the version of this storage, as the eager write does.
 void note_step_write(const View& target);

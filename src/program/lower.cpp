@@ -68,7 +68,7 @@ class Lowering {
     Instruction instruction{
         .prim = dtype == boolean ? on_booleans(prim) : prim, .dtype = dtype, .uniform = true};
     std::copy(operands.begin(), operands.end(), instruction.args.begin());
-    const auto [a, b, c] = instruction.args;
+    const auto [a, b, c, d] = instruction.args;
     if (prim == Prim::select && b == c) return b;
     if (prim == Prim::select && code_[a].prim == Prim::bit_not)
       return emit(prim, dtype, {code_[a].args[0], c, b});
@@ -135,10 +135,10 @@ class Lowering {
   }
 
   Value compute(const GraphNode& node) {
-    std::array<Value, 3> operands;
+    std::array<Value, 4> operands;
     for (std::size_t i = 0; i < operands.size() && node.args[i] != no_node; ++i)
       operands[i] = value_of(node.args[i]);
-    const auto [a, b, c] = operands;
+    const auto [a, b, c, d] = operands;
     const DType type = real_type(compute_type(node.dtype));
     switch (node.prim) {
       case Prim::detach: return a;
@@ -150,7 +150,7 @@ class Lowering {
     // The primitives that functors apply to complex values act on each part alone.
     const ValueId first_imag = node.prim == Prim::select ? a.real : a.imag;
     return {
-        emit(node.prim, type, {a.real, b.real, c.real}),
+        emit(node.prim, type, {a.real, b.real, c.real, d.real}),
         is_complex(node.dtype) ? emit(node.prim, type, {first_imag, b.imag, c.imag}) : no_value};
   }
 

@@ -15,7 +15,8 @@
   X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(max) X(min) X(floor_div) X(remainder) X(fmod)        \
   X(bit_and) X(bit_or) X(bit_xor) X(bit_not) X(shift_left) X(shift_right)                          \
   X(floor) X(ceil) X(round) X(trunc) X(copysign) X(sqrt)                                           \
-  X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10) X(sinh) X(cosh) X(tanh) X(erf)                  \
+  X(sign) X(clamp) X(lerp) X(leaky) X(nan_to_num)   /* as several steps, these would be slow */    \
+  X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10) X(sinh) X(cosh) X(tanh) X(erf) X(normal_cdf)    \
   X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(atan2) X(hypot) X(pow)
 // clang-format on
 

@@ -13,7 +13,7 @@ inline constexpr ValueId no_value = -1;
 struct Instruction {
   Prim prim = Prim::input;
   DType dtype = float32;
-  std::array<ValueId, 3> args{no_value, no_value, no_value};
+  std::array<ValueId, 4> args{no_value, no_value, no_value, no_value};
   /// Which input; which scalar, times 2, plus 1 for its imaginary part; or a constant's bytes.
   std::uint64_t payload = 0;
   bool uniform = false;  ///< The same at every position.

@@ -71,6 +71,19 @@ TEST_CASE("the mode reaches every module below, and their copies") {
     CHECK_FAILS(capture([&](const Tensor& /*x*/) { net.eval(); })(make(1)), "between steps");
 }
 
+TEST_CASE("a captured step follows a change of mode") {
+  Centre centre;
+  centre.to(device);
+  const auto step = capture([&](const Tensor& x) { return centre.forward(x); });
+  int training_calls = 0;
+  for (const int run : {3, 3, 1, 1, 2, 3}) {
+    for (int i = 0; i < run; ++i) step(ones({1, 2}, on(float32)));
+    training_calls += centre.is_training() ? run : 0;
+    CHECK(centre.calls.item<int>() == training_calls);
+    centre.train(!centre.is_training());
+  }
+}
+
 TEST_CASE("state_dict has PyTorch's keys, with a tied parameter under each name") {
   const Tied tied;
   const nn::Sequential net(tied, nn::ReLU(), Centre());

@@ -16,7 +16,7 @@ isfinite logical_not bitwise_not conj real imag""".split()
 BINARY = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax fmin clamp_min
 clamp_max atan2 hypot logaddexp copysign less less_equal greater greater_equal not_equal logical_and
 logical_or logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
-complex""".split()
+""".split()
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -55,7 +55,8 @@ class Draw:
             return torch.tensor(np.array(x * 2 + np.sign(x))).long().to(self.dtype)
         if self.special:
             x = np.where(self.rng.random(shape) < share_special, self.rng.choice(SPECIAL, shape), x)
-        return torch.tensor(x).to(self.dtype)
+        cast = torch.tensor(x).to(self.dtype)
+        return torch.where(cast.isnan(), cast.abs(), cast)  # The probe cannot read a NaN's sign.
 
 
 def keyed(name: str, function: Callable[..., Any], *inputs: Any, **attributes: Any) -> Case:
@@ -78,6 +79,8 @@ def elementwise_cases(draw: Draw) -> Iterator[Case]:
 
     for name in UNARY + BINARY:
         yield Case(name, getattr(torch, name), operands(1 if name in UNARY else 2))
+    if draw.dtype in [torch.float32, torch.float64]:
+        yield Case("complex", torch.complex, operands(2))
     yield Case("equal", torch.eq, operands(2))
     yield Case("heaviside", heaviside, operands(2))
     yield Case("clamp", torch.clamp, operands(3))
@@ -140,7 +143,7 @@ def indexing_cases(draw: Draw) -> Iterator[Case]:
     yield Case("repeat", lambda x, n: x.repeat(n.tolist()), [x, draw.index([4], 3) + 1], scale=9)
     yield Case("flip", lambda x: x.flip(dim), [x], along)
     for number, mode in enumerate(["constant", "reflect", "replicate", "circular"]):
-        inputs = [x, draw.index([2], 3) - (mode == "constant")]
+        inputs = [x, draw.index([2], 3) - int(mode == "constant")]
         yield Case("pad", lambda x, n, m=mode: F.pad(x, n.tolist(), m), inputs, {"mode": number})
     yield keyed("tril", torch.tril, x, diagonal=offset)
     yield keyed("triu", torch.triu, x, diagonal=offset)

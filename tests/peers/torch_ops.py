@@ -23,7 +23,9 @@ NARROW = ["float16", "bfloat16"]
 
 def torch_results(case: Case, widen: bool) -> list[Any]:
     """With `widen`, narrow floats are computed in float32 and rounded once, as Spool's are."""
-    leaves = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in case.inputs]
+    leaves = [
+        x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in case.inputs
+    ]
     narrow = [x.dtype for x in leaves if widen and x.is_floating_point() and x.element_size() == 2]
     out = case.function(*(x.float() if x.dtype in narrow else x for x in leaves))
     if narrow and out.dtype == torch.float32:
@@ -39,12 +41,19 @@ def as_array(x: Any) -> Array:
     return Array(name, x.detach().resolve_conj().resolve_neg().to(torch.complex128).numpy())
 
 
-def stated(name: str, is_gradient: bool, x: list[Any], ours: Any, theirs: Any) -> str | None:
+def stated(
+    name: str, is_gradient: bool, has_nan: bool, x: list[Any], ours: Any, theirs: Any
+) -> str | None:
     """The row of docs/semantics.md that covers a difference at the operands x."""
     if name == "heaviside" and np.isnan(x[0]):
         return "heaviside of NaN"
-    if is_gradient and np.isnan(theirs) and np.isfinite(ours):
-        return "a finite gradient where PyTorch's formula gives NaN"
+    is_infinite = len(x) > 0 and not np.isfinite(x[0])
+    if is_gradient and np.isnan(theirs) and not np.isnan(ours):
+        at_origin = name in ["hypot", "norm"] and not any(x)
+        if at_origin or (name in ["copysign", "gelu", "prod", "logsumexp"] and is_infinite):
+            return "a gradient at a singular or infinite point"
+    if is_gradient and has_nan and name in ["prod", "norm", "segment_max"]:
+        return "the gradient of a lane whose result is NaN"
     return None
 
 
@@ -58,8 +67,9 @@ def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | No
     try:
         ours = probe.call(case.name, inputs, case.attributes)
     except ValueError as error:
-        is_dtype = "is not supported" in str(error) and dtype.startswith(("complex", "boolean"))
-        yield ("an op that takes no complex or boolean operand" if is_dtype else None), str(error)
+        is_stated = dtype.startswith("complex") or (dtype, case.name) == ("boolean", "square")
+        is_stated = is_stated and "is not supported" in str(error)
+        yield ("an op that takes no complex or boolean operand" if is_stated else None), str(error)
         return
     if len(ours) != len(theirs):
         yield None, f"{len(ours) - 1} gradients, and PyTorch has {len(theirs) - 1}"
@@ -74,7 +84,9 @@ def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | No
         for at in map(tuple, np.argwhere(~np.atleast_1d(close))):
             at = at[: a.values.ndim]
             x = [v[at].real for _, v in inputs if v.shape == a.values.shape]
-            row = stated(case.name, k > 0, x, a.values[at], b.values[at])
+            row = stated(
+                case.name, k > 0, np.isnan(theirs[0].values).any(), x, a.values[at], b.values[at]
+            )
             yield row, f"{part} at {x}: {a.values[at]}, and PyTorch has {b.values[at]}"
     yield "compared", ""
 
@@ -99,7 +111,7 @@ def main() -> int:
                     if row is None and unexplained[case.name] < 3:
                         unexplained[case.name] += 1
                         print(case.name, dtype, case.attributes, text)
-    for row, count in counts.most_common():
+    for row, count in sorted(counts.items()):
         print(f"{count:7} {row}")
     if missing:
         print("never compared:", *sorted(missing))

@@ -90,6 +90,15 @@ class HostGpu final : public Backend {
   void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
     forward(&Backend::matmul, a, b, out, accumulate);
   }
+  bool convolves(DType dtype) const override { return cpu_backend().convolves(dtype); }
+  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+                const View& weight, const View& output) override {
+    forward(&Backend::convolve, convolution, part, input, weight, output);
+  }
+  void max_pool(const Window& window, const View& in, const View& out,
+                const View& pixels) override {
+    forward(&Backend::max_pool, window, in, out, pixels);
+  }
 
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
     const std::lock_guard lock(mutex_);

@@ -1,4 +1,5 @@
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/loops.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/philox.hpp"
 #include "core/check.hpp"
@@ -121,6 +122,17 @@ class CpuBackend final : public Backend {
   void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
     host::matmul(a, b, out, accumulate);
   }
+  bool convolves(DType dtype) const override { return dtype == float32; }
+  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+                const View& weight, const View& output) override {
+    host::convolve(convolution, part, input, weight, output);
+  }
+  void max_pool(const Window& window, const View& in, const View& out,
+                const View& pixels) override {
+    host::max_pool(window, in, out, pixels);
+  }
+  bool attends() const override { return host::loops().attend != nullptr; }
+  void attend(const Attention& task) override { host::attend(task); }
 
  private:
   HostAllocator allocator_;

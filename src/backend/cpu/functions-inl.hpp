@@ -331,6 +331,25 @@ struct Erf {
   }
 };
 
+struct NormalCdf {
+  static constexpr int arity = 1;
+  static HWY_INLINE Doubles apply(Doubles x) {
+    return hn::MulAdd(Sleef_erf::apply(hn::Mul(x, all(x, std::numbers::sqrt2 / 2))), all(x, 0.5),
+                      all(x, 0.5));
+  }
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats a = hn::Abs(x);
+    // ln(erfc(a / sqrt 2)) / a up to 6. The tail beyond is under 1e-9, and counts as zero.
+    const ExpParts<Floats> parts(hn::Mul(
+        a, polynomial(a, -0.797885895F, -0.318292081F, -0.036413312F, 0.00493971398F,
+                      -0.00013271971F, -0.000111854795F, 2.33947558e-05F, -1.61911782e-06F)));
+    const Floats scale = parts.half_scale();
+    const Floats tail =
+        hn::IfThenZeroElse(hn::Gt(a, all(a, 6)), hn::MulAdd(parts.expm1_r, scale, scale));
+    return hn::IfThenElse(hn::Gt(x, all(x, 0)), hn::Sub(all(x, 1), tail), tail);
+  }
+};
+
 /// sin, cos or tan. SLEEF takes doubles, and floats that need more digits of pi: the large, and
 /// those next to a multiple of pi / 2.
 template <Prim prim>

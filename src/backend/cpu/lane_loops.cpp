@@ -1,4 +1,4 @@
-// Loops that run along lanes. Highway compiles this file once per SIMD target.
+// Loops that fold lanes and windows. Highway compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -74,7 +74,7 @@ template <class T, bool Weighted>
 void add_moments(const void* in, const void* factors, std::int64_t rows, std::int64_t width,
                  std::int64_t stride, const double* centres, double* first, double* second) {
   const auto* x = static_cast<const T*>(in);
-  const auto* weights = Weighted ? static_cast<const T*>(factors) : x;
+  const auto* weights = static_cast<const T*>(factors);
   if (stride == 1) return moments_of_row<T, Weighted>(x, weights, rows, *centres, first, second);
   for (; rows >= 4; rows -= 4, x += 4 * stride, weights += 4 * stride)
     moments_of_columns<T, Weighted, 4>(x, weights, width, stride, centres, first, second);
@@ -82,9 +82,62 @@ void add_moments(const void* in, const void* factors, std::int64_t rows, std::in
     moments_of_columns<T, Weighted, 1>(x, weights, width, stride, centres, first, second);
 }
 
+/// The elements k of a window that are inside an image of `length`, as a range.
+inline std::pair<std::int64_t, std::int64_t> inside(Window::Axis axis, std::int64_t window,
+                                                    std::int64_t length) {
+  std::pair<std::int64_t, std::int64_t> range{0, axis.size};
+  while (axis.at(window, range.first) < 0) ++range.first;
+  while (axis.at(window, range.second - 1) >= length) --range.second;
+  return range;
+}
+
+template <class T>
+void max_pool_row(const Window& geometry, const View& in, const View& out, const View& pixels,
+                  std::int64_t row) {
+  const Window window = geometry;
+  const std::int64_t height = in.shape[1], width = in.shape[2], channels = in.shape[3],
+                     across = out.shape[2];
+  const std::int64_t y = row % out.shape[1];
+  const T* image = in.as<T>() + row / out.shape[1] * height * width * channels;
+  T* values = out.as<T>() + row * across * channels;
+  std::int64_t* places = pixels.as<std::int64_t>() + row * across * channels;
+  const auto rows = inside(window.rows, y, height);
+  for (std::int64_t x = 0; x < across; ++x, values += channels, places += channels) {
+    const auto columns = inside(window.columns, x, width);
+    const auto pixel_at = [&](std::int64_t r, std::int64_t c) {
+      return window.rows.at(y, r) * width + window.columns.at(x, c);
+    };
+    const auto pool = [&](auto tag, std::int64_t channel) HWY_ATTR {
+      const hn::RebindToSigned<decltype(tag)> integers;
+      auto best = hn::Set(tag, -HUGE_VAL);
+      auto place = hn::Set(integers, pixel_at(rows.first, columns.first));
+      for (std::int64_t r = rows.first; r < rows.second; ++r) {
+#pragma GCC unroll 1
+        for (std::int64_t c = columns.first; c < columns.second; ++c) {
+          const auto value = hn::LoadU(tag, image + pixel_at(r, c) * channels + channel);
+          const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+          best = hn::IfThenElse(wins, value, best);
+          place = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, pixel_at(r, c)),
+                                 place);
+        }
+      }
+      hn::StoreU(best, tag, values + channel);
+      std::array<hwy::MakeSigned<T>, hn::MaxLanes(integers)> narrow;
+      hn::StoreU(place, integers, narrow.data());
+      std::copy(narrow.begin(), narrow.end(), places + channel);
+    };
+    constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<T>()));
+    std::int64_t channel = 0;
+    for (; channel + lanes <= channels; channel += lanes) pool(hn::ScalableTag<T>(), channel);
+    for (; channel < channels; ++channel) pool(hn::CappedTag<T, 1>(), channel);
+  }
+}
+
 }  // namespace
 
 void fill_lanes(Loops& loops) {
+  loops.max_pool[float32] = max_pool_row<float>;
+  loops.max_pool[float64] = max_pool_row<double>;
   loops.moments[false][float32] = add_moments<float, false>;
   loops.moments[true][float32] = add_moments<float, true>;
   loops.moments[false][float64] = add_moments<double, false>;

@@ -149,6 +149,11 @@ void add_real_loops(Loops& loops, DType dtype) {
   SPOOL_UNARY(round);
   SPOOL_UNARY(trunc);
   SPOOL_BINARY(copysign);
+  SPOOL_UNARY(sign);
+  SPOOL_BINARY(leaky);
+  loops.primitive[Prim::clamp][dtype] = vector_loop<T, ChainLeft<Extreme<false>, Extreme<true>>>;
+  loops.primitive[Prim::lerp][dtype] = plain_loop<SPOOL_SCALAR(lerp), T, T, T, T>;
+  loops.primitive[Prim::nan_to_num][dtype] = plain_loop<SPOOL_SCALAR(nan_to_num), T, T, T, T, T>;
 
   using Complex = prelude::Complex<T>;
   loops.primitive[Prim::make_complex][dtype] =
@@ -263,7 +268,8 @@ Loops choose_loops() {
 
   Loops loops;
   loops.target = names[target].data();
-  for (const Fillers& part : {fillers, math_fillers, lane_fillers}) part[target](loops);
+  for (const Fillers& part : {fillers, math_fillers, lane_fillers, attention_fillers})
+    part[target](loops);
   log_event(LogLevel::info, "cpu: SIMD target ", loops.target, ", ", get_num_threads(), " threads");
   return loops;
 }

@@ -25,6 +25,9 @@ using MomentLoop = void (*)(const void* in, const void* weights, std::int64_t ro
                             std::int64_t width, std::int64_t stride, const double* centres,
                             double* first, double* second);
 
+/// The queries that `Loops::attend` takes at once: two or more vectors on every target.
+inline constexpr std::int64_t attention_block = 32;
+
 /// An array that enumerators index.
 template <class T, std::size_t N>
 struct Table {
@@ -68,6 +71,12 @@ struct Loops {
   Table<PerType<Loop>, 4> fold_four;
   /// By whether there are weights.
   Table<PerType<MomentLoop>, 2> moments;
+  /// One row of the output of `Backend::max_pool`, counting through the batch.
+  PerType<void (*)(const Window&, const View& in, const View& out, const View& pixels,
+                   std::int64_t row)>
+      max_pool;
+  /// One head of `Backend::attend`.
+  void (*attend)(const Attention& task, std::int64_t head, float* scratch) = nullptr;
   PerType<BlockCopy> copy_block;
   /// Copies past the cache. A fence must follow before another thread reads `out`.
   void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;

@@ -234,6 +234,11 @@ class Worker {
       std::byte* tile = operand.plane +
                         (row * operand.row_stride + column * operand.column_stride) * operand.size;
       if (operand.access == Access::direct) registers_[i] = tile;
+      if (i == 1 && schedule_.only_copies && operands_[0].column_stride == 1 &&
+          operands_[0].access != Access::streamed) {
+        return operand.copy(operands_[0].tile, operands_[0].row_stride, 1, tile, operand.row_stride,
+                            operand.column_stride, rows, columns);
+      }
       // A broadcast operand often has the same tile as last time.
       if (operand.access == Access::buffered && i >= outputs_.size() &&
           (tile != operand.tile || extent != operand.buffered)) {

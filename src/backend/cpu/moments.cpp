@@ -7,8 +7,20 @@ namespace spool::detail::host {
 void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
              const View& sums) {
   const MomentLoop loop = loops().moments[weights != nullptr][in.dtype];
+  const std::byte* factors = weights != nullptr ? weights->data : in.data;
   const std::int64_t size = element_size(in.dtype);
   const std::int64_t count = centres.numel;
+  if (lanes.inner == 1 && lanes.outer >= 16) {
+    double* first = sums.as<double>();
+    return parallel_for(count, 2 * lanes.length, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        first[row] = first[count + row] = 0;
+        const std::int64_t offset = row * lanes.length * size;
+        loop(in.data + offset, factors + offset, lanes.length, 1, 1, centres.as<double>() + row,
+             first + row, first + count + row);
+      }
+    });
+  }
   // Too few lanes to share out are cut along their length, and each piece has sums of its own.
   constexpr std::int64_t strip = 512;
   const int threads = threads_for(2 * in.numel);
@@ -29,9 +41,8 @@ void moments(const View& in, const View* weights, Lanes lanes, const View& centr
         // Local sums, since those of other threads may lie in the same cache line.
         std::array<double, 2 * strip> local;
         std::fill_n(local.begin(), 2 * width, 0);
-        loop(in.data + offset, weights != nullptr ? weights->data + offset : nullptr,
-             std::min(rows, lanes.length - from), width, lanes.inner, centres.as<double>() + lane,
-             local.data(), &local[width]);
+        loop(in.data + offset, factors + offset, std::min(rows, lanes.length - from), width,
+             lanes.inner, centres.as<double>() + lane, local.data(), &local[width]);
         std::copy_n(local.begin(), width, first);
         std::copy_n(&local[width], width, first + count);
       });

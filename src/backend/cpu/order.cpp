@@ -68,6 +68,9 @@ void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
 /// Sorts keys with their positions as the low digits. So no two are equal, and any sort is stable.
 template <class T, class Entry>
 class RowSorter {
+  using Key = decltype(sort_key(T()));
+  static constexpr bool is_packed = std::is_integral_v<Entry>;
+
  public:
   RowSorter(std::int64_t length, std::int64_t count, bool descending)
       : length_(length),
@@ -76,13 +79,33 @@ class RowSorter {
         entries_(std::min(length, 2 * count + 32)) {}
 
   void operator()(const T* row, std::int64_t* out) {
+    count_ <= 16 && count_ * 4 <= length_ ? insert_best(row) : sort_best(row);
+    for (std::int64_t k = 0; k < count_; ++k) out[k] = position(entries_[k]);
+  }
+
+ private:
+  /// For a few of many.
+  void insert_best(const T* row) {
+    Key bar = 0;
+    for (std::int64_t k = 0; k < length_; ++k) {
+      const Key own = key(row[k]);
+      if (own >= bar && k >= count_) [[likely]]
+        continue;
+      Entry* slot = &entries_[std::min(k, count_ - 1)];
+      for (; slot != entries_.data() && own < key(slot[-1]); --slot) *slot = slot[-1];
+      *slot = entry(row, k);
+      bar = key(entries_[count_ - 1]);
+    }
+  }
+
+  void sort_best(const T* row) {
     const auto capacity = std::ssize(entries_);
     std::int64_t size = 0;
     for (; size < capacity; ++size) entries_[size] = entry(row, size);
     // Once the list is full, only what beats the last of its best `count` can matter.
     for (std::int64_t k = size; k < length_;) {
       sort(std::exchange(size, count_));
-      for (const Key bar = key(row[position(entries_[count_ - 1])]); k < length_; ++k) {
+      for (const Key bar = key(entries_[count_ - 1]); k < length_; ++k) {
         if (key(row[k]) >= bar) [[likely]]
           continue;
         if (size == capacity) break;
@@ -90,12 +113,7 @@ class RowSorter {
       }
     }
     sort(size);
-    for (std::int64_t k = 0; k < count_; ++k) out[k] = position(entries_[k]);
   }
-
- private:
-  using Key = decltype(sort_key(T()));
-  static constexpr bool is_packed = std::is_integral_v<Entry>;
 
   Key key(T value) const { return sort_key(value) ^ flip_; }
   Entry entry(const T* row, std::uint64_t k) const {
@@ -103,6 +121,13 @@ class RowSorter {
       return std::uint64_t{key(row[k])} << 32 | k;
     } else {
       return {.lo = k, .hi = key(row[k])};
+    }
+  }
+  static Key key(const Entry& entry) {
+    if constexpr (is_packed) {
+      return entry >> 32;
+    } else {
+      return entry.hi;
     }
   }
   static std::int64_t position(const Entry& entry) {

@@ -70,7 +70,7 @@ class Selection {
 
   int select(ValueId id) {
     const Instruction& instruction = code_[id];
-    const auto [a, b, c] = instruction.args;
+    const auto [a, b, c, d] = instruction.args;
     const Prim prim = instruction.prim;
     const DType dtype = instruction.dtype;
     forms_.push_back(dtype);
@@ -98,12 +98,13 @@ class Selection {
                    id);
       }
     }
-    return add(loops().primitive[prim][operand_type(id)], {plain(a), plain(b == no_value ? a : b)},
-               id);
+    std::vector<int> in;
+    for (const ValueId arg : instruction.args) in.push_back(plain(arg == no_value ? a : arg));
+    return add(loops().primitive[prim][operand_type(id)], std::move(in), id);
   }
 
   int select_choice(ValueId id) {
-    const auto [condition, a, b] = code_[id].args;
+    const auto [condition, a, b, unused] = code_[id].args;
     const Instruction& test = code_[condition];
     const DType dtype = code_[id].dtype;
     const auto is_zero = [&](ValueId value) {
@@ -221,6 +222,8 @@ Schedule::Schedule(const Program& program)
   }
   single_loop = body.size() == 1 && registers == static_cast<std::size_t>(operands) &&
                 program.outputs[0].reduce == Reduce::none;
+  const DType dtype = program.outputs[0].dtype;
+  only_copies = single_loop && body[0].loop == loops().cast[dtype][dtype];
 }
 
 }  // namespace spool::detail::host

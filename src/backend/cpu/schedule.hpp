@@ -37,6 +37,7 @@ struct Schedule final : Prepared {
   std::int64_t cost = 0;  ///< Per element, as `threads_for` counts.
   /// One step on operands alone: it needs no tiles if they are all contiguous.
   bool single_loop = false;
+  bool only_copies = false;  ///< That step is a copy, so its operand needs no tile of its own.
 };
 
 }  // namespace spool::detail::host

@@ -85,11 +85,11 @@ unsigned padded_loop(void* out, const void* a, const void* b, const void* /*c*/,
 struct MayFault {};
 
 /// For what Highway has no op for: a loop over `F`, which the compiler vectorises for this target.
-/// `F` takes one to three operands of types `In`.
+/// `F` takes one to four operands of types `In`.
 template <class F, class Out, class... In>
-unsigned plain_loop(void* out, const void* a, const void* b, const void* c, const void* /*d*/,
+unsigned plain_loop(void* out, const void* a, const void* b, const void* c, const void* d,
                     std::size_t n) {
-  const std::array operands{a, b, c};
+  const std::array operands{a, b, c, d};
   unsigned fault = 0;
   [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
     const auto run = [&](Out* result, std::size_t count, const In*... in) HWY_ATTR {

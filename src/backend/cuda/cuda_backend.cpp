@@ -3,6 +3,9 @@
 #include "backend/pinning_allocator.hpp"
 #include "core/check.hpp"
 #include "core/log.hpp"
+#if SPOOL_HAS_CUDNN
+#include "backend/cuda/cudnn.hpp"
+#endif
 
 #include <optional>
 
@@ -77,6 +80,11 @@ class CudaBackend final : public Backend {
   }
 
   Allocator& allocator() override { return allocator_; }
+
+  void wait() noexcept override {
+    const Scope scope(*this);
+    if (!allocator_.recording()) cudaStreamSynchronize(stream_.handle);
+  }
 
   void synchronize() override {
     const Scope scope(*this);
@@ -155,6 +163,28 @@ class CudaBackend final : public Backend {
     blas_->matmul(a, b, out, accumulate);
   }
 
+#if SPOOL_HAS_CUDNN
+  bool convolves(DType dtype) const override { return dtype >= float16 && dtype <= float32; }
+  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+                const View& weight, const View& output) override {
+    const Scope scope(*this);
+    for (const View* operand : {&input, &weight, &output}) touch(operand);
+    if (!cudnn_) cudnn_.emplace(stream_);
+    cudnn_->convolve(convolution, part, input, weight, output);
+  }
+#endif
+  void max_pool(const Window& window, const View& in, const View& out,
+                const View& pixels) override {
+    enqueue(gpu::max_pool, window, in, out, pixels);
+  }
+
+  void with_stream(std::span<const View* const> touched,
+                   const std::function<void(void*)>& work) override {
+    const Scope scope(*this);
+    for (const View* view : touched) touch(view);
+    work(stream_.handle);
+  }
+
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
     const Scope scope(*this);
     auto replay = std::make_unique<GraphReplay>(*this);
@@ -228,6 +258,9 @@ class CudaBackend final : public Backend {
   DeviceAllocator allocator_;
   gpu::Stream stream_;
   std::optional<gpu::Blas> blas_;
+#if SPOOL_HAS_CUDNN
+  std::optional<gpu::Cudnn> cudnn_;
+#endif
 };
 
 struct Census {

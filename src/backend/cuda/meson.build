@@ -34,6 +34,7 @@ cuda_kernels = static_library(
   'spool_cuda_kernels',
   'fill.cu',
   'index.cu',
+  'pool.cu',
   'reduce.cu',
   'scan.cu',
   'sort.cu',
@@ -45,3 +46,11 @@ cuda_kernels = static_library(
 )
 objects += cuda_kernels.extract_all_objects(recursive: false)
 sources += files('blas.cpp', 'codegen.cpp', 'compiler.cpp', 'cuda_backend.cpp', 'map.cpp')
+
+# Without cuDNN, convolution goes through cuBLAS.
+cudnn = dependency('cuda', modules: ['cudnn'], include_type: 'system', required: false)
+library_args += '-DSPOOL_HAS_CUDNN=@0@'.format(cudnn.found().to_int())
+if cudnn.found()
+  libraries += cudnn
+  sources += files('cudnn.cpp')
+endif

@@ -53,6 +53,8 @@ void argsort(const Stream& stream, const View& in, bool descending, const View& 
 void find_true(const Stream& stream, const View& mask, const View& out);
 void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
              const View& sums, const View* exps);
+void max_pool(const Stream& stream, const Window& window, const View& in, const View& out,
+              const View& pixels);
 void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks, const View& out);
 void scatter_add(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
                  const View& out);

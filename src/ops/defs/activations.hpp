@@ -35,7 +35,7 @@ struct LeakyRelu {
       real_function("leaky_relu", "out = x if x > 0, else negative_slope x");
   static constexpr auto inputs = one_input;
   static constexpr std::array attributes{Attribute{"negative_slope", 0.01, "the slope below zero"}};
-  static Expr forward(Expr x, Expr slope) { return where(x > 0, x, x * slope); }
+  static Expr forward(Expr x, Expr slope) { return prim(Prim::leaky, x, slope); }
   static Grads<2> backward(Expr g, Expr x, Expr slope, Expr /*out*/) {
     return {where(x > 0, g, g * slope)};
   }
@@ -69,14 +69,21 @@ struct Softplus {
   static Tensor call(const Call& c) { return softplus(c[0], c.real("beta"), c.real("threshold")); }
 };
 
+/// A part of gelu, and no op of the registry.
+struct NormalCdf : Primitive<Prim::normal_cdf> {
+  static constexpr OpInfo info = real_function("gelu", "out = (1 + erf(x / sqrt(2))) / 2");
+  static Expr density(Expr x) {
+    return exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * density(x)}; }
+};
+
 struct Gelu {
   static constexpr OpInfo info = real_function("gelu", "out = x (1 + erf(x / sqrt(2))) / 2");
   static constexpr std::array attributes{Attribute{"approximate", 0, "1 for the form with tanh"}};
-  static Expr distribution(Expr x) { return erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5; }
-  static Expr forward(Expr x) { return x * distribution(x); }
+  static Expr forward(Expr x) { return x * elementwise<NormalCdf>(x); }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
-    const Expr density = exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return {g * (distribution(x) + x * density)};
+    return {g * (elementwise<NormalCdf>(x) + x * NormalCdf::density(x))};
   }
   static Tensor call(const Call& c) {
     return gelu(c[0], {c.flag("approximate") ? "tanh" : "none"});

@@ -79,7 +79,9 @@ struct Fmod {
   static constexpr auto inputs = Div::inputs;
   static Expr forward(Expr x, Expr y) { return prim(Prim::fmod, x, y); }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
-    return {g, -g * copysign(floor_divide(abs(x), abs(y)), x.detach() * y.detach())};
+    // The quotient goes by the exact remainder, as the result does.
+    const Expr times = copysign(floor_divide(abs(x), abs(y)), x * y);
+    return {g, -g * where(isinf(x), x / y, times).detach()};
   }
 };
 
@@ -99,10 +101,7 @@ struct Lerp {
   static constexpr OpInfo info = real_function("lerp", "out = x + weight (y - x)");
   static constexpr std::array inputs{Input{"x", "the start"}, Input{"y", "the end"},
                                      Input{"weight", "0 at the start and 1 at the end"}};
-  static Expr forward(Expr x, Expr y, Expr weight) {
-    const Expr is_early = abs(weight) < 0.5;
-    return where(is_early, x, y) + where(is_early, weight, weight - 1) * (y - x);
-  }
+  static Expr forward(Expr x, Expr y, Expr weight) { return prim(Prim::lerp, x, y, weight); }
   static Grads<3> backward(Expr g, Expr x, Expr y, Expr weight, Expr /*out*/) {
     return {g * (1 - weight), g * weight, g * (y - x)};
   }

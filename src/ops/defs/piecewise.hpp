@@ -104,7 +104,9 @@ struct Clamp {
   static constexpr OpInfo info{"clamp", "out = min(max(x, min), max)", real_types};
   static constexpr std::array inputs{one_input[0], Input{"min", "the lower bound"},
                                      Input{"max", "the upper bound"}};
-  static Expr forward(Expr x, Expr low, Expr high) { return minimum(maximum(x, low), high); }
+  static Expr forward(Expr x, Expr low, Expr high) {
+    return is_integer(x.dtype()) ? minimum(maximum(x, low), high) : prim(Prim::clamp, x, low, high);
+  }
   static Grads<3> backward(Expr g, Expr x, Expr low, Expr high, Expr /*out*/) {
     return {where(x >= low && x <= high, g, 0), where(x < low && low < high, g, 0),
             where(x > high || high < low, g, 0)};
@@ -113,7 +115,7 @@ struct Clamp {
 
 struct ClampMin {
   static constexpr OpInfo info{"clamp_min", "out = max(x, y); x gets the gradient of a tie",
-                               real_types};
+                               ordered_types};
   static Expr forward(Expr x, Expr y) { return maximum(x, y); }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
     return {where(x >= y, g, 0), where(x < y, g, 0)};
@@ -122,7 +124,7 @@ struct ClampMin {
 
 struct ClampMax {
   static constexpr OpInfo info{"clamp_max", "out = min(x, y); x gets the gradient of a tie",
-                               real_types};
+                               ordered_types};
   static Expr forward(Expr x, Expr y) { return minimum(x, y); }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
     return {where(x <= y, g, 0), where(x > y, g, 0)};
@@ -135,10 +137,10 @@ struct Staircase {
 };
 
 struct Sign : Staircase {
-  static constexpr OpInfo info{"sign", "out = 1 if x > 0, -1 if x < 0, else 0", real_types};
+  static constexpr OpInfo info{"sign", "out = 1 if x > 0, -1 if x < 0, else 0", ordered_types};
   static Expr forward(Expr x) {
-    const Expr one = Expr(1).to(x.dtype());
-    return where(x > 0, one, where(x < 0, -one, 0));
+    if (is_floating_point(x.dtype())) return prim(Prim::sign, x);
+    return x.dtype() <= uint8 ? x != 0 : clamp(x, -1, 1);
   }
 };
 
@@ -182,8 +184,7 @@ struct NanToNum {
       Attribute{"posinf", NAN, "what replaces inf; NaN for the greatest finite value"},
       Attribute{"neginf", NAN, "what replaces -inf; NaN for the least finite value"}};
   static Expr forward(Expr x, Expr nan, Expr high, Expr low) {
-    if (!is_floating_point(x.dtype())) return x;
-    return where(x == HUGE_VAL, high, where(x == -HUGE_VAL, low, where(isnan(x), nan, x)));
+    return is_floating_point(x.dtype()) ? prim(Prim::nan_to_num, x, nan, high, low) : x;
   }
   static Grads<4> backward(Expr g, Expr x, Expr /*nan*/, Expr /*high*/, Expr /*low*/,
                            Expr /*out*/) {

@@ -188,13 +188,6 @@ struct LogSoftmax : AlongOp<log_softmax> {
   static constexpr OpInfo info{"log_softmax", "out = x - logsumexp(x)"};
 };
 
-struct CrossEntropy {
-  static constexpr OpInfo info{"cross_entropy", "out = mean(-log_softmax(logits)[target])"};
-  static constexpr std::array inputs{Input{"logits", "(batch, classes)"},
-                                     Input{"target", "(batch) integer labels"}};
-  static Tensor call(const Call& c) { return cross_entropy(c[0], c[1]); }
-};
-
 struct Matmul {
   static constexpr OpInfo info{"matmul", "out = x y", numeric_types};
   static constexpr auto inputs = x_and_y("(..., m, k)", "(..., k, n)");
@@ -212,6 +205,6 @@ struct Linear {
 inline constexpr auto structured_ops =
     hana::tuple_t<Sum, Mean, Amax, Amin, Any, All, LogSumExp, Prod, Var, Std, Norm, Argmax, Argmin,
                   Max, Min, Sort, Argsort, TopK, CumSum, SegmentSum, SegmentMean, SegmentMax,
-                  Softmax, LogSoftmax, CrossEntropy, Matmul, Linear>;
+                  Softmax, LogSoftmax, Matmul, Linear>;
 
 }  // namespace spool::detail::op

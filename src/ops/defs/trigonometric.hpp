@@ -93,7 +93,7 @@ struct Acosh {
     return log_of_sum(x, t + sqrt(t * t + 2 * t));
   }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
-    return {g / where(x > 0x1p28, x, sqrt((x - 1) * (where(x > 0x1p28, 1, x) + 1)))};
+    return {g / where(x > 0x1p28, x, sqrt((x - 1) * (where(x > 0x1p28, 1, x) + 1) + 0))};
   }
 };
 

@@ -1,0 +1,82 @@
+// Trains a convolutional network on Fashion-MNIST.
+#include "cnn_model.hpp"
+#include "command_line.hpp"
+#include "fashion_mnist.hpp"
+#include "progress.hpp"
+#include "run_log.hpp"
+
+#include <chrono>
+#include <cstdio>
+
+namespace {
+
+using spool::Tensor;
+
+struct Settings {
+  std::string data = example::default_data_folder;
+  int epochs = 5;
+  std::int64_t batch = 128;
+  double lr = 2e-3;
+  std::uint64_t seed = 0;
+};
+
+void train(const Settings& settings, example::RunLog& log, spool::Device device) {
+  spool::manual_seed(settings.seed);
+  const example::Dataset training(settings.data, "train", device);
+  const example::Dataset test(settings.data, "t10k", device);
+  const spool::data::Batches batches(
+      {spool::arange(training.size(), {.device = device}), training.labels},
+      {.batch_size = settings.batch, .seed = settings.seed});
+
+  const spool::nn::Sequential net = example::make_cnn();
+  net.to(device);
+  spool::optim::Adam optimizer(net.parameters(), {.lr = settings.lr});
+  spool::optim::CosineAnnealingLR schedule(optimizer, settings.epochs * batches.size());
+  log.resume(net, optimizer, schedule);
+  std::cout << net << "\ntraining on " << device << std::endl;
+
+  const auto classify = [&](const Tensor& images) { return net(images.unsqueeze(1)); };
+  const auto step = spool::capture([&](const Tensor& indices, const Tensor& labels) {
+    optimizer.zero_grad();
+    const Tensor loss = cross_entropy(classify(training.pixels(indices)), labels);
+    loss.backward();
+    optimizer.step();
+    return loss;
+  });
+
+  const auto start = std::chrono::steady_clock::now();
+  for (std::int64_t epoch = log.steps() / batches.size(); epoch < settings.epochs; ++epoch) {
+    example::Progress progress("epoch " + std::to_string(epoch + 1), batches.size());
+    for (const auto& batch : batches.epoch(epoch)) {
+      log.add(step(batch[0], batch[1]));
+      schedule.step();
+      progress.show(batch.index + 1);
+    }
+    progress.erase();
+    const double loss = log.recent_loss();
+    log.save(net, optimizer, schedule);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    std::printf("epoch %2d  loss %.4f  %.1f s\n", static_cast<int>(epoch + 1), loss,
+                elapsed.count());
+    std::fflush(stdout);
+  }
+  net.eval();  // Batch norm now uses its running statistics.
+  std::printf("test accuracy %.4f\n", example::accuracy(test, classify));
+  log.draw();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  CLI::App app("Trains a convolutional network on Fashion-MNIST.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--data", settings.data, "The folder of the four IDX files, gzipped or not");
+  app.add_option("--epochs", settings.epochs, "Passes over the training set")
+      ->check(CLI::Range(1, 100000));
+  app.add_option("--batch", settings.batch, "Images per step")->check(CLI::Range(1, 1000000));
+  app.add_option("--lr", settings.lr, "Adam's first learning rate, which decays along a cosine");
+  app.add_option("--seed", settings.seed, "For the weights and the order of the images");
+  example::RunLog log(app, "cnn");
+  return example::run(app, argc, argv, [&](spool::Device device) { train(settings, log, device); });
+}

@@ -1,0 +1,33 @@
+// Shares pooling and attention out between threads.
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/loops.hpp"
+#include "backend/cpu/parallel.hpp"
+
+namespace spool::detail::host {
+
+void max_pool(const Window& window, const View& in, const View& out, const View& pixels) {
+  const auto loop = loops().max_pool[in.dtype];
+  const std::int64_t cost = out.shape[2] * out.shape[3] * window.rows.size * window.columns.size;
+  parallel_for(out.shape[0] * out.shape[1], cost, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) loop(window, in, out, pixels, row);
+  });
+}
+
+void attend(const Attention& task) {
+  const std::int64_t heads = task.query.shape[0] * task.query.shape[1];
+  const std::int64_t keys = task.key.shape[2];
+  const std::int64_t width =
+      ceil_div(std::max(task.key.shape[3], task.value.shape[3]), attention_block) * attention_block;
+  // Keys, values and their gradients; scores and theirs; and a block of queries each way round.
+  const std::int64_t floats = 4 * keys * width + attention_block * (2 * keys + 2 * width + 2);
+  const auto parts =
+      static_cast<int>(std::min<std::int64_t>(threads_for(task.query.numel * keys / 4), heads));
+  const Ref<Storage> scratch =
+      Storage::allocate(cpu_backend().allocator(), parts * floats * sizeof(float));
+  parallel_parts(parts, heads, [&](int part, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t head = begin; head < end; ++head)
+      loops().attend(task, head, reinterpret_cast<float*>(scratch->data()) + part * floats);
+  });
+}
+
+}  // namespace spool::detail::host

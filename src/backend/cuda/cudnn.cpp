@@ -1,0 +1,138 @@
+#include "backend/cuda/cudnn.hpp"
+
+#include "core/check.hpp"
+
+#include <memory>
+
+namespace spool::detail::gpu {
+namespace {
+
+void check(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) fail("conv2d", "cuDNN failed: ", cudnnGetErrorString(status));
+}
+
+template <class T>
+using Owned = std::unique_ptr<T, cudnnStatus_t (*)(T*)>;
+
+template <class T>
+Owned<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
+  T* descriptor = nullptr;
+  check(make(&descriptor));
+  return {descriptor, destroy};
+}
+
+cudnnDataType_t data_type(DType dtype) {
+  if (dtype == float16) return CUDNN_DATA_HALF;
+  return dtype == bfloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+}
+
+/// Calls one of cuDNN's setters for (count, height, width, channels).
+template <class T, class Set>
+Owned<T> described(Owned<T> descriptor, const View& view, Set set) {
+  const auto size = [&](int d) { return static_cast<int>(view.shape[d]); };
+  check(set(descriptor.get(), data_type(view.dtype), CUDNN_TENSOR_NHWC, size(0), size(3), size(1),
+            size(2)));
+  return descriptor;
+}
+
+Owned<cudnnTensorStruct> images(const View& view) {
+  return described(create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor), view,
+                   [](auto* tensor, auto type, auto format, auto... sizes) {
+                     return cudnnSetTensor4dDescriptor(tensor, format, type, sizes...);
+                   });
+}
+
+/// cuDNN's kernels load whole vectors, so a view that starts between two is copied.
+const void* aligned(const Stream& stream, const View& view, Ref<Storage>& copy) {
+  if (reinterpret_cast<std::uintptr_t>(view.data) % 32 == 0) return view.data;
+  copy = stream.scratch(view.bytes());
+  gpu::check(cudaMemcpyAsync(copy->data(), view.data, view.bytes(), cudaMemcpyDeviceToDevice,
+                             stream.handle),
+             "copying");
+  return copy->data();
+}
+
+}  // namespace
+
+Cudnn::Cudnn(const Stream& stream) : stream_(stream) {
+  check(cudnnCreate(&handle_));
+  check(cudnnSetStream(handle_, stream.handle));
+}
+
+void Cudnn::convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+                     const View& weight, const View& output) {
+  const auto x = images(input);
+  const auto y = images(output);
+  const auto w = described(create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor),
+                           weight, cudnnSetFilter4dDescriptor);
+  const auto conv = create(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+  const Window::Axis rows = convolution.window.rows, columns = convolution.window.columns;
+  check(cudnnSetConvolution2dDescriptor(conv.get(), rows.padding, columns.padding, rows.stride,
+                                        columns.stride, rows.dilation, columns.dilation,
+                                        CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
+  check(cudnnSetConvolutionGroupCount(conv.get(), convolution.groups));
+  // FMA math rules out TF32.
+  const cudnnMathType_t math = input.dtype == float32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
+  check(cudnnSetConvolutionMathType(conv.get(), math));
+
+  std::vector<std::int64_t> key{static_cast<std::int64_t>(part),
+                                static_cast<std::int64_t>(input.dtype),
+                                rows.stride,
+                                rows.padding,
+                                rows.dilation,
+                                columns.stride,
+                                columns.padding,
+                                columns.dilation};
+  for (const View* view : {&input, &weight})
+    key.insert(key.end(), view->shape.begin(), view->shape.end());
+
+  // The three passes take their two operands, and give their result, in the same way.
+  const auto run = [&]<class Candidate>(Candidate /*kind*/, auto rank, auto size_workspace,
+                                        auto compute, auto* a_layout, const View& a, auto* b_layout,
+                                        const View& b, auto* out_layout, const View& out) {
+    using Algorithm = decltype(Candidate::algo);
+    if (!choices_.contains(key)) {
+      std::array<Candidate, 16> ranked{};
+      int count = 0;
+      check(rank(handle_, a_layout, b_layout, conv.get(), out_layout, ranked.size(), &count,
+                 ranked.data()));
+      for (const Candidate& each : std::span(ranked).first(count)) {
+        Choice choice{each.algo, input.dtype == float32 ? math : each.mathType, 0};
+        check(cudnnSetConvolutionMathType(conv.get(), choice.math));
+        if (each.status != CUDNN_STATUS_SUCCESS || each.determinism != CUDNN_DETERMINISTIC ||
+            size_workspace(handle_, a_layout, b_layout, conv.get(), out_layout, each.algo,
+                           &choice.workspace_bytes) != CUDNN_STATUS_SUCCESS)
+          continue;
+        choices_.emplace(key, choice);
+        break;
+      }
+      if (!choices_.contains(key))
+        fail("conv2d", "cuDNN has no repeatable algorithm for shapes ", input.shape, " and ",
+             weight.shape, ", channels last");
+    }
+    const Choice& choice = choices_.at(key);
+    check(cudnnSetConvolutionMathType(conv.get(), choice.math));
+    std::array<Ref<Storage>, 2> copies;
+    const Ref<Storage> workspace = stream_.scratch(choice.workspace_bytes);
+    const float one = 1, zero = 0;
+    check(compute(handle_, &one, a_layout, aligned(stream_, a, copies[0]), b_layout,
+                  aligned(stream_, b, copies[1]), conv.get(),
+                  static_cast<Algorithm>(choice.algorithm), workspace->data(),
+                  choice.workspace_bytes, &zero, out_layout, out.data));
+  };
+  if (part == Convolution::output) {
+    run(cudnnConvolutionFwdAlgoPerf_t(), cudnnGetConvolutionForwardAlgorithm_v7,
+        cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward, x.get(), input, w.get(),
+        weight, y.get(), output);
+  } else if (part == Convolution::input) {
+    run(cudnnConvolutionBwdDataAlgoPerf_t(), cudnnGetConvolutionBackwardDataAlgorithm_v7,
+        cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData, w.get(), weight,
+        y.get(), output, x.get(), input);
+  } else {
+    run(cudnnConvolutionBwdFilterAlgoPerf_t(), cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+        cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter, x.get(),
+        input, y.get(), output, w.get(), weight);
+  }
+}
+
+}  // namespace spool::detail::gpu
