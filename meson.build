@@ -1,9 +1,9 @@
 project(
   'spool',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'pkgconfig.relocatable=true'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -20,12 +20,31 @@ import('pkgconfig').generate(
   description: 'Eager tensors with automatic differentiation, for C++20',
 )
 
+# Meson's own helper for the version file needs CMake to be installed.
+up_to_prefix = []
+foreach folder : get_option('libdir').split('/')
+  up_to_prefix += '..'
+endforeach
+foreach name : ['spoolConfig.cmake', 'spoolConfigVersion.cmake']
+  configure_file(
+    input: 'src' / name + '.in',
+    output: name,
+    configuration: {
+      'INCLUDE_DIR': '${_spool_lib}' / '/'.join(up_to_prefix) / get_option('includedir'),
+      'VERSION': meson.project_version(),
+    },
+    install_dir: get_option('libdir') / 'cmake/spool',
+  )
+endforeach
+
+# The rest is for working on Spool, and would cost a parent project minutes and more dependencies.
+if meson.is_subproject()
+  subdir_done()
+endif
 if get_option('examples')
   subdir('examples')
 endif
 if get_option('tests')
   subdir('tests')
 endif
-if not meson.is_subproject()
-  subdir('benchmarks')
-endif
+subdir('benchmarks')

@@ -30,8 +30,10 @@ struct SelfAttention : nn::Module {
 
   Tensor operator()(const Tensor& x) const {
     // Queries, keys and values, each (batch, heads, positions, features).
-    const Tensor parts = c_attn(x).reshape({x.size(0), x.size(1), 3, heads, -1});
-    const auto part = [&](int i) { return parts.select(2, i).transpose(1, 2); };
+    const std::vector<Tensor> parts = c_attn(x).chunk(3, 2);
+    const auto part = [&](int i) {
+      return parts[i].reshape({x.size(0), x.size(1), heads, -1}).transpose(1, 2);
+    };
     const Tensor mixed =
         scaled_dot_product_attention(part(0), part(1), part(2), {.is_causal = true});
     return c_proj(mixed.transpose(1, 2).flatten(2));

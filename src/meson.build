@@ -77,7 +77,7 @@ sources = files(
   'program/lower.cpp',
   'program/trace.cpp',
 )
-foreach folder : ['autograd', 'io', 'nn', 'optim']
+foreach folder : ['autograd', 'data', 'derivatives', 'io', 'nn', 'optim']
   subdir(folder)
 endforeach
 
@@ -95,6 +95,9 @@ endif
 
 subdir('distributed')
 
+# A parent project's default is a debug build, in which kernels would be many times slower.
+library_options = meson.is_subproject() ? ['optimization=3'] : []
+release = meson.project_version().split('.')
 spool_library = library(
   'spool',
   sources,
@@ -103,8 +106,12 @@ spool_library = library(
   include_directories: [public_include, private_include],
   dependencies: libraries,
   cpp_args: library_args,
-  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
+  override_options: library_options,
   gnu_symbol_visibility: 'inlineshidden',
   version: meson.project_version(),
+  # Releases keep source compatibility, not the binary interface.
+  soversion: '.'.join([release[0], release[1]]),
   install: true,
 )

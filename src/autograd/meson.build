@@ -15,8 +15,3 @@ sources += files(
   'tensor.cpp',
   'view_history.cpp',
 )
-sources += files(
-  '../derivatives/checkpoint.cpp',
-  '../derivatives/gradcheck.cpp',
-  '../derivatives/products.cpp',
-)

@@ -209,10 +209,17 @@ SPOOL_PRIM T min(T a, T b) {
 // These are for real numbers alone.
 // clang-format off
 template <class T> SPOOL_PRIM T sign(T a) { return a > 0 ? T(1) : (a < 0 ? T(-1) : T(0)); }
-template <class T> SPOOL_PRIM T clamp(T a, T low, T high) { return min(max(a, low), high); }
+
 template <class T> SPOOL_PRIM T leaky(T a, T slope) { return select(a > 0, a, a * slope); }
 template <class T> SPOOL_PRIM T normal_cdf(T a) { return T(0.5) * ::erfc(a * T(-0.70710678118654752)); }
 // clang-format on
+
+/// A zero that is at a bound keeps its sign.
+template <class T>
+SPOOL_PRIM T clamp(T a, T low, T high) {
+  const T raised = select(low > a, low, a);
+  return select(is_nan(low) | is_nan(high), low + high, select(high < raised, high, raised));
+}
 
 template <class T>
 SPOOL_PRIM T lerp(T a, T b, T weight) {

@@ -137,12 +137,28 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& size
   std::int64_t start = 0;
   for (const std::int64_t size : sizes) {
     if (size < 0 || size > length - start) break;
-    parts.push_back(x.slice(dim, start, start + size));
+    parts.push_back(make_view(x, impl(x.detach().slice(dim, start, start + size))));
     start += size;
   }
   if (parts.size() != sizes.size() || start != length)
     fail("split", "the sizes must not be negative, and must add up to the ", length,
          " of dimension ", dim);
+  if (!wants_grad(x)) return parts;
+
+  // One node for all parts, so that backward joins their gradients with no sum.
+  const Edge edge =
+      make_edge("split", std::array{Use(x)}, [sizes, dim, options = like(x)](Pass& pass) {
+        std::vector<Tensor> grads;
+        Shape shape = pass.shape(0);
+        for (std::size_t k = 0; k < sizes.size(); ++k) {
+          shape[wrap_dim("split", dim, shape.size())] = sizes[k];
+          grads.push_back(pass.grad(k).defined() ? pass.take_grad(k)
+                                                 : zeros({}, options).expand(shape));
+        }
+        pass.send(0, cat(grads, dim));
+      });
+  edge.node->output_count = static_cast<std::uint32_t>(parts.size());
+  for (std::uint32_t k = 0; k < parts.size(); ++k) impl(parts[k]).edge = {edge.node, k};
   return parts;
 }
 

@@ -1,5 +1,4 @@
 sources += files(
-  '../data/batches.cpp',
   'clip.cpp',
   'lbfgs.cpp',
   'line_search.cpp',

@@ -1,7 +1,7 @@
 """For each of Spool's ops: PyTorch's function, random inputs, and the attributes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -164,7 +164,52 @@ def layer_cases(draw: Draw) -> Iterator[Case]:
         yield Case("matmul", torch.matmul, [draw.values(left), draw.values(right)], scale=9)
     inputs = [draw.values([2, m, k]), draw.values([n, k]), draw.values([n])]
     yield Case("linear", F.linear, inputs, scale=9)
-    yield Case("cross_entropy", F.cross_entropy, [draw.values([m, k]), draw.index([m], k)])
+    logits, labels = draw.values([m, k]), draw.index([m], k)
+    yield Case("cross_entropy", F.cross_entropy, [logits, labels])
+    yield keyed(
+        "cross_entropy", F.cross_entropy, logits, labels, ignore_index=0, label_smoothing=0.2
+    )
+    for name in ["mse_loss", "l1_loss", "huber_loss"]:
+        yield Case(name, getattr(F, name), [logits, draw.values([m, k])], scale=4)
+    yield Case("embedding", F.embedding, [draw.index([n, 2], m), logits], scale=4)
+
+    if not draw.dtype.is_floating_point:
+        return
+
+    yield keyed("dropout", F.dropout, logits, p=0)
+    inputs = [logits.nan_to_num(0, 1000, -1000), draw.values([m, k], 0).sigmoid()]
+    yield Case("binary_cross_entropy_with_logits", F.binary_cross_entropy_with_logits, inputs)
+    images = draw.values([2, 4, m + 4, n + 4], 0.01)
+    window = dict(stride=draw.below(3, 1), padding=draw.below(2))
+    yield keyed("max_pool2d", F.max_pool2d, images, kernel_size=3, dilation=2, **window)
+    yield keyed("avg_pool2d", F.avg_pool2d, images, kernel_size=2, **window)
+    if draw.special:  # In a product of sums, where NaN spreads depends on the order of the terms.
+        return
+    inputs = [images, draw.values([6, 2, 3, 2]), draw.values([6])]
+    yield replace(keyed("conv2d", F.conv2d, *inputs, dilation=2, groups=2, **window), scale=30)
+    scale, shift = draw.values([n + 4]), draw.values([n + 4])
+    yield Case(
+        "layer_norm",
+        lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+        [images, scale, shift],
+        scale=9,
+    )
+    yield Case("rms_norm", lambda x, w: F.rms_norm(x, w.shape, w), [images, scale], scale=9)
+    inputs = [images, *(draw.values([4]).abs() for _ in range(4))]
+    yield Case("batch_norm", batch_norm, inputs, {"training": 1}, scale=30)
+    inputs = [
+        draw.values([2, 3, 9 * m, k]),
+        draw.values([2, 3, 9 * n, k]),
+        draw.values([2, 3, 9 * n, 2]),
+    ]
+    inputs.append(draw.index([9 * m, 9 * n], 2) == 0)
+    yield Case("scaled_dot_product_attention", F.scaled_dot_product_attention, inputs, scale=30)
+
+
+def batch_norm(x: Any, mean: Any, variance: Any, weight: Any, bias: Any) -> Any:
+    """The statistics get no gradient, which the probe reports as zeros."""
+    out = F.batch_norm(x, mean.detach().clone(), variance.detach().clone(), weight, bias, True)
+    return out + 0 * (mean + variance).sum()
 
 
 def all_cases(draw: Draw) -> Iterator[Case]:

@@ -47,6 +47,8 @@ def stated(
     """The row of docs/semantics.md that covers a difference at the operands x."""
     if name == "heaviside" and np.isnan(x[0]):
         return "heaviside of NaN"
+    if name == "atanh" and is_gradient and abs(abs(x[0]) - 1) < 0.01:
+        return "a gradient that cancels in PyTorch" if np.isclose(ours, theirs, 0.1) else None
     is_infinite = len(x) > 0 and not np.isfinite(x[0])
     if is_gradient and np.isnan(theirs) and not np.isnan(ours):
         at_origin = name in ["hypot", "norm"] and not any(x)

@@ -1,19 +1,39 @@
 programs = find_program('programs.sh')
-logging = executable('logging', 'logging.cpp', dependencies: [spool_dep, spdlog], override_options: ['optimization=0'])
+unoptimised = ['optimization=0']
+logging = executable('logging', 'logging.cpp', dependencies: [spool_dep, spdlog], override_options: unoptimised)
+root = meson.project_source_root()
 checks = {
-  'logging': ['logging', logging],
-  'misuse': ['misuse', meson.project_source_root() / 'include', cpp.cmd_array()],
+  'logging': ['logging', logging.full_path()],
+  'misuse': ['misuse', root / 'include', cpp.cmd_array()],
 }
-if get_option('examples')
+needed = [logging]
+if get_option('default_library') != 'static' and get_option('b_sanitize') == 'none'
+  toolchain = [spool_library.full_path(), root / 'include', cpp.cmd_array()]
   checks += {
-    'custom_op': ['prints', 'gradient .*0.0625', examples['custom_op']],
-    'mlp': ['trains', '^test accuracy 0\\.(88|89|9)', examples['mlp']],
-    'newton': ['prints', 'largest error 0\\.000000000', examples['newton']],
-    'piecewise': ['prints', 'largest error 0\\.0[01]', examples['piecewise']],
-    'pinn': ['prints', 'largest error 0\\.00', examples['pinn']],
-    'tape': ['prints', '-4.8, +1.8, +9', examples['tape']],
+    'readme': ['manual', root / 'README.md', '^tensor.*shape=.4.'] + toolchain,
+    'tutorial': ['manual', root / 'docs/tutorial.md', '^accuracy 0\\.9[7-9]'] + toolchain,
+  }
+endif
+if get_option('examples')
+  tiny_gpt2 = executable('tiny_gpt2', 'tiny_gpt2.cpp', dependencies: [spool_dep, json], override_options: unoptimised)
+  needed += tiny_gpt2
+  path = {}
+  foreach name, program : examples
+    needed += program
+    path += {name: program.full_path()}
+  endforeach
+  checks += {
+    'cnn': ['cnn', path['cnn']],
+    'custom_op': ['prints', 'gradient .*0.0625', path['custom_op']],
+    'gpt': ['gpt', path['gpt']],
+    'gpt2': ['gpt2', path['gpt2'], tiny_gpt2.full_path()],
+    'mlp': ['trains', '^test accuracy 0\\.(88|89|9)', path['mlp']],
+    'newton': ['prints', 'largest error 0\\.000000000', path['newton']],
+    'piecewise': ['prints', 'largest error 0\\.0[01]', path['piecewise']],
+    'pinn': ['prints', 'largest error 0\\.00', path['pinn']],
+    'tape': ['prints', '-4.8, +1.8, +9', path['tape']],
   }
 endif
 foreach name, arguments : checks
-  test(name, programs, args: arguments, suite: 'programs', is_parallel: false, timeout: 600)
+  test(name, programs, args: arguments, depends: needed, suite: 'programs', is_parallel: false, timeout: 600)
 endforeach

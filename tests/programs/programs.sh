@@ -44,4 +44,50 @@ misuse() {
   refuses 'bool' "${compile[@]}" <<<'bool b = spool::ones({1}) > 0;'
 }
 
+# manual PAGE PATTERN LIBRARY INCLUDE_FOLDER COMPILER...: the page's C++ code is one program.
+manual() {
+  sed -n '/^```cpp/,/^```$/{/^```/!p}' "$1" >page.cpp
+  "${@:5}" -std=c++20 -Wall -Wextra -Werror -I "$4" page.cpp "$3" "-Wl,-rpath,${3%/*}" -o page
+  prints "$2" ./page
+}
+
+# cnn PROGRAM: one epoch, and a run that is resumed from it.
+cnn() {
+  trains '^test accuracy 0\.(8[7-9]|9)' "$1" --epochs 1
+  refuses 'No such file' "$1" --resume --checkpoint missing.safetensors
+  prints '^test accuracy 0\.(8[7-9]|9)' "$1" --epochs 1 --resume --curve loss.svg
+  expect "<polyline .* points='[0-9.]+,[0-9.]+ " "$(cat loss.svg)"
+}
+
+# gpt PROGRAM: it learns a text, however that was saved, and a killed run resumes to the same end.
+gpt() {
+  local run=("$1" --layers 1 --width 32 --context 16 --steps 1000 --temperature 0 --length 24 --prompt 'the q')
+  for _ in {1..20}; do echo 'the quick brown fox jumps'; done >plain.txt
+  prints '^the quick brown fox jumps$' "${run[@]}" plain.txt --checkpoint whole.safetensors
+  { printf '\xEF\xBB\xBF'; sed 's/$/\r/' plain.txt; } >windows.txt
+  "${run[@]}" windows.txt >/dev/null &
+  while [[ ! -f gpt.checkpoint.safetensors ]] && kill -0 $!; do sleep 0.01; done
+  kill -KILL $! || true
+  wait || true
+  "${run[@]}" windows.txt --resume >/dev/null
+  cmp whole.safetensors gpt.checkpoint.safetensors
+  iconv -t UTF-16 plain.txt >wide.txt
+  refuses 'wide.txt is UTF-16' "${run[@]}" wide.txt
+}
+
+# gpt2 PROGRAM FIXTURE_WRITER: it scores, fine-tunes and saves a tiny model in the published form.
+gpt2() {
+  "$2"
+  local run=("$1" --model . --tokens ids.npy) tuned
+  prints '^loss 2\.[0-9]+  perplexity' "${run[@]}"
+  tuned=$("${run[@]}" --steps 100 --lr 0.01 --save model.safetensors | tail -n 1)
+  expect '^loss 0\.' "$tuned"
+  [[ $("${run[@]}") == "$tuned" ]]
+  refuses 'cannot open nowhere/config.json' "$1" --model nowhere --tokens ids.npy
+}
+
+# Checks run in a folder of their own, so paths among the arguments must be absolute.
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
 "$@"

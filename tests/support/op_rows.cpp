@@ -135,7 +135,7 @@ std::vector<OpRow> arithmetic_rows() {
        .result = OpRow::real_part},
       {"fmax", REAL(greatest(std::isnan(x) ? y : x, std::isnan(y) ? x : y))},
       {"fmin", REAL(-greatest(std::isnan(x) ? -y : -x, std::isnan(y) ? -x : -y))},
-      {"clamp", REAL(-greatest(-greatest(x, y), -z))},
+      {"clamp", REAL(std::isnan(y) || std::isnan(z) ? NAN : std::min(std::max(x, y), z))},
       {"clamp_min", REAL(greatest(x, y))},
       {"clamp_max", REAL(-greatest(-x, -y))},
       {"sign", REAL((x > 0) - (x < 0))},

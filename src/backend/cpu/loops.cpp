@@ -151,7 +151,7 @@ void add_real_loops(Loops& loops, DType dtype) {
   SPOOL_BINARY(copysign);
   SPOOL_UNARY(sign);
   SPOOL_BINARY(leaky);
-  loops.primitive[Prim::clamp][dtype] = vector_loop<T, ChainLeft<Extreme<false>, Extreme<true>>>;
+  loops.primitive[Prim::clamp][dtype] = vector_loop<T, Clamp>;
   loops.primitive[Prim::lerp][dtype] = plain_loop<SPOOL_SCALAR(lerp), T, T, T, T>;
   loops.primitive[Prim::nan_to_num][dtype] = plain_loop<SPOOL_SCALAR(nan_to_num), T, T, T, T, T>;
 

@@ -178,6 +178,22 @@ struct Extreme {
   }
 };
 
+struct Clamp {
+  static constexpr int arity = 3;
+  template <class V>
+  static HWY_INLINE V apply(V a, V low, V high) {
+    const hn::DFromV<V> tag;
+    const V unordered =
+        hn::Or(hn::VecFromMask(tag, hn::IsNaN(low)), hn::VecFromMask(tag, hn::IsNaN(high)));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // These give their second operand for a tie or NaN.
+    return hn::Or(hn::Min(high, hn::Max(low, a)), unordered);
+#else
+    const V raised = hn::IfThenElse(hn::Gt(low, a), low, a);
+    return hn::Or(hn::IfThenElse(hn::Lt(high, raised), high, raised), unordered);
+#endif
+  }
+};
+
 template <Prim prim, class V>
 HWY_INLINE auto compare(V a, V b) {
   if constexpr (prim == Prim::eq) {

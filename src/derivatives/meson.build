@@ -1,0 +1,1 @@
+sources += files('checkpoint.cpp', 'gradcheck.cpp', 'products.cpp')
