@@ -252,6 +252,16 @@ TEST_CASE("matmul matches its definition in each dtype and layout") {
   CHECK_FAILS(matmul(make({1}, float32), make({1})), "float32", "float64");
 }
 
+TEST_CASE("a deep product with a small result is right at ragged sizes, and adds to a gradient") {
+  const Tensor x = small_values({1100, 47}, float32).slice(1, 2);
+  const Tensor g = small_values({1100, 71}, float32);
+  const Tensor expected = matmul(g.t().to(float64), x.to(float64));
+  CHECK_CLOSE(matmul(g.t(), x), expected);
+  const Tensor weight = zeros({71, 45}, on(float32, true));
+  for (int turn = 0; turn < 2; ++turn) linear(x, weight).backward(g);
+  CHECK_CLOSE(weight.grad(), 2 * expected);
+}
+
 TEST_CASE("matmul and linear have first and second derivatives") {
   manual_seed(4);
   for (const DType dtype : {float64, complex128}) {

@@ -17,7 +17,7 @@ namespace {
 
 constexpr hn::ScalableTag<float> tag;
 constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
-constexpr std::int64_t block = attention_block;
+constexpr std::int64_t block = panel_width;
 
 struct Matrix {
   float* data;
@@ -67,6 +67,11 @@ HWY_NOINLINE void multiply(Matrix a, std::int64_t rows, std::int64_t depth, cons
     }
     r += step;
   }
+}
+
+void multiply_panel(float* a, std::int64_t stride, std::int64_t rows, std::int64_t depth,
+                    const float* b, float* out, bool accumulate) {
+  multiply({a, 1, stride}, rows, depth, b, block, out, accumulate);
 }
 
 void copy(Matrix to, Matrix from, std::int64_t rows, std::int64_t columns) {
@@ -212,7 +217,10 @@ void attend_head(const Attention& task, std::int64_t head, float* scratch) {
 
 }  // namespace
 
-void fill_attention(Loops& loops) { loops.attend = attend_head; }
+void fill_attention(Loops& loops) {
+  loops.attend = attend_head;
+  loops.multiply_panel = multiply_panel;
+}
 #else
 void fill_attention(Loops& /*loops*/) {}
 #endif

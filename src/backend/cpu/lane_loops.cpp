@@ -35,6 +35,8 @@ void moments_of_row(const T* x, const T* weights, std::int64_t length, double ce
   auto s0 = hn::Zero(tag), s1 = s0, s2 = s0, s3 = s0, p0 = s0, p1 = s0, p2 = s0, p3 = s0;
   std::int64_t i = 0;
   for (; i + 4 * lanes <= length; i += 4 * lanes) {
+    // The conversions keep the processor from running far enough ahead by itself.
+    __builtin_prefetch(x + i + 512);
     step(i, s0, p0);
     step(i + lanes, s1, p1);
     step(i + 2 * lanes, s2, p2);

@@ -17,9 +17,9 @@ void attend(const Attention& task) {
   const std::int64_t heads = task.query.shape[0] * task.query.shape[1];
   const std::int64_t keys = task.key.shape[2];
   const std::int64_t width =
-      ceil_div(std::max(task.key.shape[3], task.value.shape[3]), attention_block) * attention_block;
+      ceil_div(std::max(task.key.shape[3], task.value.shape[3]), panel_width) * panel_width;
   // Keys, values and their gradients; scores and theirs; and a block of queries each way round.
-  const std::int64_t floats = 4 * keys * width + attention_block * (2 * keys + 2 * width + 2);
+  const std::int64_t floats = 4 * keys * width + panel_width * (2 * keys + 2 * width + 2);
   const auto parts =
       static_cast<int>(std::min<std::int64_t>(threads_for(task.query.numel * keys / 4), heads));
   const Ref<Storage> scratch =

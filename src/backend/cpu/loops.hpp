@@ -25,8 +25,8 @@ using MomentLoop = void (*)(const void* in, const void* weights, std::int64_t ro
                             std::int64_t width, std::int64_t stride, const double* centres,
                             double* first, double* second);
 
-/// The queries that `Loops::attend` takes at once: two or more vectors on every target.
-inline constexpr std::int64_t attention_block = 32;
+/// The columns that our own matrix products take at once: two or more vectors on every target.
+inline constexpr std::int64_t panel_width = 32;
 
 /// An array that enumerators index.
 template <class T, std::size_t N>
@@ -75,6 +75,10 @@ struct Loops {
   PerType<void (*)(const Window&, const View& in, const View& out, const View& pixels,
                    std::int64_t row)>
       max_pool;
+  /// out = a b, or out += a b. `a` is transposed, with its columns `stride` apart; `b` and `out`
+  /// are aligned, and have `panel_width` columns.
+  void (*multiply_panel)(float* a, std::int64_t stride, std::int64_t rows, std::int64_t depth,
+                         const float* b, float* out, bool accumulate) = nullptr;
   /// One head of `Backend::attend`.
   void (*attend)(const Attention& task, std::int64_t head, float* scratch) = nullptr;
   PerType<BlockCopy> copy_block;
