@@ -3,7 +3,14 @@ project(
   'cpp',
   version: '0.2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'pkgconfig.relocatable=true'],
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=2',
+    'pkgconfig.relocatable=true',
+    'catch2:tests=false',
+    'catch2:werror=false',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')
