@@ -3,6 +3,7 @@
 #include "support/host_gpu.hpp"
 #include "support/op_table.hpp"
 
+#include "backend/cuda/blas.hpp"
 #include "backend/cuda/codegen.hpp"
 #include "backend/cuda/compiler.hpp"
 
@@ -171,6 +172,12 @@ TEST_CASE("NVRTC compiles the kernels of every op") {
       CHECK(detail::gpu::cubin_of("test", source, 90).starts_with("\177ELF"));
   }
   CHECK_FAILS(detail::gpu::cubin_of("broken", "not CUDA", 90), "broken", "NVRTC");
+}
+
+TEST_CASE("cuBLAS is found when it is first needed") {
+  const std::string status =
+      detail::gpu::BlasLibrary().cublasGetStatusString(CUBLAS_STATUS_SUCCESS);
+  CHECK(status.find("success") != std::string::npos);
 }
 
 TEST_CASE("a kernel's source has no includes, sizes or scalar values") {

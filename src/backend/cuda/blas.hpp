@@ -1,10 +1,21 @@
 #pragma once
 
+#include "backend/cuda/late_library.hpp"
 #include "backend/cuda/stream.hpp"
 
 #include <cublas_v2.h>
 
 namespace spool::detail::gpu {
+
+struct BlasLibrary : LateLibrary {
+  BlasLibrary() : LateLibrary("libcublas", CUBLAS_VER_MAJOR) {}
+  SPOOL_LATE(cublasCreate);
+  SPOOL_LATE(cublasGemmStridedBatchedEx_64);
+  SPOOL_LATE(cublasGetStatusString);
+  SPOOL_LATE(cublasSetMathMode);
+  SPOOL_LATE(cublasSetStream);
+  SPOOL_LATE(cublasSetWorkspace);
+};
 
 /// cuBLAS on one device's stream.
 class Blas {
@@ -13,6 +24,9 @@ class Blas {
   void matmul(const View& a, const View& b, const View& out, bool accumulate) const;
 
  private:
+  void check(cublasStatus_t status) const;
+
+  BlasLibrary library_;
   cublasHandle_t handle_ = nullptr;
 };
 

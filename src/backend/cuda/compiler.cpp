@@ -1,8 +1,10 @@
 #include "backend/cuda/compiler.hpp"
 
+#include "backend/cuda/late_library.hpp"
 #include "core/check.hpp"
 #include "core/log.hpp"
 
+#include <cuda_runtime_api.h>
 #include <nvrtc.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -19,15 +21,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct Nvrtc : LateLibrary {
+  Nvrtc() : LateLibrary("libnvrtc", CUDART_VERSION / 1000) {}
+  SPOOL_LATE(nvrtcCompileProgram);
+  SPOOL_LATE(nvrtcCreateProgram);
+  SPOOL_LATE(nvrtcDestroyProgram);
+  SPOOL_LATE(nvrtcGetCUBIN);
+  SPOOL_LATE(nvrtcGetCUBINSize);
+  SPOOL_LATE(nvrtcGetErrorString);
+  SPOOL_LATE(nvrtcGetProgramLog);
+  SPOOL_LATE(nvrtcGetProgramLogSize);
+  SPOOL_LATE(nvrtcVersion);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc library;
+  return library;
+}
+
 std::string compile(std::string_view op, const std::string& source,
                     const std::array<const char*, 3>& options) {
   const auto check = [&](nvrtcResult status) {
-    if (status != NVRTC_SUCCESS) fail(op, "NVRTC failed: ", nvrtcGetErrorString(status));
+    if (status != NVRTC_SUCCESS) fail(op, "NVRTC failed: ", nvrtc().nvrtcGetErrorString(status));
   };
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
-                                                                            nvrtcDestroyProgram);
+  check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
+      &program, nvrtc().nvrtcDestroyProgram);
   const auto fetch = [&](auto get_size, auto get) {
     std::size_t size = 0;
     check(get_size(program, &size));
@@ -35,12 +55,12 @@ std::string compile(std::string_view op, const std::string& source,
     check(get(program, bytes.data()));
     return bytes;
   };
-  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+  if (nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
       NVRTC_SUCCESS) {
     fail(op, "NVRTC could not compile the kernel: ",
-         fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str());
+         fetch(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog).c_str());
   }
-  return fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  return fetch(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN);
 }
 
 /// Empty if there is nowhere to keep kernels.
@@ -92,7 +112,7 @@ std::string cubin_of(std::string_view op, const std::string& source, int archite
   const std::array options{target.c_str(), "--std=c++20", "--fmad=false"};
   int major = 0;
   int minor = 0;
-  nvrtcVersion(&major, &minor);
+  nvrtc().nvrtcVersion(&major, &minor);
   std::string key = "NVRTC " + std::to_string(major) + '.' + std::to_string(minor);
   for (const char* option : options) key.append(" ").append(option);
   key += '\n' + source;

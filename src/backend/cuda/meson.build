@@ -20,7 +20,7 @@ foreach each : architectures.replace('sm_', '').split(',')
 endforeach
 
 cuda_dep = dependency('cuda', version: '>=12.8', modules: ['cudart', 'cublas', 'nvrtc'], include_type: 'system')
-libraries += cuda_dep
+libraries += [cuda_dep, dependency('dl')]
 
 fs = import('fs')
 configure_file(
