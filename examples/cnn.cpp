@@ -12,15 +12,7 @@ namespace {
 
 using spool::Tensor;
 
-struct Settings {
-  std::string data = example::default_data_folder;
-  int epochs = 5;
-  std::int64_t batch = 128;
-  double lr = 2e-3;
-  std::uint64_t seed = 0;
-};
-
-void train(const Settings& settings, example::RunLog& log, spool::Device device) {
+void train(const example::Settings& settings, example::RunLog& log, spool::Device device) {
   spool::manual_seed(settings.seed);
   const example::Dataset training(settings.data, "train", device);
   const example::Dataset test(settings.data, "t10k", device);
@@ -68,15 +60,9 @@ void train(const Settings& settings, example::RunLog& log, spool::Device device)
 }  // namespace
 
 int main(int argc, char** argv) {
-  Settings settings;
+  example::Settings settings{.epochs = 5, .lr = 2e-3};
   CLI::App app("Trains a convolutional network on Fashion-MNIST.");
-  app.option_defaults()->always_capture_default();
-  app.add_option("--data", settings.data, "The folder of the four IDX files, gzipped or not");
-  app.add_option("--epochs", settings.epochs, "Passes over the training set")
-      ->check(CLI::Range(1, 100000));
-  app.add_option("--batch", settings.batch, "Images per step")->check(CLI::Range(1, 1000000));
-  app.add_option("--lr", settings.lr, "Adam's first learning rate, which decays along a cosine");
-  app.add_option("--seed", settings.seed, "For the weights and the order of the images");
+  settings.add_options(app);
   example::RunLog log(app, "cnn");
   return example::run(app, argc, argv, [&](spool::Device device) { train(settings, log, device); });
 }

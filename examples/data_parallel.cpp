@@ -12,14 +12,9 @@ namespace dist = spool::distributed;
 namespace nn = spool::nn;
 using spool::Tensor;
 
-struct Settings {
-  std::string data = example::default_data_folder;
+struct Settings : example::Settings {
   std::string checkpoint;
   bool resume = false;
-  int epochs = 10;
-  std::int64_t batch = 128;
-  double lr = 1e-3;
-  std::uint64_t seed = 0;
 };
 
 void train(const Settings& settings, spool::Device device) {
@@ -78,15 +73,9 @@ void train(const Settings& settings, spool::Device device) {
 int main(int argc, char** argv) {
   Settings settings;
   CLI::App app(
-      "Trains a 784-256-128-10 network on Fashion-MNIST, on the ranks that mpirun starts.");
-  app.option_defaults()->always_capture_default();
-  app.add_option("--data", settings.data, "The folder of the four IDX files, gzipped or not");
-  app.add_option("--epochs", settings.epochs, "Passes over the training set")
-      ->check(CLI::Range(1, 100000));
-  app.add_option("--batch", settings.batch, "Images per step, over all ranks")
-      ->check(CLI::Range(1, 1000000));
-  app.add_option("--lr", settings.lr, "Adam's first learning rate, which decays along a cosine");
-  app.add_option("--seed", settings.seed, "For the weights and the order of the images");
+      "Trains a 784-256-128-10 network on Fashion-MNIST, on the ranks that mpirun starts. They "
+      "share each batch.");
+  settings.add_options(app);
   app.add_option("--checkpoint", settings.checkpoint, "A file to save the run to after each epoch");
   app.add_flag("--resume", settings.resume, "Go on from that file, with any number of ranks")
       ->needs("--checkpoint");

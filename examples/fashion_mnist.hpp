@@ -2,6 +2,8 @@
 
 #include <spool/spool.hpp>
 
+#include <CLI/CLI.hpp>
+
 #include <filesystem>
 #include <string>
 
@@ -9,6 +11,25 @@ namespace example {
 
 /// Where Debian's dataset-fashion-mnist puts its files.
 inline constexpr const char* default_data_folder = "/usr/share/datasets/fashion-mnist";
+
+/// The flags of the examples that train on it.
+struct Settings {
+  std::string data = default_data_folder;
+  int epochs = 10;
+  std::int64_t batch = 128;
+  double lr = 1e-3;
+  std::uint64_t seed = 0;
+
+  void add_options(CLI::App& app) {
+    app.option_defaults()->always_capture_default();
+    app.add_option("--data", data, "The folder of the four IDX files, gzipped or not");
+    app.add_option("--epochs", epochs, "Passes over the training set")
+        ->check(CLI::Range(1, 100000));
+    app.add_option("--batch", batch, "Images per step")->check(CLI::Range(1, 1000000));
+    app.add_option("--lr", lr, "Adam's first learning rate, which decays along a cosine");
+    app.add_option("--seed", seed, "For the weights and the order of the images");
+  }
+};
 
 /// One half of Fashion-MNIST. Pixels stay bytes until a batch needs them.
 struct Dataset {

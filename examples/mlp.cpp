@@ -12,15 +12,7 @@ namespace {
 namespace nn = spool::nn;
 using spool::Tensor;
 
-struct Settings {
-  std::string data = example::default_data_folder;
-  int epochs = 10;
-  std::int64_t batch = 128;
-  double lr = 1e-3;
-  std::uint64_t seed = 0;
-};
-
-void train(const Settings& settings, spool::Device device) {
+void train(const example::Settings& settings, spool::Device device) {
   spool::manual_seed(settings.seed);
   const example::Dataset training(settings.data, "train", device);
   const example::Dataset test(settings.data, "t10k", device);
@@ -67,14 +59,8 @@ void train(const Settings& settings, spool::Device device) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  Settings settings;
+  example::Settings settings;
   CLI::App app("Trains a 784-256-128-10 network on Fashion-MNIST.");
-  app.option_defaults()->always_capture_default();
-  app.add_option("--data", settings.data, "The folder of the four IDX files, gzipped or not");
-  app.add_option("--epochs", settings.epochs, "Passes over the training set")
-      ->check(CLI::Range(1, 100000));
-  app.add_option("--batch", settings.batch, "Images per step")->check(CLI::Range(1, 1000000));
-  app.add_option("--lr", settings.lr, "Adam's first learning rate, which decays along a cosine");
-  app.add_option("--seed", settings.seed, "For the weights and the order of the images");
+  settings.add_options(app);
   return example::run(app, argc, argv, [&](spool::Device device) { train(settings, device); });
 }

@@ -85,6 +85,8 @@ endforeach
 # change no result.
 library_args = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fno-plt', '-funroll-loops']
 
+# Clang warns of each `omp simd` loop that a target has no vectors for.
+library_args += cpp.get_supported_arguments('-Wno-pass-failed')
 objects = []
 has_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
 if has_cuda

@@ -88,6 +88,7 @@ TEST_CASE("formulas saturate rather than overflow") {
   }
   CHECK_CLOSE(make({Complex(3e30, 4e30)}, complex64) / make({Complex(0, 1e30)}, complex64),
               make({Complex(4, -3)}, complex64), 1e-6);
+  CHECK_CLOSE(make({{3000, 2}, {1e-4, 1e-6}}).norm(100, 1) * make({1, 1e4}), {3000, 1}, 1e-12);
   CHECK_CLOSE(make({3e30, 4e30}, float32).norm(), {5e30}, 1e-6);
   CHECK_CLOSE(abs(make({Complex(3e30, 4e30)}, complex64)), {5e30}, 1e-6);
 }
@@ -219,7 +220,9 @@ TEST_CASE("norms, lengths and products have finite gradients at zero") {
 
 TEST_CASE("the variance does not cancel") {
   CHECK_CLOSE((50000 + arange(4, on(float32))).var(), {5.0 / 3}, 1e-7);
-  CHECK_CLOSE(make({0x1p24, 0x1p24 + 2}, float32).var(), Values{2});
+  const Tensor far = leaf({0x1p24, 0x1p24 + 2}, float32);
+  CHECK_CLOSE(far.var(), Values{2});
+  CHECK_CLOSE(grad({far.var()}, {far})[0], {-2, 2});
   CHECK_CLOSE((1e15 + arange(4, on(float64))).std({}, {.correction = 0}), {std::sqrt(1.25)}, 1e-15);
   CHECK_CLOSE(full({1000, 2}, 0.1, on(float64)).var(0), {0, 0});
   CHECK_CLOSE(make({-60000, 60000}, float16).std({}, {.correction = 0}), Values{60000});

@@ -311,6 +311,7 @@ TEST_CASE("settings change what an op computes") {
   CHECK(allclose(odd, odd, {.equal_nan = true}));
   CHECK(allclose(x, x * 1.009, {.rtol = 0.01}));
   CHECK(!allclose(x, x + 0.1, {.rtol = 0, .atol = 0.09}));
+  CHECK(!allclose(make({16777217}, int64), 16777216, {0, 0}));
   CHECK_FAILS(isclose(x, x, {.rtol = -1}), "isclose", "negative");
 }
 

@@ -94,6 +94,13 @@ TEST_CASE("large operands are split between threads with nothing lost") {
     CHECK_SAME_BITS(zeros_like(x).scatter_add(dim, order, x.gather(dim, order)), x);
     CHECK_SAME_BITS(cat(x.chunk(7, dim), dim), x);
   }
+  const Tensor votes = ones({2, 9000, 2}, on(float64, true));
+  const Tensor boxes = arange(9000, on(int64)) % 3 - 1;
+  CHECK_CLOSE(grad({votes.index_select(1, boxes).sum()}, {votes})[0].slice(1, 0, 3).sum({0, 2}),
+              {12000, 12000, 0});
+  CHECK_CLOSE(
+      zeros({2, 3, 2}, on(float64)).scatter_add(1, boxes.unsqueeze(1).expand({2, 9000, 2}), votes),
+      full({2, 3, 2}, 3000));
   CHECK_SAME_BITS(x.tril(3) + x.triu(4), x);
   const Tensor at = nonzero(x > 0);
   const Tensor flat = at.select(1, 0) * 517 + at.select(1, 1);
@@ -107,6 +114,8 @@ TEST_CASE("nonzero and one_hot give int64") {
   CHECK_SAME_BITS(make({{{0, 2}}, {{not_a_number, -0.0}}}).nonzero(),
                   integers({{0, 0, 1}, {1, 0, 0}}));
   CHECK(zeros({2, 3}, on(int8)).nonzero().shape() == Shape{0, 2});
+  const Tensor bytes = make({2, 0, 0, 255}, uint8);
+  CHECK_SAME_BITS(from_blob(bytes.data_ptr(), {4}, on(boolean)).nonzero(), integers({{0}, {3}}));
   CHECK(make(1).nonzero().shape() == Shape{1, 0});
   CHECK_SAME_BITS(one_hot(make({2, 0}, uint8)), integers({{0, 0, 1}, {1, 0, 0}}));
   CHECK_SAME_BITS(one_hot(integers(1), 3), integers({0, 1, 0}));
@@ -137,6 +146,7 @@ TEST_CASE("an index out of range, and shapes that do not fit, are named") {
   CHECK_FAILS(stack({x, x[0]}), "stack", "(3)");
   CHECK_FAILS(x.split({1, 1}, 1), "split", "add up");
   CHECK_FAILS(x.split(0), "split", "positive");
+  CHECK_FAILS(x.slice(0, 0, 0).chunk(INT64_MAX), "chunk", "empty");
   CHECK_FAILS(x.chunk(0), "chunk", "positive");
   CHECK_FAILS(x.repeat({2}), "repeat", "(2, 3)");
   CHECK_FAILS(x.flip({0, -2}), "flip", "twice");

@@ -125,6 +125,8 @@ TEST_CASE("segments are reduced by their offsets") {
       }
     }
   }
+  CHECK_CLOSE(segment_mean(full({1 << 22}, 0.1, on(float32)), make({0, 1 << 22}, int64)) * 10,
+              Values{1}, 2e-6);
   CHECK_CLOSE(segment_max(make({5}, int8), make({0, 0, 1}, int64)), {-128, 5});
   const Tensor x = leaf({2, 7, 7, 1});
   const Tensor peaks = segment_max(x, make({0, 3, 3, 4}, int64));

@@ -277,22 +277,32 @@ struct CloseOptions {
   bool equal_nan = false;  ///< Whether NaN is close to NaN.
 };
 
+namespace detail {
+/// Integers meet the tolerances as float64, which holds more of their digits than float32.
+template <class X>
+decltype(auto) with_digits(const X& x) {
+  if constexpr (Plain<X>) {
+    return x;
+  } else {
+    return X(is_integer(x.dtype()) ? x.to(float64) : x);
+  }
+}
+}  // namespace detail
+
 /// Whether |x - y| <= atol + rtol * |y|. An infinity is close only to itself.
 template <class X, class Y>
-detail::Result<X, Y> isclose(X&& x, Y&& y, const CloseOptions& options = {}) {
+detail::Result<X, Y> isclose(const X& x, const Y& y, const CloseOptions& options = {}) {
   if (!(options.rtol >= 0 && options.atol >= 0))
     throw Error("isclose: rtol and atol must not be negative");
-  return detail::call<"isclose">(std::forward<X>(x), std::forward<Y>(y), options.rtol, options.atol,
-                                 options.equal_nan);
+  return detail::call<"isclose">(detail::with_digits(x), detail::with_digits(y), options.rtol,
+                                 options.atol, options.equal_nan);
 }
 
 /// Whether `isclose` holds for every element.
 template <class X, class Y>
 requires std::same_as<detail::Result<X, Y>, Tensor>
-bool allclose(X&& x, Y&& y, const CloseOptions& options = {}) {
-  return spool::isclose(std::forward<X>(x), std::forward<Y>(y), options)
-      .all()
-      .template item<bool>();
+bool allclose(const X& x, const Y& y, const CloseOptions& options = {}) {
+  return spool::isclose(x, y, options).all().template item<bool>();
 }
 
 /// Whether x and y are both non-zero.

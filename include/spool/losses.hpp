@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-// `reduction` is "mean", "sum", or "none" for a loss per element.
+// The reduction "none" gives a loss for each element.
 
 namespace spool {
 
@@ -12,18 +12,20 @@ namespace spool {
 struct CrossEntropyOptions {
   std::int64_t ignore_index =
       -100;  ///< A label that has no loss, and that the mean does not count.
-  std::string_view reduction = "mean";
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
   double label_smoothing = 0;  ///< The share of each target that is spread over all classes.
 };
 
 /// The negative log-likelihood of integer labels. `logits` is (classes), (batch, classes) or
 /// (batch, classes, ...); `target` has that shape without the classes.
+SPOOL_API Tensor cross_entropy(const Tensor& logits, const Tensor& target);
+/// As above, with options.
 SPOOL_API Tensor cross_entropy(const Tensor& logits, const Tensor& target,
-                               const CrossEntropyOptions& options = {});
+                               const CrossEntropyOptions& options);
 
 /// Options of `mse_loss` and `l1_loss`.
 struct LossOptions {
-  std::string_view reduction = "mean";
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
 };
 
 /// The squared difference of two tensors of one shape.
@@ -35,7 +37,7 @@ SPOOL_API Tensor l1_loss(const Tensor& input, const Tensor& target,
 
 /// Options of `huber_loss`.
 struct HuberLossOptions {
-  std::string_view reduction = "mean";
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
   double delta = 1;  ///< The difference at which the loss turns from quadratic to linear.
 };
 
@@ -45,7 +47,7 @@ SPOOL_API Tensor huber_loss(const Tensor& input, const Tensor& target,
 
 /// Options of `binary_cross_entropy_with_logits`.
 struct BinaryCrossEntropyOptions {
-  std::string_view reduction = "mean";
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
   Tensor pos_weight = {};  ///< A factor on the loss of positives; it broadcasts to the target.
 };
 

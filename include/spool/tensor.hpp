@@ -253,6 +253,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor min() const;
   ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
   ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+  void max(std::floating_point auto bound) const = delete;
+  void min(std::floating_point auto bound) const = delete;
   Tensor cumsum(std::int64_t dim) const;
   ValuesAndIndices sort(std::int64_t dim = -1, bool descending = false) const;
   Tensor argsort(std::int64_t dim = -1, bool descending = false) const;

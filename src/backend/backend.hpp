@@ -38,6 +38,7 @@ enum class Fold : std::uint8_t { sum, max, min, prod };
 /// The positions that a gather reads, or a scatter adds to, in each of some lanes.
 struct Picks {
   std::string_view op;
+  const View* view;  ///< Of `index`, and valid for the call alone.
   const std::int64_t* index;
   std::int64_t count;  ///< Per lane.
   bool shared;         ///< `index` is one list for all lanes, rather than (outer, count, inner).

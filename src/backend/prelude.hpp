@@ -218,7 +218,7 @@ template <class T> SPOOL_PRIM T normal_cdf(T a) { return T(0.5) * ::erfc(a * T(-
 template <class T>
 SPOOL_PRIM T clamp(T a, T low, T high) {
   const T raised = select(low > a, low, a);
-  return select(is_nan(low) | is_nan(high), low + high, select(high < raised, high, raised));
+  return select(is_nan(low) || is_nan(high), low + high, select(high < raised, high, raised));
 }
 
 template <class T>

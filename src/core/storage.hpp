@@ -23,6 +23,7 @@ class alignas(16) Storage : public Counted {
   static void destroy(Storage* storage) noexcept;
 
   std::byte* data() const { return data_; }
+  bool is_borrowed() const { return allocator_ == nullptr; }
   /// Whether nothing but the one view that holds it can see this memory.
   bool exclusive() const { return allocator_ != nullptr && unique(); }
 

@@ -89,7 +89,7 @@ Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kerne
   if (options.bias) bias = register_parameter("bias", starting_values({out_channels}, fan_in));
 }
 
-BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options)
+BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
     : Callable(Label("BatchNorm", num_features)
                    .with("eps", options.eps, 1e-5)
                    .with("momentum", options.momentum, 0.1)),
@@ -136,6 +136,8 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
       out_proj(register_module("out_proj", Linear(embed_dim, embed_dim, {options.bias}))),
       heads_(num_heads),
       options_(options) {
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    fail("MultiheadAttention", "dropout must be from 0 to 1, not ", options.dropout);
   if (num_heads < 1 || embed_dim % num_heads != 0)
     fail("MultiheadAttention", num_heads, " heads do not divide ", embed_dim, " features");
   in_proj_weight = register_parameter("in_proj_weight",
@@ -148,11 +150,15 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
 Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                    const Tensor& key_padding_mask) const {
   const std::int64_t width = in_proj_weight.size(1);
+  const auto batch_first = [&](const Tensor& x) {
+    return options_.batch_first || query.dim() == 2 ? x : x.transpose(0, 1);
+  };
   std::vector<Tensor> parts{query, key, value};
   for (const Tensor& part : parts) {
-    if (part.dim() < 2 || part.dim() > 3 || part.dim() != query.dim() || part.size(-1) != width)
+    if (part.dim() < 2 || part.dim() > 3 || part.dim() != query.dim() || part.size(-1) != width ||
+        (part.dim() == 3 && batch_first(part).size(0) != batch_first(query).size(0)))
       fail("MultiheadAttention", "inputs of shapes ", query.shape(), ", ", key.shape(), " and ",
-           value.shape(), " are not sequences of ", width, " features");
+           value.shape(), " are not like batches of sequences of ", width, " features");
   }
   if (detail::same_tensor(query, key) && detail::same_tensor(key, value)) {
     parts = linear(query, in_proj_weight, in_proj_bias).chunk(3, -1);
@@ -161,9 +167,7 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
       parts[i] = linear(parts[i], in_proj_weight.chunk(3)[i],
                         options_.bias ? in_proj_bias.chunk(3)[i] : Tensor());
   }
-  const auto batch_first = [&](const Tensor& x) {
-    return options_.batch_first || query.dim() == 2 ? x : x.transpose(0, 1);
-  };
+
   for (Tensor& part : parts) {
     Shape shape = batch_first(part).shape();
     shape[shape.size() - 1] = heads_;
@@ -173,9 +177,10 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
   AttentionOptions attention{.dropout_p = is_training() ? options_.dropout : 0,
                              .is_causal = options_.is_causal};
   if (key_padding_mask.defined()) {
-    if (key_padding_mask.dtype() != boolean)
-      fail("MultiheadAttention", "the key padding mask must be boolean, not ",
-           key_padding_mask.dtype());
+    const Shape shape = batch_first(key).select(-1, 0).shape();
+    if (key_padding_mask.dtype() != boolean || key_padding_mask.shape() != shape)
+      fail("MultiheadAttention", "the key padding mask must be boolean of shape ", shape, ", not ",
+           key_padding_mask.dtype(), " of shape ", key_padding_mask.shape());
     attention.attn_mask = (!key_padding_mask).unsqueeze(-2).unsqueeze(-2);
   }
   const Tensor heads = scaled_dot_product_attention(parts[0], parts[1], parts[2], attention);
@@ -209,14 +214,14 @@ Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim)
     : FunctionLayer(Label("Flatten", start_dim, end_dim),
                     [=](const Tensor& x) { return x.flatten(start_dim, end_dim); }) {}
 
-MaxPool2d::MaxPool2d(Size2d kernel_size, const MaxPoolOptions& options)
+MaxPool2d::MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options)
     : FunctionLayer(Label("MaxPool2d", kernel_size)
                         .with("stride", options.stride.value_or(kernel_size), kernel_size)
                         .with("padding", options.padding, 0)
                         .with("dilation", options.dilation, 1),
                     [=](const Tensor& x) { return max_pool2d(x, kernel_size, options); }) {}
 
-AvgPool2d::AvgPool2d(Size2d kernel_size, const AvgPoolOptions& options)
+AvgPool2d::AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options)
     : FunctionLayer(Label("AvgPool2d", kernel_size)
                         .with("stride", options.stride.value_or(kernel_size), kernel_size)
                         .with("padding", options.padding, 0),

@@ -23,12 +23,12 @@ constexpr std::string_view attention_op = "scaled_dot_product_attention";
 Tensor attend_by_matmul(const Tensor& query, const Tensor& key, const Tensor& value,
                         const AttentionOptions& options) {
   const Tensor& mask = options.attn_mask;
-  const Tensor products = matmul(query, key.transpose(-1, -2));
+  const Tensor products = matmul(widened(query), widened(key).transpose(-1, -2));
   if (mask.defined() && !broadcasts_to(mask.shape(), products.shape()))
     fail(attention_op, "a mask of shape ", mask.shape(),
          " does not broadcast to the scores' shape ", products.shape());
   const auto score = fuse([&](Expr product, Expr row, Expr column) {
-    Expr result = widened(product) * *options.scale;
+    Expr result = product * *options.scale;
     if (mask.defined())
       result = mask.dtype() == boolean ? where(mask, result, -HUGE_VAL)
                                        : (result + mask).to(result.dtype());

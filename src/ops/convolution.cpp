@@ -127,7 +127,7 @@ Tensor window_sums(const Tensor& x, const Window& window) {
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const ConvOptions& options) {
+              const Conv2dFuncOptions& options) {
   constexpr std::string_view op = "conv2d";
   const OpScope scope(op);
   const Tensor input = autocast_down(x), kernels = autocast_down(weight),
@@ -172,7 +172,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   });
 }
 
-Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPoolOptions& options) {
+Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
   constexpr std::string_view op = "max_pool2d";
   const OpScope scope(op);
   const Window window =
@@ -197,7 +197,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPoolOptions& opt
   });
 }
 
-Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPoolOptions& options) {
+Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
   const OpScope scope("avg_pool2d");
   const Window window =
       pooling_window("avg_pool2d", x, kernel_size, options.stride, options.padding, 1);

@@ -5,6 +5,7 @@
 
 #include <spool/fuse.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 namespace spool {

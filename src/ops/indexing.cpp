@@ -14,8 +14,11 @@ namespace {
 
 Picks picks_of(const Selector& selector, const Tensor& index) {
   const View& view = impl(index);
-  return {selector.op, view.as<std::int64_t>(),
-          selector.shared ? view.numel : view.shape[selector.dim], selector.shared,
+  return {selector.op,
+          &view,
+          view.as<std::int64_t>(),
+          selector.shared ? view.numel : view.shape[selector.dim],
+          selector.shared,
           selector.labels};
 }
 

@@ -73,8 +73,8 @@ Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored
               .to(x.dtype());
         };
         if (pass.create_graph())
-          return pass.send(0,
-                           fuse(slope)(softmax(x, 1), classes, narrow(pass.saved(1)), pass.grad()));
+          return pass.send(0, fuse(slope)(softmax(where(pass.saved(1) == ignored, 0, x), 1),
+                                          classes, narrow(pass.saved(1)), pass.grad()));
         const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
           return slope(exp(value - peak) / total, rest...);
         });
@@ -107,6 +107,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (reduce == Reduce::mean)
     result = result / fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
   return autocast_enabled ? result : result.to(logits.dtype());
+}
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
+  return cross_entropy(logits, target, {});
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {

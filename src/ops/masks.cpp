@@ -26,7 +26,10 @@ Shape masked_shape(std::string_view op, const Tensor& x, const Tensor& mask) {
 /// Where `mask` is true, counting in row-major order.
 Tensor true_positions(std::string_view op, const Tensor& mask) {
   check_host_transfer(op, mask.device());
-  const Tensor packed = mask.contiguous();
+  // Borrowed memory may hold other bytes than 0 and 1, and the kernel counts on those.
+  View bytes = impl(mask);
+  bytes.dtype = uint8;
+  const Tensor packed = (make_tensor(bytes) != 0).contiguous();
   Tensor positions = allocate({packed.sum().item<std::int64_t>()}, int64, mask.device());
   if (positions.numel() != 0) backend_of(mask.device()).find_true(impl(packed), impl(positions));
   return positions;

@@ -166,7 +166,7 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& we
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
+                  const Tensor& weight, const Tensor& bias, const BatchNormFuncOptions& options) {
   constexpr std::string_view op = "batch_norm";
   const OpScope scope(op);
   if (impl(x, op).rank() < 2) fail(op, "shape ", x.shape(), " is not (batch, channels, ...)");

@@ -173,7 +173,10 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
 
 std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
   const std::int64_t length = x.size(existing_dim("chunk", dim, impl(x, "chunk").rank()));
-  if (chunks < 1) fail("chunk", "the number of chunks must be positive, not ", chunks);
+  if (chunks < 1 || (length == 0 && chunks > 1 << 20))
+    fail("chunk",
+         "the number of chunks must be positive, and for an empty dimension at most 2^20, not ",
+         chunks);
   return length == 0 ? split(x, std::vector<std::int64_t>(chunks), dim)
                      : split(x, (length - 1) / chunks + 1, dim);
 }

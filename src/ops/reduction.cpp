@@ -135,7 +135,7 @@ Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count
 }
 
 RowExponentials::RowExponentials(const Tensor& x, bool keep_terms) {
-  const Tensor wide = x.detach().to(compute_type(x.dtype()));
+  const Tensor wide = widened(x.detach());
   const View& in = impl(wide);
   Shape per_row = in.shape;
   per_row[per_row.size() - 1] = 1;

@@ -37,10 +37,12 @@ Tensor deviation(std::string_view op, const Tensor& x, const Dims& dims, const V
     const Tensor g = pass.grad().reshape(kept);
     const Tensor rate = root ? fuse(over_nonzero)(g, pass.saved(1).reshape(kept)) / freedom
                              : widened(g) * (2 / freedom);
-    const auto slope = fuse([](Expr value, Expr mean, Expr factor) {
-      return ((value - mean) * factor).to(value.dtype());
+    // The mean of the offsets is what rounding took from that of the elements.
+    const Tensor offsets = widened(input) - widened(input.detach()).mean(dims, true);
+    const auto slope = fuse([&](Expr offset, Expr rest, Expr factor) {
+      return ((offset - rest) * factor).to(input.dtype());
     });
-    pass.send(0, slope(input, widened(input).mean(dims, true), rate));
+    pass.send(0, slope(offsets, offsets.mean(dims, true), rate));
   });
 }
 
@@ -92,13 +94,17 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
     reduction.check_not_empty();
     return p > 0 ? abs(x).amax(dims, keepdim) : abs(x).amin(dims, keepdim);
   }
-  // In float64 no power of a narrower float overflows before its root is taken.
-  const auto power = fuse([&](Expr value) { return pow(abs(value.to(float64)), p); });
-  const auto root = fuse([&](Expr total) {
-    return where(total == 0, p > 0 ? 0 : HUGE_VAL, pow(where(total == 0, 1, total), 1 / p))
+  // Over the element that counts most, no power overflows.
+  const Tensor peak =
+      x.numel() == 0 ? ones(reduction.kept, like(x)) : norm(x.detach(), p * HUGE_VAL, dims, true);
+  const Tensor unit = where(peak == 0 || isinf(peak), 1, peak).to(float64);
+  const auto power =
+      fuse([&](Expr value, Expr scale) { return pow(abs(value.to(float64)) / scale, p); });
+  const auto root = fuse([&](Expr total, Expr scale) {
+    return where(total == 0, p > 0 ? 0 : HUGE_VAL, scale * pow(where(total == 0, 1, total), 1 / p))
         .to(x.dtype());
   });
-  return root(power(x).sum(dims, keepdim));
+  return root(power(x, unit).sum(dims, true), unit).reshape(reduction.result);
 }
 
 Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {

@@ -16,7 +16,7 @@ rank_runner = executable(
 job = executable('job', 'job.cpp', dependencies: spool_dep, override_options: ['optimization=0'])
 mpi_host = job
 if mpi.found()
-  mpi_host = executable('mpi_host', 'mpi_host.cpp', dependencies: [spool_dep, mpi], cpp_args: mpi_args, export_dynamic: true, override_options: ['optimization=0'])
+  mpi_host = executable('mpi_host', 'mpi_host.cpp', dependencies: [spool_dep, mpi], cpp_args: mpi_args, export_dynamic: true, link_language: 'cpp', override_options: ['optimization=0'])
 endif
 
 # Each row is a suite, a name, and the arguments of jobs.sh.

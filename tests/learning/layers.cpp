@@ -44,7 +44,7 @@ void check_against_float64(const Function& function, const Tensors& inputs, DTyp
 Tensor normal(const Shape& shape) { return randn(shape, on(float64)); }
 
 /// `fold` of each window of a padded x, which gives (batch, channels).
-Tensor by_windows(const Tensor& x, Size2d size, const ConvOptions& o, double fill,
+Tensor by_windows(const Tensor& x, Size2d size, const Conv2dFuncOptions& o, double fill,
                   const std::function<Tensor(const Tensor&)>& fold) {
   const Tensor source = pad(
       x, {o.padding.width, o.padding.width, o.padding.height, o.padding.height}, {.value = fill});
@@ -65,10 +65,10 @@ Tensor by_windows(const Tensor& x, Size2d size, const ConvOptions& o, double fil
 
 TEST_CASE("conv2d matches its definition, with two derivatives") {
   manual_seed(0);
-  for (const ConvOptions& options :
-       {ConvOptions{}, ConvOptions{.stride = {2, 3}, .padding = {1, 4}},
-        ConvOptions{.padding = 1, .dilation = {2, 1}, .groups = 2},
-        ConvOptions{.stride = 2, .groups = 4}}) {
+  for (const Conv2dFuncOptions& options :
+       {Conv2dFuncOptions{}, Conv2dFuncOptions{.stride = {2, 3}, .padding = {1, 4}},
+        Conv2dFuncOptions{.padding = 1, .dilation = {2, 1}, .groups = 2},
+        Conv2dFuncOptions{.stride = 2, .groups = 4}}) {
     CAPTURE(options.groups, options.stride.width);
     const Tensors in{normal({2, 4, 7, 6}), normal({8, 4 / options.groups, 3, 2}), normal({8})};
     const Function function = [&](const Tensors& x) { return conv2d(x[0], x[1], x[2], options); };
@@ -104,7 +104,7 @@ TEST_CASE("pooling matches its definition, with two derivatives") {
   const Tensor x = normal({2, 19, 7, 8});
   for (const auto& [size, stride, padding] :
        {std::array<Size2d, 3>{2, 2, 0}, {{{3, 2}, {2, 1}, 1}}, {3, 3, 1}}) {
-    const ConvOptions o{stride, padding};
+    const Conv2dFuncOptions o{stride, padding};
     const Function greatest = [&, size = size](const Tensors& in) {
       return max_pool2d(in[0], size, {o.stride, o.padding});
     };
@@ -219,6 +219,8 @@ TEST_CASE("attention matches its definition, with two derivatives") {
   const Tensor blind = scaled_dot_product_attention(x, x, x, {make({{0, 0}, {1, 0}}, boolean)});
   CHECK_CLOSE(blind, stack({zeros_like(x[0]), x[0]}));
   CHECK_CLOSE(grad({blind.sum()}, {x})[0], {1, 1, 1, 1, 0, 0, 0, 0}, 1e-12);
+  const Tensor large = full({2, 64}, 40, on(float16));
+  CHECK_CLOSE(scaled_dot_product_attention(large, large, large), large);
   CHECK_FAILS(scaled_dot_product_attention(x, x.t(), x), "attention", "(4, 2)");
 }
 
@@ -244,6 +246,8 @@ TEST_CASE("multi-head attention has PyTorch's layout, and a causal one never loo
     return scaled_dot_product_attention(part[h], part[2 + h], part[4 + h], {.is_causal = true});
   };
   CHECK_CLOSE(out[0], layer.out_proj(cat({head(0), head(1)}, 1)), 1e-5);
+  CHECK_FAILS(layer(x.slice(0, 0, 1), x, x), "MultiheadAttention", "(1, 5, 8)");
+  CHECK_FAILS(layer(x, x, x, make({0}, boolean)), "mask", "(3, 5)");
   CHECK_FAILS(nn::MultiheadAttention(8, 3), "3 heads", "8");
 }
 
@@ -266,6 +270,9 @@ TEST_CASE("losses match their definitions, with two derivatives") {
       {logits});
   const Tensor ignored = leaf({{not_a_number, 1}});
   CHECK_CLOSE(grad({cross_entropy(ignored, make({-100}, int64))}, {ignored})[0], {0, 0});
+  const Tensor slope = grad({cross_entropy(ignored, make({-100}, int64), {.reduction = "sum"})},
+                            {ignored}, {.create_graph = true})[0];
+  CHECK_CLOSE(grad({slope.sum()}, {ignored})[0], {0, 0});
 
   const Tensor x = make({-3, 0.5, 1000}), y = make({0, 1, 1});
   CHECK_CLOSE(mse_loss(x, y, {"none"}), {9, 0.25, 998001});

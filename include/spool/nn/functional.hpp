@@ -18,7 +18,7 @@ struct Size2d {
 };
 
 /// Options of `conv2d`.
-struct ConvOptions {
+struct Conv2dFuncOptions {
   Size2d stride = 1;        ///< The step between windows.
   Size2d padding = 0;       ///< Zeros on each side.
   Size2d dilation = 1;      ///< The step within a window.
@@ -28,10 +28,10 @@ struct ConvOptions {
 /// Cross-correlates images with `weight`, (outputs, channels / groups, height, width), and adds any
 /// `bias`, (outputs).
 SPOOL_API Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
-                        const ConvOptions& options = {});
+                        const Conv2dFuncOptions& options = {});
 
 /// Options of `max_pool2d`.
-struct MaxPoolOptions {
+struct MaxPool2dOptions {
   std::optional<Size2d> stride = {};  ///< Default: the window's size.
   Size2d padding = 0;                 ///< At most half the window, on each side.
   Size2d dilation = 1;                ///< The step within a window.
@@ -39,10 +39,10 @@ struct MaxPoolOptions {
 
 /// The greatest element of each window. The first of equals gets the gradient, and NaN propagates.
 SPOOL_API Tensor max_pool2d(const Tensor& x, Size2d kernel_size,
-                            const MaxPoolOptions& options = {});
+                            const MaxPool2dOptions& options = {});
 
 /// Options of `avg_pool2d`.
-struct AvgPoolOptions {
+struct AvgPool2dOptions {
   std::optional<Size2d> stride = {};  ///< Default: the window's size.
   Size2d padding = 0;                 ///< Zeros on each side, at most half the window.
   bool count_include_pad = true;      ///< Whether those zeros count toward a mean.
@@ -50,10 +50,10 @@ struct AvgPoolOptions {
 
 /// The mean of each window.
 SPOOL_API Tensor avg_pool2d(const Tensor& x, Size2d kernel_size,
-                            const AvgPoolOptions& options = {});
+                            const AvgPool2dOptions& options = {});
 
 /// Options of `batch_norm`.
-struct BatchNormOptions {
+struct BatchNormFuncOptions {
   bool training = false;  ///< Use the batch's statistics, and move the running ones toward them.
   double momentum = 0.1;  ///< How far.
   double eps = 1e-5;      ///< Added to the variance.
@@ -63,7 +63,7 @@ struct BatchNormOptions {
 /// tensors are (channels), or undefined; the running ones may be so only in training.
 SPOOL_API Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                             const Tensor& weight = {}, const Tensor& bias = {},
-                            const BatchNormOptions& options = {});
+                            const BatchNormFuncOptions& options = {});
 /// Standardises the last dimensions, whose shape is given; then applies any weight and bias of that
 /// shape.
 SPOOL_API Tensor layer_norm(const Tensor& x, const Shape& normalized_shape,

@@ -73,13 +73,13 @@ class SPOOL_API Embedding : public detail::Callable<Embedding> {
   EmbeddingOptions options_;
 };
 
-/// Options of `Conv2d`: those of `conv2d`, and one more.
+/// Options of `Conv2d`.
 struct Conv2dOptions {
-  Size2d stride = 1;
-  Size2d padding = 0;
-  Size2d dilation = 1;
-  std::int64_t groups = 1;
-  bool bias = true;  ///< Whether to learn an offset.
+  Size2d stride = 1;        ///< The step between windows.
+  Size2d padding = 0;       ///< Zeros on each side.
+  Size2d dilation = 1;      ///< The step within a window.
+  std::int64_t groups = 1;  ///< Sets of channels that are convolved apart.
+  bool bias = true;         ///< Whether to learn an offset.
 };
 
 /// `conv2d` with a learned weight and bias.
@@ -94,11 +94,11 @@ class SPOOL_API Conv2d : public detail::Callable<Conv2d> {
   Tensor bias;    ///< (out_channels), or undefined
 
  private:
-  ConvOptions options_;
+  Conv2dFuncOptions options_;
 };
 
 /// Options of `BatchNorm`.
-struct BatchNormLayerOptions {
+struct BatchNormOptions {
   double eps = 1e-5;      ///< Added to the variance.
   double momentum = 0.1;  ///< How far each training batch moves the running statistics.
   bool affine = true;     ///< Whether to learn a scale and an offset.
@@ -107,7 +107,7 @@ struct BatchNormLayerOptions {
 /// `batch_norm` with the batch's statistics in training mode, and else with the running ones.
 class SPOOL_API BatchNorm : public detail::Callable<BatchNorm> {
  public:
-  explicit BatchNorm(std::int64_t num_features, const BatchNormLayerOptions& options = {});
+  explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
   /// Takes (batch, num_features, ...).
   Tensor forward(const Tensor& x) const;
 
@@ -118,7 +118,7 @@ class SPOOL_API BatchNorm : public detail::Callable<BatchNorm> {
   Tensor num_batches_tracked;  ///< A buffer.
 
  private:
-  BatchNormLayerOptions options_;
+  BatchNormOptions options_;
 };
 /// @name PyTorch's names for it
 /// @{
@@ -250,10 +250,10 @@ struct SPOOL_API Flatten : detail::FunctionLayer {
   explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1);
 };
 struct SPOOL_API MaxPool2d : detail::FunctionLayer {
-  explicit MaxPool2d(Size2d kernel_size, const MaxPoolOptions& options = {});
+  explicit MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options = {});
 };
 struct SPOOL_API AvgPool2d : detail::FunctionLayer {
-  explicit AvgPool2d(Size2d kernel_size, const AvgPoolOptions& options = {});
+  explicit AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options = {});
 };
 /// @}
 

@@ -26,7 +26,7 @@ namespace {
 struct HypotOfFloats {
   HWY_INLINE float operator()(float a, float b) const {
     const auto root = static_cast<float>(::sqrt(double{a} * a + double{b} * b));
-    return (::fabs(a) == INFINITY) | (::fabs(b) == INFINITY) ? INFINITY : root;
+    return ::fabs(a) == INFINITY || ::fabs(b) == INFINITY ? INFINITY : root;
   }
 };
 

@@ -164,7 +164,10 @@ class CudaBackend final : public Backend {
   }
 
 #if SPOOL_HAS_CUDNN
-  bool convolves(DType dtype) const override { return dtype >= float16 && dtype <= float32; }
+  bool convolves(DType dtype) const override {
+    return dtype == float16 || dtype == float32 ||
+           (dtype == bfloat16 && stream_.architecture >= 80);
+  }
   void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output) override {
     const Scope scope(*this);
@@ -188,6 +191,8 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
     const Scope scope(*this);
     auto replay = std::make_unique<GraphReplay>(*this);
+    // Earlier work ends first, since `wait` cannot wait while recording.
+    wait();
     // Relaxed, because a kernel that is new may have to be loaded, and memory allocated.
     check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed),
           "starting a capture");
@@ -201,6 +206,7 @@ class CudaBackend final : public Backend {
     cudaGraph_t graph = nullptr;
     cudaError_t status = cudaStreamEndCapture(stream_.handle, &graph);
     replay->pins = allocator_.end_recording();
+    replay->borrowed = std::exchange(borrowed_, {});
     if (status == cudaSuccess && !thrown)
       status = cudaGraphInstantiate(&replay->executable, graph, 0);
     if (graph != nullptr) cudaGraphDestroy(graph);
@@ -235,15 +241,21 @@ class CudaBackend final : public Backend {
     CudaBackend& backend;
     cudaGraphExec_t executable = nullptr;
     PinningAllocator::Pins pins;
+    std::vector<Ref<Storage>> borrowed;
   };
 
   /// Pins any device memory that a kernel's argument refers to.
   template <class T>
   void touch(const T& argument) {
-    if constexpr (std::is_same_v<T, View>) allocator_.touch(argument.data);
-    if constexpr (std::is_same_v<T, Picks>) allocator_.touch(argument.index);
-    if constexpr (std::is_same_v<T, const View*>)
-      allocator_.touch(argument != nullptr ? argument->data : nullptr);
+    if constexpr (std::is_same_v<T, View>) {
+      allocator_.touch(argument.data);
+      if (allocator_.recording() && argument.storage->is_borrowed())
+        borrowed_.push_back(argument.storage);
+    }
+    if constexpr (std::is_same_v<T, Picks>) touch(*argument.view);
+    if constexpr (std::is_same_v<T, const View*>) {
+      if (argument != nullptr) touch(*argument);
+    }
   }
 
   template <class Kernel, class... Args>
@@ -256,6 +268,7 @@ class CudaBackend final : public Backend {
   Device device_;
   std::recursive_mutex mutex_;
   DeviceAllocator allocator_;
+  std::vector<Ref<Storage>> borrowed_;  ///< Memory of others that the present recording uses.
   gpu::Stream stream_;
   std::optional<gpu::Blas> blas_;
 #if SPOOL_HAS_CUDNN

@@ -68,9 +68,60 @@ struct ScatterAdd {
   }
 };
 
+/// Where each pick goes: for shared picks within a lane, and else within the whole output.
+struct Destinations {
+  Locator locate;
+  std::int64_t* keys;
+  __device__ void operator()(std::int64_t i) const {
+    const std::int64_t width = locate.shared ? 1 : locate.lanes.inner;
+    const std::int64_t outer = i / width / locate.count;
+    const std::int64_t position = locate(outer, i / width % locate.count, i % width);
+    keys[i] = position < 0 ? -1 : (outer * locate.lanes.length + position) * width + i % width;
+  }
+};
+
+/// With the picks in order of destination, the thread at the start of each run adds all of it.
+template <class T>
+struct AddRuns {
+  Lanes lanes;
+  std::int64_t count;
+  const std::int64_t* keys;
+  const std::int64_t* order;
+  const T* in;
+  T* out;
+  __device__ void operator()(std::int64_t thread) const {
+    const std::int64_t inner = thread % lanes.inner;
+    const std::int64_t outer = thread / lanes.inner / count;
+    std::int64_t k = thread / lanes.inner % count;
+    const std::int64_t key = keys[order[k]];
+    if (key < 0 || (k != 0 && keys[order[k - 1]] == key)) return;
+    T& target = out[(outer * lanes.length + key) * lanes.inner + inner];
+    T total = target;
+    for (; k < count && keys[order[k]] == key; ++k)
+      total += in[(outer * count + order[k]) * lanes.inner + inner];
+    target = total;
+  }
+};
+
+template <class T>
+void scatter_sorted(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
+                    const View& out) {
+  const std::int64_t count = picks.shared ? picks.count : in.numel;
+  View keys = picks.view->repacked({1, count});
+  keys.storage = stream.scratch(2 * keys.bytes());
+  keys.data = keys.storage->data();
+  const View order = keys.restrided(keys.shape, keys.strides, count);
+  for_each(stream, count, Destinations{{stream, lanes, picks}, keys.as<std::int64_t>()});
+  argsort(stream, keys, false, order);
+  for_each(stream, in.numel,
+           AddRuns<T>{picks.shared ? lanes : Lanes{1, out.numel, 1}, count, keys.as<std::int64_t>(),
+                      order.as<std::int64_t>(), in.as<T>(), out.as<T>()});
+}
+
 template <class T>
 void scatter_add_as(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
                     const View& out) {
+  if (picks.count > 4096) return scatter_sorted<T>(stream, in, lanes, picks, out);
   const std::int64_t count = lanes.outer * lanes.inner;
   const std::int64_t wanted =
       std::min({std::int64_t{stream.processors} * 1024 / count, lanes.length, picks.count});

@@ -193,7 +193,7 @@ struct FoldSegment {
 
 template <Fold fold, class T>
 void segments_as(const Stream& stream, const View& in, SegmentStart start, const View& out) {
-  using Op = Combine<fold, T>;
+  using Op = Combine<fold, typename FoldSegment<fold, T>::Total>;
   if (in.shape[1] > 1)
     return for_each(stream, out.numel,
                     FoldSegment<fold, T>{start, in.shape[1], in.as<T>(), out.as<T>()});
