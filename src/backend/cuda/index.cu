@@ -113,9 +113,10 @@ void scatter_sorted(const Stream& stream, const View& in, Lanes lanes, const Pic
   const View order = keys.restrided(keys.shape, keys.strides, count);
   for_each(stream, count, Destinations{{stream, lanes, picks}, keys.as<std::int64_t>()});
   argsort(stream, keys, false, order);
+  if (!picks.shared) lanes = {1, out.numel, 1};
   for_each(stream, in.numel,
-           AddRuns<T>{picks.shared ? lanes : Lanes{1, out.numel, 1}, count, keys.as<std::int64_t>(),
-                      order.as<std::int64_t>(), in.as<T>(), out.as<T>()});
+           AddRuns<T>{lanes, count, keys.as<std::int64_t>(), order.as<std::int64_t>(), in.as<T>(),
+                      out.as<T>()});
 }
 
 template <class T>
