@@ -81,6 +81,10 @@ auto off_tape(Forward forward) {
 /// A tensor on `view`, which is part of `source`, with no history yet.
 Tensor make_view(const Tensor& source, View view);
 
+/// For an op that ends by taking a view of its own temporary. The caller sees a new tensor, so the
+/// rules for writing through a view must not apply to it.
+Tensor as_result(Tensor view);
+
 /// Whether the tape has to know of a write to `target`, whatever is written.
 bool write_changes_history(TensorImpl& target);
 /// Throws unless an in-place op on `target` can be recorded.

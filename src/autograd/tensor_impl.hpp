@@ -51,8 +51,8 @@ struct TensorImpl : Counted, View {
   /// For a view made while recording, the tensor whose history a write through it changes.
   Ref<TensorImpl> base;
   /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
-  /// had been when `edge` was made.
-  std::uint32_t rewrites = 0;
+  /// had been when `edge` was made; for an untracked one, the storage's count at its making.
+  std::atomic<std::uint32_t> rewrites = 0;
   /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen. For
   /// `retain_grad` any tensor has one, to which its edge does not lead.
   Ref<Leaf> leaf;
@@ -86,7 +86,7 @@ inline bool is_scratch(const TensorImpl& tensor) { return !tensor.edge && is_exc
 
 void check_same_device(std::string_view op, const View& a, const View& b);
 
-/// Gives a view an edge that leads to its base's present history.
+/// Gives a view an edge that leads to its base's present history. Threads may race to call it.
 void refresh_edge(TensorImpl& view);
 
 inline const Edge& edge_of(TensorImpl& tensor) {

@@ -5,6 +5,8 @@
 namespace spool::detail {
 namespace {
 
+void link_to_base(TensorImpl& view, TensorImpl& base);
+
 /// Where a view lies in its base.
 class Region {
  public:
@@ -26,7 +28,7 @@ class Region {
       if (strides_[d] == 0) distinct[d] = std::min<std::int64_t>(distinct[d], 1);
     }
     Tensor part = make_view(whole, impl(whole).restrided(distinct, strides_, offset_));
-    if (wants_grad(whole)) refresh_edge(impl(part));
+    if (wants_grad(whole)) link_to_base(impl(part), *impl(part).base);
     return part;
   }
 
@@ -47,6 +49,24 @@ Tensor handle(TensorImpl& tensor) {
   return Access::adopt(&tensor);
 }
 
+void link_to_base(TensorImpl& view, TensorImpl& base) {
+  const Tensor source = handle(base);
+  Edge edge = make_edge("view", std::array{Use(source)}, [region = Region(base, view)](Pass& pass) {
+    const Tensor whole = region.new_base().zero_();
+    const Tensor part = region.of(whole);
+    part.copy_(sum_to(pass.grad(), part.shape()));
+    pass.send(0, whole);
+  });
+  replace_edge(view, std::move(edge));
+}
+
+/// Whether the tensor is a view, made under NoGrad, of something that is on the tape by now.
+bool hides_history(const TensorImpl& tensor) {
+  return tensor.untracked == Untracked::of_recorded ||
+         (tensor.untracked == Untracked::of_constant &&
+          tensor.rewrites != tensor.storage->rewrites());
+}
+
 }  // namespace
 
 Tensor make_view(const Tensor& source, View view) {
@@ -54,35 +74,36 @@ Tensor make_view(const Tensor& source, View view) {
   Tensor tensor = make_tensor(std::move(view));
   TensorImpl& result = impl(tensor);
   if (!grad_enabled || parent.untracked != Untracked::no) {
-    result.untracked = std::max(parent.untracked,
-                                edge_of(parent) ? Untracked::of_recorded : Untracked::of_constant);
+    result.untracked =
+        edge_of(parent) || hides_history(parent) ? Untracked::of_recorded : Untracked::of_constant;
+    result.rewrites.store(result.storage->rewrites(), std::memory_order_relaxed);
   } else {
     result.base = base_of(parent) != nullptr ? parent.base : Ref<TensorImpl>::share(&parent);
-    result.rewrites = result.base->rewrites;
+    result.rewrites.store(result.base->rewrites, std::memory_order_relaxed);
   }
   return tensor;
 }
 
+Tensor as_result(Tensor view) {
+  impl(view).base = {};
+  impl(view).untracked = Untracked::no;
+  return view;
+}
+
 void refresh_edge(TensorImpl& view) {
-  if (TensorImpl* base = base_of(view)) {
-    const Tensor source = handle(*base);
-    Edge edge =
-        make_edge("view", std::array{Use(source)}, [region = Region(*base, view)](Pass& pass) {
-          const Tensor whole = region.new_base().zero_();
-          const Tensor part = region.of(whole);
-          part.copy_(sum_to(pass.grad(), part.shape()));
-          pass.send(0, whole);
-        });
-    replace_edge(view, std::move(edge));
-  }
-  view.rewrites = view.base->rewrites;
+  // Recursive, since dropping the old edge may destroy a user's hook.
+  static std::recursive_mutex mutex;
+  const std::lock_guard lock(mutex);
+  const std::uint32_t rewrites = view.base->rewrites;
+  if (view.rewrites == rewrites) return;
+  if (TensorImpl* base = base_of(view)) link_to_base(view, *base);
+  view.rewrites = rewrites;
 }
 
 bool write_changes_history(TensorImpl& target) {
   const TensorImpl* base = base_of(target);
-  return grad_enabled &&
-         (edge_of(target) || (base != nullptr && base->edge) ||
-          (target.untracked == Untracked::of_recorded && !target.storage->exclusive()));
+  return grad_enabled && (edge_of(target) || (base != nullptr && base->edge) ||
+                          (hides_history(target) && !target.storage->exclusive()));
 }
 
 void check_rewritable(std::string_view op, TensorImpl& target) {
@@ -102,6 +123,7 @@ void check_rewritable(std::string_view op, TensorImpl& target) {
 
 void rewrite_history(const Tensor& target, const Edge& value) {
   TensorImpl& written = impl(target);
+  written.storage->bump_rewrites();
   TensorImpl* base = base_of(written);
   if (base == nullptr) {
     replace_edge(written, value);

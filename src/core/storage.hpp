@@ -30,11 +30,15 @@ class alignas(16) Storage : public Counted {
   /// Counts writes, so that the tape notices a change to what it saved.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  /// Counts those that the tape recorded.
+  std::uint32_t rewrites() const { return rewrites_.load(std::memory_order_relaxed); }
+  void bump_rewrites() { rewrites_.fetch_add(1, std::memory_order_relaxed); }
 
  private:
   Storage(Allocator* allocator, std::byte* data, std::size_t bytes)
       : allocator_(allocator), data_(data), bytes_(bytes) {}
 
+  std::atomic<std::uint32_t> rewrites_{0};
   Allocator* allocator_;
   std::byte* data_;
   std::size_t bytes_;

@@ -114,7 +114,7 @@ class Evaluation {
   static Tensor joined(const Tensors& rows, Shape shape, const Tensor& input) {
     for (const std::int64_t size : input.shape()) shape.push_back(size);
     return rows.empty() ? zeros(shape, {input.dtype(), input.device()})
-                        : stack(rows).reshape(shape);
+                        : as_result(stack(rows).reshape(shape));
   }
 
   GradMode mode_{true};

@@ -123,8 +123,8 @@ ValueAndGrad Recording::differentiate(const Total& result,
     if (arguments[i] == nullptr) continue;
     const Shape own = arguments[i]->shape();
     if (has(wanted, input))
-      answer.grads[i] =
-          has(summed, input) ? outputs[output++].reshape(own) : sum_to(outputs[output++], own);
+      answer.grads[i] = as_result(has(summed, input) ? outputs[output++].reshape(own)
+                                                     : sum_to(outputs[output++], own));
     if (!has(wanted, input++) && is_differentiable(arguments[i]->dtype()))
       answer.grads[i] = zeros_like(*arguments[i]);
   }

@@ -1,5 +1,6 @@
 // Ops that find positions by comparing elements.
 
+#include "autograd/record.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
 
@@ -36,7 +37,8 @@ ValuesAndIndices extremes(std::string_view op, Fold fold, const Tensor& x, std::
                           bool keepdim) {
   const OpScope scope(op);
   const ValuesAndIndices found = with_values(op, x, dim, extreme_positions(op, fold, x, dim, true));
-  return keepdim ? found : ValuesAndIndices{found.values.squeeze(dim), found.indices.squeeze(dim)};
+  if (keepdim) return found;
+  return {as_result(found.values.squeeze(dim)), found.indices.squeeze(dim)};
 }
 
 /// The first `count` positions of each lane in sorted order, or all.

@@ -200,7 +200,7 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
     }
     result[d] = count_elements({repeats[d], size});
   }
-  return x.reshape(spaced).expand(tiled).clone().reshape(result);
+  return as_result(x.reshape(spaced).expand(tiled).clone().reshape(result));
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {

@@ -79,7 +79,7 @@ Tensor Tensor::reshape(const Shape& shape) const {
   if (self.contiguous) return reshaped("reshape", *this, self.repacked(resolved));
   if (const auto strides = strides_for(self, resolved))
     return reshaped("reshape", *this, self.restrided(resolved, *strides));
-  return clone().reshape(resolved);
+  return as_result(clone().reshape(resolved));
 }
 
 Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
