@@ -145,7 +145,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<std::int
       fail(op, "padding_idx ", *padding_idx, " is out of range for ", weight.size(0), " rows");
     rows = where((checked == row).unsqueeze(1), rows.detach(), rows);
   }
-  return rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1)));
+  return as_result(rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1))));
 }
 
 }  // namespace spool

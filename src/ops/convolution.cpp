@@ -54,7 +54,7 @@ Window pooling_window(std::string_view op, const Tensor& x, Size2d size,
 /// Runs `function` on a batch of images, of which x may be a single one.
 template <class Function>
 Tensor batched(const Tensor& x, Function function) {
-  return x.dim() == 4 ? function(x) : function(x.unsqueeze(0)).squeeze(0);
+  return as_result(x.dim() == 4 ? function(x) : function(x.unsqueeze(0)).squeeze(0));
 }
 
 Tensor channels_last(const Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }

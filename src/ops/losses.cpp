@@ -103,7 +103,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   const Tensor labels = checked.reshape({rows.size(0), 1});
   const Tensor losses = row_losses(rows, labels, options.ignore_index, options.label_smoothing);
 
-  Tensor result = reduce == Reduce::none ? losses.reshape(target.shape()) : losses.sum();
+  Tensor result = reduce == Reduce::none ? as_result(losses.reshape(target.shape())) : losses.sum();
   if (reduce == Reduce::mean)
     result = result / fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
   return autocast_enabled ? result : result.to(logits.dtype());

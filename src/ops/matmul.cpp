@@ -116,7 +116,7 @@ Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
   Shape shape = x.shape();
   const Tensor result = of_matrix(x.reshape({product(shape, 0, shape.size() - 1), x.size(-1)}));
   shape[shape.size() - 1] = result.size(1);
-  return result.reshape(shape);
+  return as_result(result.reshape(shape));
 }
 
 }  // namespace
@@ -129,8 +129,8 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
     fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
          " cannot be multiplied: the columns of the first must match the rows of the second");
   }
-  if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
+  if (b.dim() == 1) return as_result(matmul(a, b.unsqueeze(1)).squeeze(-1));
+  if (a.dim() == 1) return as_result(matmul(a.unsqueeze(0), b).squeeze(-2));
   if (a.dim() > 2 && b.dim() == 2 && a.is_contiguous())
     return on_rows(a, [&](const Tensor& rows) { return matrix_product(rows, b); });
   return matrix_product(a, b);
