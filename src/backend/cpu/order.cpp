@@ -2,6 +2,7 @@
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/sort_key.hpp"
+#include "core/pool.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -142,7 +143,7 @@ class RowSorter {
   std::int64_t length_;
   std::int64_t count_;
   Key flip_;
-  std::vector<Entry> entries_;
+  Vector<Entry> entries_;
   hwy::Sorter sorter_;
 };
 

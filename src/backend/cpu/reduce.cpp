@@ -257,6 +257,7 @@ void reduce_segments(Fold fold, const View& in, const View& offsets, const View&
 void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
              const View* exps) {
   const std::int64_t length = in.numel / rows;
+  loops();  // Its first call may throw, which a worker must not.
   visit_dtype<float32, float64>(in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     parallel_for(rows, 16 * length, [&](std::int64_t begin, std::int64_t end) {
