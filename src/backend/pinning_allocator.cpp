@@ -1,5 +1,6 @@
 #include "backend/pinning_allocator.hpp"
 
+#include <bit>
 #include <utility>
 
 namespace spool::detail {
@@ -11,8 +12,14 @@ void* PinningAllocator::allocate(std::size_t bytes) {
     Block& block = blocks_.at(address);
     if (block.size == block_size(bytes) && std::exchange(block.freed, false)) return address;
   }
-  void* address = made_.emplace_back(Allocator::allocate(bytes));
-  pin(address);
+  void* address = Allocator::allocate(bytes);
+  try {
+    pin(address);
+    made_.push_back(address);
+  } catch (...) {
+    release(address, bytes);
+    throw;
+  }
   return address;
 }
 
@@ -40,7 +47,8 @@ void PinningAllocator::pin(const void* address) {
 PinningAllocator::Pins PinningAllocator::end_recording() {
   recording_ = false;
   made_.clear();
-  for (void* block : std::exchange(deferred_, {})) device_release(block);
+  for (void* block : deferred_) device_release(block);
+  deferred_.clear();
   return std::exchange(pinned_, {});
 }
 
@@ -54,8 +62,14 @@ void PinningAllocator::unpin(const Pins& pins) noexcept {
 }
 
 void* PinningAllocator::system_allocate(std::size_t size) {
+  // What can throw comes before the block exists, and includes the room that its release may need.
+  deferred_.reserve(std::bit_ceil(deferred_.size() + blocks_.size() + 1));
+  decltype(blocks_) entry{{nullptr, Block{size}}};
   void* block = device_allocate(size);
-  if (block != nullptr) blocks_.emplace(block, Block{size});
+  if (block == nullptr) return nullptr;
+  auto node = entry.extract(entry.begin());
+  node.key() = block;
+  blocks_.insert(std::move(node));
   return block;
 }
 

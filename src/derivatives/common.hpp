@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/record.hpp"
+#include "ops/factories.hpp"
 
 #include <spool/derivatives.hpp>
 #include <spool/factories.hpp>
@@ -12,18 +13,14 @@ class RandomReplay {
  public:
   explicit RandomReplay(const Tensor& state) {
     const Unobserved unobserved;
-    resumed_ = get_rng_state();
     set_rng_state(state);
   }
   RandomReplay(const RandomReplay&) = delete;
   RandomReplay& operator=(const RandomReplay&) = delete;
-  ~RandomReplay() {
-    const Unobserved unobserved;
-    set_rng_state(resumed_);
-  }
+  ~RandomReplay() { set_random_position(resumed_); }
 
  private:
-  Tensor resumed_;
+  RandomPosition resumed_ = random_position();
 };
 
 /// A view of all of x, with a node of its own. So a function that is given it cannot mistake it for

@@ -18,13 +18,10 @@ using namespace detail;
 
 namespace {
 
-/// The seed, and the counter of the next unused block of 16 bytes.
-using Position = std::array<std::int64_t, 2>;
-
 constinit std::mutex stream_mutex;
-constinit Position stream{};
+constinit RandomPosition stream{};
 
-Position reserve_blocks(std::int64_t count) {
+RandomPosition reserve_blocks(std::int64_t count) {
   const std::lock_guard lock(stream_mutex);
   return std::exchange(
       stream,
@@ -39,7 +36,7 @@ Tensor random_bits(const Shape& shape, DType dtype, Device device) {
   if (blocks == 0) return bits;
   if (in_captured_step()) {
     const Tensor position = feed(device, int64, 2, [blocks](void* out) {
-      *static_cast<Position*>(out) = reserve_blocks(blocks);
+      *static_cast<RandomPosition*>(out) = reserve_blocks(blocks);
     });
     backend_of(device).random_bits(view, impl(position).as<std::int64_t>(), true);
   } else {
@@ -89,13 +86,17 @@ Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), do
 
 }  // namespace
 
-void manual_seed(std::uint64_t seed) {
+RandomPosition detail::random_position() { return reserve_blocks(0); }
+
+void detail::set_random_position(RandomPosition position) noexcept {
   const std::lock_guard lock(stream_mutex);
-  stream = {static_cast<std::int64_t>(seed), 0};
+  stream = position;
 }
 
+void manual_seed(std::uint64_t seed) { set_random_position({static_cast<std::int64_t>(seed), 0}); }
+
 Tensor get_rng_state() {
-  const Position now = reserve_blocks(0);
+  const RandomPosition now = random_position();
   return tensor({now[0], now[1]});
 }
 
@@ -104,8 +105,7 @@ void set_rng_state(const Tensor& state) {
     fail("set_rng_state", "a state is int64 of shape (2), not ", state.dtype(), " of shape ",
          state.shape());
   const auto values = state.to_vector<std::int64_t>();
-  const std::lock_guard lock(stream_mutex);
-  stream = {values[0], values[1]};
+  set_random_position({values[0], values[1]});
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
