@@ -1,36 +1,56 @@
 catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
-kernel_suites = ['accuracy', 'cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
+kernel_suites = ['cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
 device_suites = ['capture', 'registry']
 host_suites = ['reference'] + (has_cuda ? ['codegen'] : [])
 slow_suites = ['large']
 # These run on the stand-in GPU as well.
 captured_suites = ['capture']
-foreach folder : ['io', 'learning', 'tape']
-  subdir(folder)
-endforeach
-
 test_sources = files(
   'main.cpp',
+  'support/allocations.cpp',
   'support/host_gpu.cpp',
   'support/op_rows.cpp',
   'support/op_table.cpp',
   'support/setup.cpp',
   'support/testing.cpp',
 )
+foreach folder : ['hardening', 'io', 'learning', 'tape']
+  subdir(folder)
+endforeach
+
+# A sanitizer's build leaves out the suites that would take minutes, or in which it can find nothing.
+sanitizers = get_option('b_sanitize')
+if sanitizers == 'none'
+  kernel_suites += ['accuracy']
+  captured_suites += ['hardening/out_of_memory']
+else
+  slow_suites = []
+endif
+if sanitizers == 'thread'
+  kernel_suites = []
+  device_suites = ['hardening/threads', 'tape/autograd']
+  host_suites = []
+  captured_suites = device_suites
+endif
 foreach name : kernel_suites + device_suites + host_suites + slow_suites
   test_sources += files(name + '.cpp')
 endforeach
+
+# support/allocations.cpp stands in for these: operator new in three forms, and C's allocators.
+allocators = ['_Znwm', '_Znam', '_ZnwmSt11align_val_t', 'malloc', 'aligned_alloc', 'mmap64']
 
 # It links the library's objects, to reach what the library does not export.
 runner = executable(
   'spool_tests',
   test_sources,
   objects: [spool_library.extract_all_objects(recursive: false), objects],
-  include_directories: [public_include, private_include],
+  include_directories: [public_include, private_include, 'support'],
+  cpp_pch: 'support/precompiled.hpp',
   dependencies: [libraries, catch2, dependency('dl')],
   cpp_args: '-DSPOOL_HOST_COMPILER="@0@"'.format(' '.join(cpp.cmd_array())),
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(allocators),
   override_options: ['optimization=0'],
   link_language: 'cpp',
 )

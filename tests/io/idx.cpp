@@ -1,7 +1,6 @@
 #include "catch.hpp"
+#include "io/packing.hpp"
 #include "support/testing.hpp"
-
-#include <zlib.h>
 
 using namespace testing;
 using namespace std::string_literals;
@@ -9,13 +8,6 @@ using namespace std::string_literals;
 namespace {
 
 const std::string two_by_two = "\0\0\x0B\x02\0\0\0\x02\0\0\0\x02\0\x01\x01\0\xFF\xFF\x7F\xFF"s;
-
-std::string gzipped(const TemporaryFolder& folder, const std::string& content) {
-  gzFile file = gzopen((folder / "scratch.gz").c_str(), "wb");
-  gzfwrite(content.data(), 1, content.size(), file);
-  gzclose(file);
-  return read_file(folder / "scratch.gz");
-}
 
 }  // namespace
 

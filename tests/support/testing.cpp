@@ -4,18 +4,9 @@
 #include <cstdlib>
 #include <fstream>
 #include <numeric>
-#include <sstream>
 
 namespace testing {
 namespace {
-
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  out.precision(17);
-  (out << ... << parts);
-  return out.str();
-}
 
 template <class Matches>
 std::string first_difference(const Tensor& actual, const Tensor& expected, Matches matches) {

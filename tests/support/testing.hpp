@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,15 @@ inline Tensor leaf(const detail::Literal& values, DType dtype = float64) {
   return tensor(values, on(dtype, true));
 }
 inline Values values(const Tensor& x) { return x.to_vector<double>(); }
+
+/// The parts as a stream prints them, with every digit.
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  out.precision(17);
+  (out << ... << parts);
+  return out.str();
+}
 
 /// What the checks below give when all is well. Comparing with it makes Catch2 print the problem.
 inline const std::string no_problem;

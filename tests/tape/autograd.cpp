@@ -215,3 +215,66 @@ TEST_CASE("threads run separate graphs over a shared leaf", "[threads]") {
   for (std::thread& thread : threads) thread.join();
   CHECK_CLOSE(shared.grad(), full_like(shared, 200 * (2 * 10 + 4)));
 }
+
+TEST_CASE("a view made under NoGrad cannot be written once its base has joined the tape") {
+  const Tensor base = make({1, 2});
+  const Tensor hidden = [&] {
+    const NoGrad guard;
+    return base[0];
+  }();
+  hidden.mul_(2);
+  base.add_(leaf({1, 1}));
+  CHECK_FAILS(hidden.zero_(), "NoGrad");
+  CHECK_FAILS(hidden.unsqueeze(0).zero_(), "NoGrad");
+  CHECK_CLOSE(base, {3, 3});
+}
+
+TEST_CASE("an op's result is no view, even where the op ends by taking one") {
+  const Tensor x = randn({2, 4, 4}, on(float32, true));
+  const Tensor labels = make({{0, 1, 2, 3}, {3, 2, 1, 0}}, int64);
+  const auto total = value_and_grad([](auto a, auto b) { return sum(a * b); });
+  const std::vector<std::function<Tensor()>> ops{
+      [&] { return matmul(x, x[0][0]); },
+      [&] { return matmul(x[0][0], x); },
+      [&] { return matmul(x, x[0]); },
+      [&] { return linear(x, x[0]); },
+      [&] { return conv2d(x, x.unsqueeze(0)); },
+      [&] { return conv2d(x.unsqueeze(0), x.unsqueeze(0)); },
+      [&] { return max_pool2d(x, 2); },
+      [&] { return avg_pool2d(x, 2); },
+      [&] { return avg_pool2d(x, 2, {.stride = 1}); },
+      [&] { return embedding(labels, x[0]); },
+      [&] { return scaled_dot_product_attention(x, x, x); },
+      [&] { return layer_norm(x, {4}); },
+      [&] { return cross_entropy(x, labels, {.reduction = "none"}); },
+      [&] { return x.transpose(0, 2).flatten(); },
+      [&] {
+        return x.repeat({2, 1, 1});
+      },
+      [&] { return x.max(1).values; },
+      [&] { return x.sort(1).values; },
+      [&] { return x.softmax(0); },
+      [&] { return x.log_softmax(0); },
+      [&] { return x.prod(1); },
+      [&] { return x.var(1); },
+      [&] { return x.norm(3, 1); },
+      [&] { return x.logsumexp(1); },
+      [&] { return x.masked_select(x == x); },
+      [&] {
+        return pad(x, {1, 1}, {.mode = "reflect"});
+      },
+      [&] { return jacobian([](const Tensor& v) { return v * v; }, x[0]); },
+      [&] { return total(x, x[0][0]).grads[1]; }};
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    for (const bool recording : {true, false}) {
+      CAPTURE(i, recording);
+      std::optional<NoGrad> guard;
+      if (!recording) guard.emplace();
+      const Tensor result = ops[i]();
+      guard.reset();
+      const Tensor view = result.unsqueeze(0);
+      view.add_(leaf(1, float32));
+      CHECK_CLOSE(grad({view.sum()}, {result})[0], ones_like(result));
+    }
+  }
+}
