@@ -201,7 +201,7 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& o
   const OpScope scope("avg_pool2d");
   const Window window =
       pooling_window("avg_pool2d", x, kernel_size, options.stride, options.padding, 1);
-  const auto [height, width] = kernel_size;
+  const std::int64_t height = kernel_size.height, width = kernel_size.width;
   if (options.stride.value_or(kernel_size) == kernel_size && options.padding == 0) {
     // Windows that tile the image are dimensions of a view.
     const std::int64_t rows = x.size(-2) / height, columns = x.size(-1) / width;

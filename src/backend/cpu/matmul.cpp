@@ -46,7 +46,7 @@ struct Product {
 /// each other from the cache. Here each thread copies a slab of terms at a time.
 void multiply_deep(const Product& product, const float* a, const float* b, float* out) {
   constexpr std::int64_t slab = 128;
-  const auto [m, n, k] = std::array{product.m, product.n, product.k};
+  const std::int64_t m = product.m, n = product.n, k = product.k;
   const std::int64_t width = ceil_div(n, panel_width) * panel_width;
   const std::int64_t row = ceil_div(m, 32) * 32 + 16;
   const std::int64_t floats = m * width + slab * (row + panel_width);
