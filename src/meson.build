@@ -23,7 +23,6 @@ endforeach
 
 sources = files(
   'backend/backend.cpp',
-  'backend/cpu/attention_loops.cpp',
   'backend/cpu/convolution.cpp',
   'backend/cpu/cpu_backend.cpp',
   'backend/cpu/index.cpp',
@@ -35,6 +34,7 @@ sources = files(
   'backend/cpu/matmul.cpp',
   'backend/cpu/moments.cpp',
   'backend/cpu/order.cpp',
+  'backend/cpu/product_loops.cpp',
   'backend/cpu/reduce.cpp',
   'backend/cpu/scan.cpp',
   'backend/cpu/schedule.cpp',
@@ -61,6 +61,7 @@ sources = files(
   'ops/normalization.cpp',
   'ops/ordering.cpp',
   'ops/paddle.cpp',
+  'ops/pooling.cpp',
   'ops/print.cpp',
   'ops/random.cpp',
   'ops/rearrange.cpp',

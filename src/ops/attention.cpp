@@ -1,8 +1,6 @@
-// Attention, and the two small ops that stand around it in a transformer.
 #include "autograd/record.hpp"
 #include "ops/autocast.hpp"
 #include "ops/factories.hpp"
-#include "ops/indexing.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/functional.hpp>
@@ -121,31 +119,6 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     return attend_in_blocks(widened(q), widened(k), widened(v), *settled.scale, options.is_causal)
         .to(q.dtype());
   return attend_by_matmul(q, k, v, settled);
-}
-
-Tensor dropout(const Tensor& x, double p, bool training) {
-  const OpScope scope("dropout");
-  check_dtype("dropout", impl(x, "dropout").dtype, dtypes::floating);
-  if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
-  if (!training || p == 0) return x;
-  const auto thin = fuse(
-      [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
-  return thin(x, rand_like(x, {.dtype = float32}) >= p);
-}
-
-Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<std::int64_t> padding_idx) {
-  constexpr std::string_view op = "embedding";
-  const OpScope scope(op);
-  const Tensor checked = checked_index(op, ids, weight).flatten();
-  if (weight.dim() != 2) fail(op, "a weight of shape ", weight.shape(), " is not (rows, features)");
-  Tensor rows = take({op, 0, true, true}, weight, checked);
-  if (padding_idx) {
-    const std::int64_t row = *padding_idx < 0 ? *padding_idx + weight.size(0) : *padding_idx;
-    if (row < 0 || row >= weight.size(0))
-      fail(op, "padding_idx ", *padding_idx, " is out of range for ", weight.size(0), " rows");
-    rows = where((checked == row).unsqueeze(1), rows.detach(), rows);
-  }
-  return as_result(rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1))));
 }
 
 }  // namespace spool

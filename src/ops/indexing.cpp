@@ -7,6 +7,7 @@
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
+#include <spool/nn/functional.hpp>
 
 namespace spool {
 namespace detail {
@@ -151,6 +152,21 @@ Tensor one_hot(const Tensor& labels, std::int64_t num_classes) {
           ? num_classes
           : std::clamp<std::int64_t>(checked.amax().item<std::int64_t>(), 0, INT64_MAX - 1) + 1);
   return add_at({op, shape.size() - 1, false, true}, shape, ones_like(checked), checked);
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<std::int64_t> padding_idx) {
+  constexpr std::string_view op = "embedding";
+  const OpScope scope(op);
+  const Tensor checked = checked_index(op, ids, weight).flatten();
+  if (weight.dim() != 2) fail(op, "a weight of shape ", weight.shape(), " is not (rows, features)");
+  Tensor rows = take({op, 0, true, true}, weight, checked);
+  if (padding_idx) {
+    const std::int64_t row = *padding_idx < 0 ? *padding_idx + weight.size(0) : *padding_idx;
+    if (row < 0 || row >= weight.size(0))
+      fail(op, "padding_idx ", *padding_idx, " is out of range for ", weight.size(0), " rows");
+    rows = where((checked == row).unsqueeze(1), rows.detach(), rows);
+  }
+  return as_result(rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1))));
 }
 
 }  // namespace spool

@@ -1,4 +1,5 @@
 // Random tensors: a back end makes Philox bits, and a fused function shapes them.
+#include "autograd/observe.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "backend/philox.hpp"
 #include "core/dtype.hpp"
@@ -7,6 +8,7 @@
 #include "ops/step.hpp"
 
 #include <spool/fuse.hpp>
+#include <spool/nn/functional.hpp>
 
 #include <mutex>
 #include <numbers>
@@ -158,6 +160,16 @@ Tensor randn_like(const Tensor& model, const TensorOptions& options) {
 Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
                     const TensorOptions& options) {
   return randint(low, high, model.shape(), like(model, options));
+}
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  const OpScope scope("dropout");
+  check_dtype("dropout", impl(x, "dropout").dtype, dtypes::floating);
+  if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
+  if (!training || p == 0) return x;
+  const auto thin = fuse(
+      [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
+  return thin(x, rand_like(x, {.dtype = float32}) >= p);
 }
 
 }  // namespace spool

@@ -268,7 +268,7 @@ Loops choose_loops() {
 
   Loops loops;
   loops.target = names[target].data();
-  for (const Fillers& part : {fillers, math_fillers, lane_fillers, attention_fillers})
+  for (const Fillers& part : {fillers, math_fillers, lane_fillers, product_fillers})
     part[target](loops);
   log_event(LogLevel::info, "cpu: SIMD target ", loops.target, ", ", get_num_threads(), " threads");
   return loops;

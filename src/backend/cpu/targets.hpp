@@ -31,6 +31,6 @@ using Fillers = std::array<void (*)(Loops&), 4>;
 
 extern const Fillers math_fillers;
 extern const Fillers lane_fillers;
-extern const Fillers attention_fillers;
+extern const Fillers product_fillers;
 
 }  // namespace spool::detail::host

@@ -1,10 +1,11 @@
-// Attention on one head, a block of queries at a time, so that no score leaves the cache. The
-// queries lie along the vectors, which makes softmax elementwise. Highway compiles this file once
+// Products of panels that are summed in registers, and attention built on them: one head, a block
+// of queries at a time, so that no score leaves the cache. The queries lie along the vectors, which
+// makes softmax elementwise. Highway compiles this file once
 // per SIMD target.
 #include "backend/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/attention_loops.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/product_loops.cpp"
 #include <hwy/foreach_target.h>
 // This follows foreach_target.h, which sets the target that it is compiled for.
 #include "backend/cpu/functions-inl.hpp"
@@ -217,12 +218,12 @@ void attend_head(const Attention& task, std::int64_t head, float* scratch) {
 
 }  // namespace
 
-void fill_attention(Loops& loops) {
+void fill_products(Loops& loops) {
   loops.attend = attend_head;
   loops.multiply_panel = multiply_panel;
 }
 #else
-void fill_attention(Loops& /*loops*/) {}
+void fill_products(Loops& /*loops*/) {}
 #endif
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
@@ -231,7 +232,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::host {
 
-constinit const Fillers attention_fillers = SPOOL_FILLERS(fill_attention);
+constinit const Fillers product_fillers = SPOOL_FILLERS(fill_products);
 
 }  // namespace spool::detail::host
 #endif

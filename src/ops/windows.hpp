@@ -1,0 +1,58 @@
+#pragma once
+
+#include "autograd/record.hpp"
+
+#include <spool/indexing.hpp>
+#include <spool/nn/functional.hpp>
+
+#include <algorithm>
+
+// What convolution and pooling share. Their kernels take the channels last, and their results stay
+// so in memory.
+
+namespace spool::detail {
+
+inline Shape as_shape(Size2d size) { return {size.height, size.width}; }
+
+/// Throws in the name of `op` unless the window fits the images x.
+inline Window window_over(std::string_view op, const Tensor& x, Size2d size, Size2d stride,
+                          Size2d padding, Size2d dilation) {
+  if (impl(x, op).rank() != 3 && x.dim() != 4)
+    fail(op, "shape ", x.shape(),
+         " is not (batch, channels, height, width), with or without the batch");
+  const auto axis = [&](std::int64_t length, std::int64_t Size2d::*side) {
+    const Window::Axis along{size.*side, stride.*side, padding.*side, dilation.*side};
+    if (std::min({along.size, along.stride, along.dilation, along.padding + 1}) < 1 ||
+        std::max({along.size, along.stride, along.dilation, along.padding}) > 1 << 30)
+      fail(op, "the window's size ", as_shape(size), ", stride ", as_shape(stride), ", dilation ",
+           as_shape(dilation), " or padding ", as_shape(padding), " is out of range");
+    if (length == 0 || length + 2 * along.padding < along.reach())
+      fail(op, "images of shape ", x.shape(), " with padding ", as_shape(padding),
+           " are too small for a window of ", as_shape(size), " with dilation ",
+           as_shape(dilation));
+    return along;
+  };
+  return {axis(x.size(-2), &Size2d::height), axis(x.size(-1), &Size2d::width)};
+}
+
+/// Runs `function` on a batch of images, of which x may be a single one.
+template <class Function>
+Tensor batched(const Tensor& x, Function function) {
+  return as_result(x.dim() == 4 ? function(x) : function(x.unsqueeze(0)).squeeze(0));
+}
+
+inline Tensor channels_last(const Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }
+inline Tensor channels_first(const Tensor& x) { return x.permute({0, 3, 1, 2}); }
+
+inline Tensor padded(const Tensor& x, const Window& window) {
+  const std::int64_t across = window.columns.padding, down = window.rows.padding;
+  return across == 0 && down == 0 ? x : pad(x, {across, across, down, down});
+}
+
+/// Element k of every window along `dim` of a padded x.
+inline Tensor tap(const Tensor& x, std::int64_t dim, Window::Axis axis, std::int64_t k) {
+  const std::int64_t start = k * axis.dilation;
+  return x.slice(dim, start, start + x.size(dim) - axis.reach() + 1, axis.stride);
+}
+
+}  // namespace spool::detail
