@@ -4,6 +4,7 @@
 #include "program/program.hpp"
 #include "program/trace.hpp"
 
+#include <algorithm>
 #include <map>
 
 namespace spool::detail {

@@ -2,6 +2,7 @@
 
 #include "backend/pinning_allocator.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <optional>

@@ -1,5 +1,6 @@
 #include "support/testing.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
