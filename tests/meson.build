@@ -50,7 +50,10 @@ runner = executable(
   cpp_pch: 'support/precompiled.hpp',
   dependencies: [libraries, catch2, dependency('dl')],
   cpp_args: '-DSPOOL_HOST_COMPILER="@0@"'.format(' '.join(cpp.cmd_array())),
-  link_args: '-Wl,--wrap=' + ',--wrap='.join(allocators),
+  link_args: [
+    '-Wl,--wrap=' + ',--wrap='.join(allocators),
+    '-Wl,--version-script=' + meson.current_source_dir() / 'support/exports.map',
+  ],
   override_options: ['optimization=0'],
   link_language: 'cpp',
 )

@@ -104,7 +104,7 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
     return where(total == 0, p > 0 ? 0 : HUGE_VAL, scale * pow(where(total == 0, 1, total), 1 / p))
         .to(x.dtype());
   });
-  return root(power(x, unit).sum(dims, true), unit).reshape(reduction.result);
+  return as_result(root(power(x, unit).sum(dims, true), unit).reshape(reduction.result));
 }
 
 Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {

@@ -31,11 +31,14 @@ class RepeatedStep {
       trainer_.step(batch_);
       return true;
     } catch (const Error& error) {
-      if (std::string_view(error.what()).find("out of") == std::string::npos) throw;
+      // With no memory at all, a message may be cut short.
+      const bool names_cause = std::string_view(error.what()).find("out of") != std::string::npos;
+      if (!names_cause && mode != Mode::from_then_on) throw;
     } catch (const std::bad_alloc&) {
       if (mode == Mode::tensor_memory) throw;
     }
-    if (!FailingAllocations::any_failed() || !is_grad_enabled()) FAIL("a mode was left behind");
+    if (!FailingAllocations::any_failed() || !is_grad_enabled())
+      FAIL("it threw with no cause, or left NoGrad on");
     return false;
   }
 
