@@ -282,6 +282,7 @@ void RandomProgram::add_backward() {
         const Tensor g = lender ? v[*lender] : tensor_of(seed.values(), seed.shape);
         if (targets.empty()) return v[y].backward(g, {retains, create_graph});
         Tensors inputs;
+        inputs.reserve(targets.size());
         for (const std::size_t x : targets) inputs.push_back(v[x]);
         results = grad({v[y]}, inputs, {{g}, retains, create_graph, allow_unused});
       },
