@@ -5,13 +5,15 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <numbers>
 
 using namespace testing;
 
 namespace {
 
-/// Any bit pattern, ranges of several sizes, and the neighbours of 1 and of multiples of pi / 2.
+/// Eight times `count` values: any bit pattern, ranges of several sizes, and the neighbours of 1
+/// and of multiples of pi / 2.
 Tensor sweep(DType dtype, std::int64_t count) {
   const Tensor bits = randint(0, 256, {count * element_size(dtype)}, {.dtype = uint8});
   Tensors parts{from_blob(bits.data_ptr(), {count}, {.dtype = dtype}).to(float64)};
@@ -33,12 +35,17 @@ double measure(const OpRow& row, DType dtype, std::int64_t count) {
 
 }  // namespace
 
+// With SPOOL_SAMPLES set, this prints the table of docs/accuracy.md.
 TEST_CASE("each function keeps its error bound over its whole range") {
   manual_seed(3);
+  const char* setting = std::getenv("SPOOL_SAMPLES");
+  const std::int64_t count = (setting != nullptr ? std::stoll(setting) : 12'000) / 8;
   for (const OpRow& row : op_table()) {
-    for (const DType dtype : {float32, float64}) {
-      if (row.ulps != 0) measure(row, dtype, 1500);
-    }
+    if (row.ulps == 0) continue;
+    const double single = measure(row, float32, count);
+    const double wide = measure(row, float64, count);
+    if (setting != nullptr)
+      std::printf("| `%s` | %.2f | %.2f | %g |\n", row.name.c_str(), single, wide, row.ulps);
   }
 }
 
@@ -57,14 +64,5 @@ TEST_CASE("results at the ends of the range, and exact ones, are kept") {
     for (const char* odd :
          {"sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "expm1", "log1p", "erf"})
       CHECK_SAME_BITS(ops::call(odd, {zero}), zero);
-  }
-}
-
-TEST_CASE("print the table of docs/accuracy.md", "[.][measure]") {
-  for (const OpRow& row : op_table()) {
-    if (row.ulps == 0) continue;
-    const double single = measure(row, float32, 100'000);
-    std::printf("| `%s` | %.2f | %.2f | %g |\n", row.name.c_str(), single,
-                measure(row, float64, 100'000), row.ulps);
   }
 }

@@ -27,6 +27,8 @@ TEST_CASE("the least integer divided by -1 does not trap") {
 }
 
 TEST_CASE("the quotient is not rounded before the floor") {
+  CHECK_CLOSE(floor_divide(make({-3.1914618703212948e36}, float32), 4.0462195610096439e29),
+              Values{-7887516});
   CHECK_CLOSE(floor_divide(make({1.0, 1.0}), make({0.2, 0.1})), {4, 9});
   CHECK_CLOSE(floor_divide(make({1.0}, float32), 0.1), Values{9});
   CHECK_CLOSE(make({0x1p32}, float32) % 37, Values{7});

@@ -3,6 +3,7 @@
 #include "support/op_table.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 using namespace testing;
 

@@ -272,13 +272,13 @@ SPOOL_PRIM T remainder(T a, T b, unsigned& fault) {
 template <class T>
 SPOOL_PRIM T floor_div(T a, T b, [[maybe_unused]] unsigned& fault) {
   if constexpr (is_real<T>) {
-    // The remainder is exact and the quotient is not, so the remainder decides.
-    if (b == 0) return a / b;
-    const T rest = ::fmod(a, b);
-    const T quotient = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0));
-    if (quotient == 0) return ::copysign(T(0), a / b);
-    const T whole = ::floor(quotient);
-    return quotient - whole > T(0.5) ? whole + 1 : whole;
+    // The quotient may have been rounded up to a whole number. The sign of what that leaves is
+    // exact.
+    const T whole = ::floor(a / b);
+    if (b == 0) return whole;
+    const T rest = whole == 0 ? a : ::fma(-whole, b, a);
+    if (is_nan(rest)) return rest;
+    return rest != 0 && (rest < 0) != (b < 0) ? whole - 1 : whole;
   } else {
     if (!divisible(b, fault)) return neg(a);
     if constexpr (sizeof(T) == 8) {

@@ -48,26 +48,26 @@ struct Formula {
 
 // NOLINTBEGIN(performance-unnecessary-value-param)
 const std::vector<Formula>& out_of_place() {
-  using std::move;
   static const auto gate = fuse([](auto x, auto y) { return sin(x * y) + x; });
   static const std::vector<Formula> formulas{
-      FORMULA("$x + $y", move(x) + move(y), nothing, {x + y, 1, 1}),
-      FORMULA("$x - $y", move(x) - move(y), nothing, {x - y, 1, -1}),
-      FORMULA("$x * $y", move(x) * move(y), other_factor, {x * y, y, x}),
-      FORMULA("$x / $y", move(x) / move(y), inputs,
+      FORMULA("$x + $y", std::move(x) + std::move(y), nothing, {x + y, 1, 1}),
+      FORMULA("$x - $y", std::move(x) - std::move(y), nothing, {x - y, 1, -1}),
+      FORMULA("$x * $y", std::move(x) * std::move(y), other_factor, {x * y, y, x}),
+      FORMULA("$x / $y", std::move(x) / std::move(y), inputs,
               {std::abs(y) < 0.2 ? not_a_number : x / y, 1 / y, -x / y / y}),
-      FORMULA("maximum($x, $y)", maximum(move(x), move(y)), inputs, (larger(x, y))),
+      FORMULA("maximum($x, $y)", maximum(std::move(x), std::move(y)), inputs, (larger(x, y))),
       FORMULA("where($x > 0.3, $x, $y)", where(x > 0.3, x, y), own_data,
               {unless_near(x - 0.3, x > 0.3 ? x : y), 1. * (x > 0.3), 1. * (x <= 0.3)}),
       FORMULA("fuse(sin(x * y) + x)($x, $y)", gate(x, y), inputs,
               {std::sin(x * y) + x, y * std::cos(x * y) + 1, x * std::cos(x * y)}),
-      FORMULA("$x * 0.7", move(x) * 0.7, nothing, {x * 0.7, 0.7}),
-      FORMULA("-$x", -move(x), nothing, {-x, -1}),
-      FORMULA("exp($x)", exp(move(x)), output, {std::exp(x), std::exp(x)}),
-      FORMULA("tanh($x)", tanh(move(x)), output, {std::tanh(x), std::pow(std::cosh(x), -2)}),
-      FORMULA("sin($x)", sin(move(x)), inputs, {std::sin(x), std::cos(x)}),
-      FORMULA("relu($x)", relu(move(x)), output, {unless_near(x, std::max(x, 0.)), 1. * (x > 0)}),
-      FORMULA("abs($x)", abs(move(x)), inputs,
+      FORMULA("$x * 0.7", std::move(x) * 0.7, nothing, {x * 0.7, 0.7}),
+      FORMULA("-$x", -std::move(x), nothing, {-x, -1}),
+      FORMULA("exp($x)", exp(std::move(x)), output, {std::exp(x), std::exp(x)}),
+      FORMULA("tanh($x)", tanh(std::move(x)), output, {std::tanh(x), std::pow(std::cosh(x), -2)}),
+      FORMULA("sin($x)", sin(std::move(x)), inputs, {std::sin(x), std::cos(x)}),
+      FORMULA("relu($x)", relu(std::move(x)), output,
+              {unless_near(x, std::max(x, 0.)), 1. * (x > 0)}),
+      FORMULA("abs($x)", abs(std::move(x)), inputs,
               {unless_near(x, std::abs(x)), 1. * (x > 0) - (x < 0)}),
       FORMULA("$x.clone()", x.clone(), nothing, {x, 1})};
   return formulas;

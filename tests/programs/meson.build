@@ -35,5 +35,5 @@ if get_option('examples')
   }
 endif
 foreach name, arguments : checks
-  test(name, programs, args: arguments, depends: needed, suite: 'programs', is_parallel: false, timeout: 600)
+  test(name, programs, args: arguments, depends: needed, env: {'OMP_WAIT_POLICY': 'passive'}, suite: 'programs', is_parallel: false, timeout: 600)
 endforeach
