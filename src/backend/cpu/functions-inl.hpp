@@ -19,7 +19,10 @@
 #undef SPOOL_SLEEF_FLOAT
 #undef SPOOL_SLEEF_DOUBLE
 // sleef.h declares only what the compiler's flags enable, and those are the baseline's.
-#if HWY_TARGET == HWY_AVX3
+#if HWY_COMPILER_CLANG && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2)
+#define SPOOL_SLEEF_FLOAT(name, bound) Sleef_##name##f4_##bound##avx2128
+#define SPOOL_SLEEF_DOUBLE(name, bound) Sleef_##name##d2_##bound##avx2128
+#elif HWY_TARGET == HWY_AVX3
 #define SPOOL_SLEEF_FLOAT(name, bound) Sleef_##name##f16_##bound##avx512f
 #define SPOOL_SLEEF_DOUBLE(name, bound) Sleef_##name##d8_##bound##avx512f
 #elif HWY_TARGET == HWY_AVX2
@@ -38,21 +41,45 @@ namespace spool::detail::host::HWY_NAMESPACE {
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Doubles = hn::Vec<hn::ScalableTag<double>>;
 
-#define SPOOL_RAW_1(V) decltype(V::raw)
-#define SPOOL_RAW_2(V) decltype(V::raw), decltype(V::raw)
-#define SPOOL_DECLARE(name, count, bound)                                                      \
-  extern "C" SPOOL_RAW_1(Floats) SPOOL_SLEEF_FLOAT(name, bound)(SPOOL_RAW_##count(Floats));    \
-  extern "C" SPOOL_RAW_1(Doubles) SPOOL_SLEEF_DOUBLE(name, bound)(SPOOL_RAW_##count(Doubles)); \
-  struct Sleef_##name {                                                                        \
-    static constexpr int arity = count;                                                        \
-    template <std::same_as<Floats>... V>                                                       \
-    static HWY_INLINE Floats apply(V... v) {                                                   \
-      return Floats{SPOOL_SLEEF_FLOAT(name, bound)(v.raw...)};                                 \
-    }                                                                                          \
-    template <std::same_as<Doubles>... V>                                                      \
-    static HWY_INLINE Doubles apply(V... v) {                                                  \
-      return Doubles{SPOOL_SLEEF_DOUBLE(name, bound)(v.raw...)};                               \
-    }                                                                                          \
+/// What one call of SLEEF takes. Clang passes a wider vector on the stack unless the whole file is
+/// compiled for AVX, and SLEEF expects it in a register.
+template <class T>
+using PieceTag = std::conditional_t<HWY_COMPILER_CLANG != 0, hn::Full128<T>, hn::ScalableTag<T>>;
+
+template <auto function, class V, class... Second>
+HWY_INLINE V by_pieces(V first, Second... second) {
+  const hn::DFromV<V> tag;
+  const PieceTag<hn::TFromV<V>> piece;
+  std::array<std::array<hn::TFromV<V>, hn::MaxLanes(tag)>, 2> lanes;
+  hn::StoreU(first, tag, lanes[0].data());
+  (hn::StoreU(second, tag, lanes[1].data()), ...);
+  for (std::size_t i = 0; i < lanes[0].size(); i += hn::MaxLanes(piece)) {
+    auto value = hn::LoadU(piece, &lanes[0][i]);
+    if constexpr (sizeof...(second) == 0) {
+      value.raw = function(value.raw);
+    } else {
+      value.raw = function(value.raw, hn::LoadU(piece, &lanes[1][i]).raw);
+    }
+    hn::StoreU(value, piece, &lanes[0][i]);
+  }
+  return hn::LoadU(tag, lanes[0].data());
+}
+
+#define SPOOL_RAW_1(T) decltype(hn::Vec<PieceTag<T>>::raw)
+#define SPOOL_RAW_2(T) SPOOL_RAW_1(T), SPOOL_RAW_1(T)
+#define SPOOL_DECLARE(name, count, bound)                                                    \
+  extern "C" SPOOL_RAW_1(float) SPOOL_SLEEF_FLOAT(name, bound)(SPOOL_RAW_##count(float));    \
+  extern "C" SPOOL_RAW_1(double) SPOOL_SLEEF_DOUBLE(name, bound)(SPOOL_RAW_##count(double)); \
+  struct Sleef_##name {                                                                      \
+    static constexpr int arity = count;                                                      \
+    template <std::same_as<Floats>... V>                                                     \
+    static HWY_INLINE Floats apply(V... v) {                                                 \
+      return by_pieces<SPOOL_SLEEF_FLOAT(name, bound)>(v...);                                \
+    }                                                                                        \
+    template <std::same_as<Doubles>... V>                                                    \
+    static HWY_INLINE Doubles apply(V... v) {                                                \
+      return by_pieces<SPOOL_SLEEF_DOUBLE(name, bound)>(v...);                               \
+    }                                                                                        \
   };
 SPOOL_SLEEF_FUNCTIONS(SPOOL_DECLARE)
 #undef SPOOL_DECLARE

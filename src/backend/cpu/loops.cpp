@@ -141,7 +141,7 @@ void add_real_loops(Loops& loops, DType dtype) {
   add_chains<T, Add>(loops, dtype, Prim::add);
   add_chains<T, Sub>(loops, dtype, Prim::sub);
   add_chains<T, Mul>(loops, dtype, Prim::mul);
-  loops.primitive[Prim::div][dtype] = vector_loop<T, Div>;
+  SPOOL_BINARY(div);  // Highway's own gives 0 for a zero divisor on its emulated target.
   loops.primitive[Prim::neg][dtype] = vector_loop<T, Neg>;
   SPOOL_UNARY(sqrt);
   SPOOL_UNARY(floor);

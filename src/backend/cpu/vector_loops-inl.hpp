@@ -151,7 +151,6 @@ void fold_rows(void* out, const void* in, std::size_t rows, std::size_t n) {
 SPOOL_VECTOR_OP(Add, 2, (V a, V b), hn::Add(a, b))
 SPOOL_VECTOR_OP(Sub, 2, (V a, V b), hn::Sub(a, b))
 SPOOL_VECTOR_OP(Mul, 2, (V a, V b), hn::Mul(a, b))
-SPOOL_VECTOR_OP(Div, 2, (V a, V b), hn::Div(a, b))
 SPOOL_VECTOR_OP(Neg, 1, (V a), hn::Neg(a))
 SPOOL_VECTOR_OP(Select, 3, (V mask, V a, V b), hn::IfVecThenElse(mask, a, b))
 // clang-format on
