@@ -67,6 +67,7 @@ Tensor attend_in_blocks(const Tensor& query, const Tensor& key, const Tensor& va
         if (pass.create_graph()) {
           // Views of their own, so that each gets only its share where two are one tensor.
           std::vector<Tensor> own;
+          own.reserve(inputs.size());
           for (const Tensor& input : inputs)
             own.push_back(input.requires_grad() ? input.reshape(input.shape())
                                                 : input.detach().requires_grad_());

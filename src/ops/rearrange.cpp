@@ -61,13 +61,15 @@ struct Margins {
   std::int64_t after;
 };
 
-Tensor pad_with(const Tensor& x, std::vector<Margins> margins, const Scalar& value) {
+Tensor pad_with(const Tensor& x, const std::vector<Margins>& margins, const Scalar& value) {
   Shape shape = x.shape();
   for (const auto [dim, before, after] : margins) shape[dim] += before + after;
   const Tensor out = allocate(shape, x.dtype(), x.device());
   Tensor source = x.detach();
   Tensor target = out.detach();
-  for (auto& [dim, before, after] : margins) {
+  std::vector<Margins> undoing;
+  undoing.reserve(margins.size());
+  for (const auto& [dim, before, after] : margins) {
     const auto inside = [d = dim](const Tensor& whole, std::int64_t first, std::int64_t last) {
       return whole.slice(d, std::max<std::int64_t>(first, 0),
                          whole.size(d) - std::max<std::int64_t>(last, 0));
@@ -75,11 +77,12 @@ Tensor pad_with(const Tensor& x, std::vector<Margins> margins, const Scalar& val
     if (before > 0) target.slice(dim, 0, before).fill_(value);
     if (after > 0) target.slice(dim, -after).fill_(value);
     target = inside(target, before, after);
-    source = inside(source, before = -before, after = -after);
+    source = inside(source, -before, -after);
+    undoing.push_back({dim, -before, -after});
   }
   write("pad", target, source);
   return record("pad", out, {x},
-                [margins](Pass& pass) { pass.send(0, pad_with(pass.grad(), margins, 0)); });
+                [undoing](Pass& pass) { pass.send(0, pad_with(pass.grad(), undoing, 0)); });
 }
 
 Tensor pad_from_inside(const Tensor& x, Margins margins, std::string_view mode) {

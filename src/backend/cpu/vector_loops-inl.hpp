@@ -94,6 +94,10 @@ unsigned plain_loop(void* out, const void* a, const void* b, const void* c, cons
   [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
     const auto run = [&](Out* result, std::size_t count, const In*... in) HWY_ATTR {
       if constexpr (std::is_base_of_v<MayFault, F>) {
+        // Vectorised by Clang 23, the division of narrow integers reports faults that are none.
+#if HWY_COMPILER_CLANG
+#pragma clang loop vectorize(disable)
+#endif
         for (std::size_t i = 0; i < count; ++i) result[i] = F()(in[i]..., fault);
       } else {
 #pragma omp simd
