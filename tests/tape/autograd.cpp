@@ -259,7 +259,7 @@ TEST_CASE("an op's result is no view, even where the op ends by taking one") {
       [&] { return x.var(1); },
       [&] { return x.norm(3, 1); },
       [&] { return x.logsumexp(1); },
-      [&] { return x.masked_select(x == x); },
+      [&] { return x.masked_select(isfinite(x)); },
       [&] {
         return pad(x, {1, 1}, {.mode = "reflect"});
       },
