@@ -179,6 +179,13 @@ HWY_INLINE void transpose_square(T* out, std::int64_t out_row, const T* in,
 #endif
 }
 
+/// As constants, the commonest strides become shuffles of whole vectors.
+template <int Stride, class T>
+HWY_INLINE void copy_every(T* out, const T* in, std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) out[i] = in[Stride * i];
+}
+
 template <class T>
 void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const void* in,
                 std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
@@ -204,12 +211,9 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
     } else if (out_column == 1 && in_column == 1) {
       std::memcpy(target, source, columns * sizeof(T));
     } else if (out_column == 1 && in_column == -1) {
-#pragma omp simd
-      for (std::int64_t c = 0; c < columns; ++c) target[c] = source[-c];
+      copy_every<-1>(target, source, columns);
     } else if (out_column == 1 && in_column == 2) {
-      // As a constant, the commonest stride becomes shuffles of whole vectors.
-#pragma omp simd
-      for (std::int64_t c = 0; c < columns; ++c) target[c] = source[2 * c];
+      copy_every<2>(target, source, columns);
     } else {
       for (std::int64_t c = 0; c < columns; ++c) target[c * out_column] = source[c * in_column];
     }
