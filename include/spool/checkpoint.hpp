@@ -17,8 +17,8 @@ SPOOL_API void save_checkpoint(const std::string& path, const nn::Module& model,
                                const optim::Optimizer& optimizer,
                                const optim::LRScheduler& schedule, const TensorMap& extra = {});
 
-/// Restores a checkpoint in place, and gives its extra tensors on the CPU. If the file is of a newer
-/// version, or does not match the model or the optimizer, it throws and changes nothing.
+/// Restores a checkpoint in place, and gives its extra tensors on the CPU. If the file is of a
+/// newer version, or does not match the model or the optimizer, it throws and changes nothing.
 SPOOL_API TensorMap load_checkpoint(const std::string& path, const nn::Module& model,
                                     optim::Optimizer& optimizer);
 /// As above, for a checkpoint that was saved with a schedule.

@@ -21,7 +21,8 @@ constexpr std::string_view version = "1";
 /// The name that each of the optimizer's parameters has in the model; empty if it has none.
 std::vector<std::string> names_in(const nn::Module& model, const OptimizerState& optimizer) {
   std::map<const TensorImpl*, std::string> known;
-  for (const auto& [name, parameter] : model.named_parameters()) known[Access::get(parameter)] = name;
+  for (const auto& [name, parameter] : model.named_parameters())
+    known[Access::get(parameter)] = name;
   std::vector<std::string> names;
   for (const auto& entry : optimizer.entries) names.push_back(known[Access::get(entry.parameter)]);
   return names;
@@ -88,7 +89,8 @@ TensorMap read_checkpoint(const std::string& path, const nn::Module& model,
     return node.mapped();
   };
   const Tensor random_state = take_integers("random.state", {2});
-  const auto steps = schedule != nullptr ? take_integers("schedule.step", {}).item<std::int64_t>() : 0;
+  const auto steps =
+      schedule != nullptr ? take_integers("schedule.step", {}).item<std::int64_t>() : 0;
   const TensorMap weights = take_section(all, "model.");
   const TensorMap extra = take_section(all, "extra.");
   Restoration restoration(take_section(all, "optimizer."));
@@ -112,7 +114,8 @@ TensorMap read_checkpoint(const std::string& path, const nn::Module& model,
 
 void save_checkpoint(const std::string& path, const nn::Module& model,
                      const optim::Optimizer& optimizer, const TensorMap& extra) {
-  write_checkpoint({"save_checkpoint", path}, model, *OptimAccess::state(optimizer), nullptr, extra);
+  write_checkpoint({"save_checkpoint", path}, model, *OptimAccess::state(optimizer), nullptr,
+                   extra);
 }
 
 void save_checkpoint(const std::string& path, const nn::Module& model,

@@ -227,9 +227,9 @@ class LbfgsState final : public OptimizerState {
     try {
       if (options_.line_search_fn == optim::LineSearch::strong_wolfe) {
         constexpr double smallest_move = 1e-9;
-        next = search_strong_wolfe(evaluate, here, distance,
-                                   evaluation_limit(options_) - evaluations_,
-                                   smallest_move / largest(direction));
+        next =
+            search_strong_wolfe(evaluate, here, distance, evaluation_limit(options_) - evaluations_,
+                                smallest_move / largest(direction));
       } else if (!is_last) {
         return evaluate(distance);
       }

@@ -50,7 +50,8 @@ void Restoration::expect(const std::string& key, double value) {
 }
 
 void Restoration::expect_no_more() const {
-  if (!saved_.empty()) fail(op, "the file has ", saved_.begin()->first, ", which has no place here");
+  if (!saved_.empty())
+    fail(op, "the file has ", saved_.begin()->first, ", which has no place here");
 }
 
 void Restoration::commit() const {

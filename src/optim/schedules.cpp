@@ -61,7 +61,8 @@ ScheduleState sequence(const Optimizer& optimizer, const std::vector<LRScheduler
   }
   return {"SequentialLR(" + kinds + ')', OptimAccess::state(optimizer),
           [=](double base, std::int64_t step) {
-            const auto i = std::upper_bound(starts.begin(), starts.end(), step) - starts.begin() - 1;
+            const auto i =
+                std::upper_bound(starts.begin(), starts.end(), step) - starts.begin() - 1;
             return OptimAccess::state(parts[i]).curve(base, step - starts[i]);
           }};
 }

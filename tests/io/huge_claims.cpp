@@ -57,7 +57,8 @@ TEST_CASE("a header that claims a huge tensor is refused under a memory cap") {
     CHECK_FAILS(load_tensor(folder.write("a.gz", gzipped(folder, idx))), "a.gz", "truncated");
     for (const bool deflate : {false, true}) {
       const std::string npz = zip_file({{"x.npy", npy}}, {deflate, bytes + 128});
-      CHECK_FAILS(load(folder.write("a.npz", npz)), "a.npz", deflate ? "too small" : "inconsistent");
+      CHECK_FAILS(load(folder.write("a.npz", npz)), "a.npz",
+                  deflate ? "too small" : "inconsistent");
     }
   }
   CHECK(memory_stats().peak_bytes == before);

@@ -82,10 +82,10 @@ class SPOOL_API Adam : public Optimizer {
 
 /// Options of `AdamW`.
 struct AdamWOptions {
-  double lr = 1e-3;  ///< The learning rate.
+  double lr = 1e-3;                            ///< The learning rate.
   std::array<double, 2> betas = {0.9, 0.999};  ///< As Adam's.
-  double eps = 1e-8;  ///< As Adam's.
-  double weight_decay = 1e-2;  ///< Each step shrinks a parameter by this, times lr.
+  double eps = 1e-8;                           ///< As Adam's.
+  double weight_decay = 1e-2;                  ///< Each step shrinks a parameter by this, times lr.
 };
 
 /// Adam with its weight decay kept out of the moments, by PyTorch's formulas.
@@ -99,12 +99,12 @@ class SPOOL_API AdamW : public Optimizer {
 
 /// Options of `RMSprop`.
 struct RMSpropOptions {
-  double lr = 1e-2;  ///< The learning rate.
-  double alpha = 0.99;  ///< The decay of the gradient's mean square.
-  double eps = 1e-8;  ///< Added to the root of the mean square.
+  double lr = 1e-2;         ///< The learning rate.
+  double alpha = 0.99;      ///< The decay of the gradient's mean square.
+  double eps = 1e-8;        ///< Added to the root of the mean square.
   double weight_decay = 0;  ///< Adds this multiple of a parameter to its gradient.
-  double momentum = 0;  ///< The share of the last update that the next one keeps.
-  bool centered = false;  ///< Use the gradient's variance for its mean square.
+  double momentum = 0;      ///< The share of the last update that the next one keeps.
+  bool centered = false;    ///< Use the gradient's variance for its mean square.
 };
 
 /// RMSprop, by PyTorch's formulas.
@@ -118,18 +118,18 @@ class SPOOL_API RMSprop : public Optimizer {
 
 /// How `LBFGS` picks the length of a move.
 enum class LineSearch : std::uint8_t {
-  none,  ///< It is the learning rate.
+  none,          ///< It is the learning rate.
   strong_wolfe,  ///< It starts there, and is refined until the strong Wolfe conditions hold.
 };
 
 /// Options of `LBFGS`.
 struct LBFGSOptions {
-  double lr = 1;  ///< The learning rate.
-  std::int64_t max_iter = 20;  ///< The most moves in one step.
-  std::optional<std::int64_t> max_eval = {};  ///< Ends a step by its losses; 1.25 max_iter.
-  double tolerance_grad = 1e-7;  ///< A step ends if no gradient exceeds this.
-  double tolerance_change = 1e-9;  ///< Or if the loss or a move changes less.
-  std::int64_t history_size = 100;  ///< How many moves estimate the curvature.
+  double lr = 1;                                 ///< The learning rate.
+  std::int64_t max_iter = 20;                    ///< The most moves in one step.
+  std::optional<std::int64_t> max_eval = {};     ///< Ends a step by its losses; 1.25 max_iter.
+  double tolerance_grad = 1e-7;                  ///< A step ends if no gradient exceeds this.
+  double tolerance_change = 1e-9;                ///< Or if the loss or a move changes less.
+  std::int64_t history_size = 100;               ///< How many moves estimate the curvature.
   LineSearch line_search_fn = LineSearch::none;  ///< How far each move goes.
 };
 
