@@ -47,14 +47,16 @@ def stated(
     """The row of docs/semantics.md that covers a difference at the operands x."""
     if name == "heaviside" and np.isnan(x[0]):
         return "heaviside of NaN"
-    if name == "atanh" and is_gradient and abs(abs(x[0]) - 1) < 0.01:
+    if name in ["atanh", "asin", "acos", "acosh"] and is_gradient and abs(abs(x[0]) - 1) < 0.01:
         return "a gradient that cancels in PyTorch" if np.isclose(ours, theirs, 0.1) else None
     is_infinite = len(x) > 0 and not np.isfinite(x[0])
     if is_gradient and np.isnan(theirs) and not np.isnan(ours):
+        if name == "cross_entropy" and ours == 0:
+            return "the gradient of an ignored row"
         at_origin = name in ["hypot", "norm"] and not any(x)
         if at_origin or (name in ["copysign", "gelu", "prod", "logsumexp"] and is_infinite):
             return "a gradient at a singular or infinite point"
-    if is_gradient and has_nan and name in ["prod", "norm", "segment_max"]:
+    if is_gradient and has_nan and name in ["prod", "norm", "var", "std", "segment_max"]:
         return "the gradient of a lane whose result is NaN"
     return None
 
