@@ -239,6 +239,7 @@ void RandomProgram::add_backward() {
   // With no targets the statement is backward, and with some it is grad.
   std::vector<std::size_t> targets(one_in(3) ? 1 + below(2) : 0);
   std::vector<std::string> names;
+  names.reserve(targets.size());
   for (std::size_t& target : targets) names.push_back(name(target = draw(false)));
   const bool create_graph = one_in(6);
   const bool retain_graph = create_graph || !one_in(3);
