@@ -27,7 +27,8 @@ void moments_of_row(const T* x, const T* weights, std::int64_t length, double ce
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(tag));
   const auto middle = hn::Set(tag, centre);
   const auto step = [&](std::int64_t at, auto& sum, auto& product) HWY_ATTR {
-    const auto distance = hn::Sub(load_doubles(tag, x + at), middle);
+    // As a product, the difference leaves the adders to the conversion and the sum.
+    const auto distance = hn::MulSub(load_doubles(tag, x + at), hn::Set(tag, 1), middle);
     const auto weight = Weighted ? load_doubles(tag, weights + at) : distance;
     sum = hn::Add(sum, weight);
     product = hn::MulAdd(weight, distance, product);

@@ -136,6 +136,18 @@ void add_chains(Loops& loops, DType dtype, Prim outer) {
   right[2][dtype] = commutes ? left[2][dtype] : vector_loop<T, ChainRight<Sub, Mul>>;
 }
 
+template <class... T>
+struct Types {};
+
+/// A primitive whose last operands are parameters, such as bounds, and so mostly plain numbers.
+template <class F, class T, class... Data, class... Parameters>
+void add_parametric(Loops& loops, Prim prim, DType dtype, Types<Data...> /*data*/,
+                    Types<Parameters...> /*parameters*/) {
+  loops.primitive[prim][dtype] = plain_loop<F, T, Data..., Parameters...>;
+  loops.with_numbers[prim][dtype] = {plain_loop<F, T, Data..., Number<Parameters>...>,
+                                     sizeof...(Data)};
+}
+
 template <class T>
 void add_real_loops(Loops& loops, DType dtype) {
   add_chains<T, Add>(loops, dtype, Prim::add);
@@ -150,10 +162,11 @@ void add_real_loops(Loops& loops, DType dtype) {
   SPOOL_UNARY(trunc);
   SPOOL_BINARY(copysign);
   SPOOL_UNARY(sign);
-  SPOOL_BINARY(leaky);
-  loops.primitive[Prim::clamp][dtype] = vector_loop<T, Clamp>;
-  loops.primitive[Prim::lerp][dtype] = plain_loop<SPOOL_SCALAR(lerp), T, T, T, T>;
-  loops.primitive[Prim::nan_to_num][dtype] = plain_loop<SPOOL_SCALAR(nan_to_num), T, T, T, T, T>;
+  add_parametric<SPOOL_SCALAR(leaky), T>(loops, Prim::leaky, dtype, Types<T>(), Types<T>());
+  add_parametric<SPOOL_SCALAR(clamp), T>(loops, Prim::clamp, dtype, Types<T>(), Types<T, T>());
+  add_parametric<SPOOL_SCALAR(lerp), T>(loops, Prim::lerp, dtype, Types<T, T>(), Types<T>());
+  add_parametric<SPOOL_SCALAR(nan_to_num), T>(loops, Prim::nan_to_num, dtype, Types<T>(),
+                                              Types<T, T, T>());
 
   using Complex = prelude::Complex<T>;
   loops.primitive[Prim::make_complex][dtype] =

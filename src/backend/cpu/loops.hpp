@@ -49,6 +49,12 @@ struct Loops {
   std::int64_t vector_bytes = 0;
   /// By the dtype of the last operand.
   Table<PerType<Loop>, primitive_count> primitive;
+  /// A quicker form of a primitive, for when its operands from `first_number` on are uniform.
+  struct WithNumbers {
+    Loop loop = nullptr;
+    std::size_t first_number = 0;
+  };
+  Table<PerType<WithNumbers>, primitive_count> with_numbers;
   /// By the operand's dtype, then the result's.
   PerType<PerType<Loop>> cast;
   /// From int64, by the result's dtype.

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace spool::detail::host {
 namespace {
@@ -206,11 +207,14 @@ class Worker {
     } else if (!is_output && has(schedule_.uniform_inputs, i - outputs_.size())) {
       operand.access = Access::uniform;
       spread(i, view.dtype, view.data);
-    } else if (operand.column_stride == 1 &&
-               (tiling_.rows == 1 ||
-                (tiling_.across == 1 && operand.row_stride == tiling_.columns))) {
-      if (!is_output || !clobbers(i))
-        operand.access = is_output && streams(launch_, i) ? Access::streamed : Access::direct;
+    } else if (operand.column_stride == 1 && !(is_output && clobbers(i))) {
+      const bool is_packed =
+          tiling_.rows == 1 || (tiling_.across == 1 && operand.row_stride == tiling_.columns);
+      const bool has_whole_lines =
+          (operand.row_stride | tiling_.columns) * operand.size % cache_line == 0;
+      if (is_packed) operand.access = Access::direct;
+      if (is_output && (is_packed || has_whole_lines) && streams(launch_, i))
+        operand.access = Access::streamed;
     }
   }
 
@@ -248,6 +252,8 @@ class Worker {
       }
       operand.tile = tile;
     }
+    if (schedule_.only_copies && operands_[0].access == Access::streamed)
+      return stream(operands_[0], registers_[1], rows, columns);
     if (prefetches_ != 0 && n == tiling_.capacity) {
       execute_and_prefetch(n);
     } else {
@@ -255,14 +261,21 @@ class Worker {
     }
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       const Operand& operand = operands_[k];
-      if (operand.access == Access::streamed)
-        loops().stream(operand.tile, buffer(k), n * operand.size);
+      if (operand.access == Access::streamed) stream(operand, buffer(k), rows, columns);
       if (operand.access == Access::reduced)
         totals[k].add(sum_type(outputs_[k].dtype), buffer(k), n);
       if (operand.access == Access::buffered)
         operand.copy(operand.tile, operand.row_stride, operand.column_stride, buffer(k), columns, 1,
                      rows, columns);
     }
+  }
+
+  static void stream(const Operand& output, const std::byte* tile, std::int64_t rows,
+                     std::int64_t columns) {
+    if (output.row_stride == columns) columns *= std::exchange(rows, 1);
+    for (std::int64_t r = 0; r < rows; ++r)
+      loops().stream(output.tile + r * output.row_stride * output.size,
+                     tile + r * columns * output.size, columns * output.size);
   }
 
   void execute(std::span<const Step> steps, std::size_t n) {
@@ -371,7 +384,7 @@ void map(const Launch& launch) {
   const auto is_flat = [&](const View* view) {
     return view->contiguous && view->numel == launch.numel;
   };
-  const bool untiled = schedule.single_loop &&
+  const bool untiled = schedule.single_loop && launch.numel != 0 &&
                        std::all_of(launch.operands.begin(), launch.operands.end(), is_flat) &&
                        !streams(launch, 0);
   const unsigned fault = untiled ? run_single_loop(launch, schedule) : run_tiles(launch, schedule);

@@ -100,6 +100,11 @@ class Selection {
     }
     std::vector<int> in;
     for (const ValueId arg : instruction.args) in.push_back(plain(arg == no_value ? a : arg));
+    const auto [quicker, first_number] = loops().with_numbers[prim][dtype];
+    const auto is_number = [&](ValueId arg) { return arg == no_value || code_[arg].uniform; };
+    if (quicker != nullptr &&
+        std::all_of(instruction.args.begin() + first_number, instruction.args.end(), is_number))
+      return add(quicker, std::move(in), id);
     return add(loops().primitive[prim][operand_type(id)], std::move(in), id);
   }
 

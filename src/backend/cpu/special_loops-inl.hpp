@@ -180,10 +180,10 @@ HWY_INLINE void transpose_square(T* out, std::int64_t out_row, const T* in,
 }
 
 /// As constants, the commonest strides become shuffles of whole vectors.
-template <int Stride, class T>
+template <int OutStride, int InStride, class T>
 HWY_INLINE void copy_every(T* out, const T* in, std::int64_t count) {
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] = in[Stride * i];
+  for (std::int64_t i = 0; i < count; ++i) out[OutStride * i] = in[InStride * i];
 }
 
 template <class T>
@@ -211,9 +211,12 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
     } else if (out_column == 1 && in_column == 1) {
       std::memcpy(target, source, columns * sizeof(T));
     } else if (out_column == 1 && in_column == -1) {
-      copy_every<-1>(target, source, columns);
+      // Memory is read upwards, as the processor fetches it ahead.
+      copy_every<-1, 1>(target + columns - 1, source - columns + 1, columns);
     } else if (out_column == 1 && in_column == 2) {
-      copy_every<2>(target, source, columns);
+      copy_every<1, 2>(target, source, columns);
+    } else if (out_column == 1 && in_column == 3) {
+      copy_every<1, 3>(target, source, columns);
     } else {
       for (std::int64_t c = 0; c < columns; ++c) target[c * out_column] = source[c * in_column];
     }

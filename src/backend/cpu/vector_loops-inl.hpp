@@ -84,6 +84,23 @@ unsigned padded_loop(void* out, const void* a, const void* b, const void* /*c*/,
 /// Marks a functor whose last parameter is the fault word.
 struct MayFault {};
 
+/// Marks an operand that is one number for all elements, which the loop then keeps in a register.
+template <class T>
+struct Number {
+  T value;
+  HWY_INLINE T operator[](std::size_t /*i*/) const { return value; }
+};
+
+template <class T>
+HWY_INLINE const T* elements(std::type_identity<T> /*type*/, const void* operand) {
+  return static_cast<const T*>(operand);
+}
+
+template <class T>
+HWY_INLINE Number<T> elements(std::type_identity<Number<T>> /*type*/, const void* operand) {
+  return {*static_cast<const T*>(operand)};
+}
+
 /// For what Highway has no op for: a loop over `F`, which the compiler vectorises for this target.
 /// `F` takes one to four operands of types `In`.
 template <class F, class Out, class... In>
@@ -92,7 +109,7 @@ unsigned plain_loop(void* out, const void* a, const void* b, const void* c, cons
   const std::array operands{a, b, c, d};
   unsigned fault = 0;
   [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
-    const auto run = [&](Out* result, std::size_t count, const In*... in) HWY_ATTR {
+    const auto run = [&](Out* result, std::size_t count, const auto... in) HWY_ATTR {
       if constexpr (std::is_base_of_v<MayFault, F>) {
         // Vectorised by Clang 23, the division of narrow integers reports faults that are none.
 #if HWY_COMPILER_CLANG
@@ -104,7 +121,7 @@ unsigned plain_loop(void* out, const void* a, const void* b, const void* c, cons
         for (std::size_t i = 0; i < count; ++i) result[i] = static_cast<Out>(F()(in[i]...));
       }
     };
-    run(static_cast<Out*>(out), n, static_cast<const In*>(operands[I])...);
+    run(static_cast<Out*>(out), n, elements(std::type_identity<In>(), operands[I])...);
   }
   (std::index_sequence_for<In...>());
   return fault;
@@ -178,22 +195,6 @@ struct Extreme {
       return hn::IfThenElse(ordered, Greatest ? hn::And(p, q) : hn::Or(p, q), hn::Add(a, b));
 #endif
     }
-  }
-};
-
-struct Clamp {
-  static constexpr int arity = 3;
-  template <class V>
-  static HWY_INLINE V apply(V a, V low, V high) {
-    const hn::DFromV<V> tag;
-    const V unordered =
-        hn::Or(hn::VecFromMask(tag, hn::IsNaN(low)), hn::VecFromMask(tag, hn::IsNaN(high)));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // These give their second operand for a tie or NaN.
-    return hn::Or(hn::Min(high, hn::Max(low, a)), unordered);
-#else
-    const V raised = hn::IfThenElse(hn::Gt(low, a), low, a);
-    return hn::Or(hn::IfThenElse(hn::Lt(high, raised), high, raised), unordered);
-#endif
   }
 };
 
