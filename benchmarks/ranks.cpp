@@ -1,6 +1,6 @@
 // The CNN's throughput on all ranks against that on one, each with one thread:
 // mpirun -n 2 bench_ranks [TURNS]
-#include "../examples/cnn_model.hpp"
+#include "../examples/fashion_models.hpp"
 
 #include <spool/distributed.hpp>
 

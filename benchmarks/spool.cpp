@@ -1,5 +1,5 @@
 // Spool's side of the benchmarks: bench_spool DEVICE
-#include "../examples/cnn_model.hpp"
+#include "../examples/fashion_models.hpp"
 #include "../examples/gpt_model.hpp"
 #include "ops.hpp"
 #include "serve.hpp"

@@ -1,7 +1,7 @@
 // Trains a convolutional network on Fashion-MNIST.
-#include "cnn_model.hpp"
 #include "command_line.hpp"
 #include "fashion_mnist.hpp"
+#include "fashion_models.hpp"
 #include "progress.hpp"
 #include "run_log.hpp"
 

@@ -1,6 +1,7 @@
 // Trains the Fashion-MNIST network on several ranks: scripts/example --ranks 2 data_parallel
 #include "command_line.hpp"
 #include "fashion_mnist.hpp"
+#include "fashion_models.hpp"
 
 #include <spool/distributed.hpp>
 
@@ -23,8 +24,7 @@ void train(const Settings& settings, spool::Device device) {
   const example::Dataset training(settings.data, "train", device);
   const example::Dataset test(settings.data, "t10k", device);
 
-  const nn::Sequential net([](const Tensor& x) { return x.flatten(1); }, nn::Linear(784, 256),
-                           nn::ReLU(), nn::Linear(256, 128), nn::ReLU(), nn::Linear(128, 10));
+  const nn::Sequential net = example::make_mlp();
   net.to(device);
   const dist::DistributedDataParallel parallel(net);
 

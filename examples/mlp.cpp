@@ -1,6 +1,7 @@
 // Trains a 784-256-128-10 network on Fashion-MNIST.
 #include "command_line.hpp"
 #include "fashion_mnist.hpp"
+#include "fashion_models.hpp"
 #include "progress.hpp"
 
 #include <chrono>
@@ -17,8 +18,7 @@ void train(const example::Settings& settings, spool::Device device) {
   const example::Dataset training(settings.data, "train", device);
   const example::Dataset test(settings.data, "t10k", device);
 
-  const nn::Sequential net([](const Tensor& x) { return x.flatten(1); }, nn::Linear(784, 256),
-                           nn::ReLU(), nn::Linear(256, 128), nn::ReLU(), nn::Linear(128, 10));
+  const nn::Sequential net = example::make_mlp();
   net.to(device);
   spool::optim::Adam optimizer(net.parameters(), {.lr = settings.lr});
 

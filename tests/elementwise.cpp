@@ -358,3 +358,18 @@ TEST_CASE("mismatched operands are named") {
   CHECK_FAILS(ones({100'000}, on(int64)) % 0, "division by zero");
   CHECK_CLOSE(make({7}, int32) % 4, Values{3});
 }
+
+TEST_CASE("bounds and weights give the same bits as numbers and as tensors") {
+  const Values specials{-inf, -2, -0.0, 0.0, 0.25, 1, inf, not_a_number};
+  for (const DType dtype : {float32, float64}) {
+    const Tensor x = from_vector(specials).to(device).to(dtype).repeat({5});
+    const Tensor y = flip(x, 0);
+    for (const double a : specials) {
+      CAPTURE(dtype, a);
+      CHECK_SAME_BITS(lerp(x, y, a), lerp(x, y, full_like(x, a)));
+      for (const double b : specials)
+        CHECK_SAME_BITS(clamp(x, a, b), clamp(x, full_like(x, a), full_like(x, b)));
+    }
+    CHECK(clamp(x.slice(0, 0, 0), 0, 1).numel() == 0);
+  }
+}

@@ -161,3 +161,18 @@ TEST_CASE("an index out of range, and shapes that do not fit, are named") {
   CHECK_FAILS(x[0].masked_fill_(x == 0, 1), "masked_fill_", "(2, 3)");
   CHECK_FAILS(one_hot(integers({-1})), "out of range");
 }
+
+TEST_CASE("copies that are written past the cache put each row in its place") {
+  // Rows of whole cache lines or not, at offsets that are aligned or not.
+  for (const auto& [width, margin] : {std::pair{48, 16}, {48, 8}, {48, 3}, {1040, 16}, {50, 14}}) {
+    CAPTURE(width, margin);
+    const std::int64_t rows = (17 << 20) / 4 / width;
+    const Tensor x = arange(rows * width, on(int32)).reshape({rows, width});
+    const Tensor column = arange(-margin, width + margin, on(int32));
+    const Tensor expected = where(column >= 0 && column < width, x.slice(1, 0, 1) + column, -1);
+    const Tensor out = full(expected.shape(), -1, on(int32));
+    out.slice(1, margin, margin + width) = x;
+    CHECK((out == expected).all().item<bool>());
+    CHECK((flip(x, 1) + x == 2 * x.slice(1, 0, 1) + (width - 1)).all().item<bool>());
+  }
+}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/detail/shared_state.hpp>
 #include <spool/tensor.hpp>
 
 #include <functional>
@@ -17,11 +18,11 @@ using Tensors = std::vector<Tensor>;
 class SPOOL_API StepGraphs {
  public:
   StepGraphs();
-  Tensors run(const Tensors& arguments, const std::function<Tensors(const Tensors&)>& step);
+  Tensors run(const Tensors& arguments, const std::function<Tensors(const Tensors&)>& step) const;
 
  private:
   struct State;
-  std::shared_ptr<State> state_;
+  SharedState<State> state_;
 };
 
 template <class R>
@@ -60,8 +61,8 @@ R unpack(const Tensors& tensors) {
 /// Results come back off the tape. With no argument on a GPU, every call just runs the step.
 template <class F>
 auto capture(F step) {
-  return [step = std::make_shared<F>(std::move(step)),
-          graphs = std::make_shared<detail::StepGraphs>()](const detail::Stored auto&... args) {
+  return [step = detail::SharedState<F>(std::make_shared<F>(std::move(step))),
+          graphs = detail::StepGraphs()](const detail::Stored auto&... args) {
     using R = std::remove_cvref_t<decltype((*step)(args...))>;
     const auto call = [&]<std::size_t... I>(const detail::Tensors& tensors,
                                             std::index_sequence<I...>) {
@@ -72,7 +73,7 @@ auto capture(F step) {
         return detail::pack((*step)(tensors[I]...));
       }
     };
-    return detail::unpack<R>(graphs->run({args...}, [&](const detail::Tensors& tensors) {
+    return detail::unpack<R>(graphs.run({args...}, [&](const detail::Tensors& tensors) {
       return call(tensors, std::make_index_sequence<sizeof...(args)>());
     }));
   };

@@ -87,7 +87,8 @@ class SPOOL_API DistributedDataParallel {
   /// As above, with the optimizer's schedule.
   void save_checkpoint(const std::string& path, const optim::Optimizer& optimizer,
                        const optim::LRScheduler& schedule, const TensorMap& extra = {}) const;
-  /// As `spool::load_checkpoint`, for a file that any number of ranks saved. All ranks read it.
+  /// As `spool::load_checkpoint`, for a file that any number of ranks saved. All ranks read it,
+  /// and if one refuses it none changes.
   TensorMap load_checkpoint(const std::string& path, optim::Optimizer& optimizer) const;
   /// As above, for a checkpoint that was saved with a schedule.
   TensorMap load_checkpoint(const std::string& path, optim::Optimizer& optimizer,
@@ -95,7 +96,7 @@ class SPOOL_API DistributedDataParallel {
 
  private:
   nn::Module model_;
-  std::shared_ptr<detail::GradientAverager> averager_;
+  detail::SharedState<detail::GradientAverager> averager_;
 };
 
 }  // namespace spool::distributed

@@ -16,12 +16,35 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;  ///< The share of each target that is spread over all classes.
 };
 
-/// The negative log-likelihood of integer labels. `logits` is (classes), (batch, classes) or
-/// (batch, classes, ...); `target` has that shape without the classes.
-SPOOL_API Tensor cross_entropy(const Tensor& logits, const Tensor& target);
-/// As above, with options.
+namespace detail {
+
+/// Unqualified calls find this through Tensor's base class.
 SPOOL_API Tensor cross_entropy(const Tensor& logits, const Tensor& target,
-                               const CrossEntropyOptions& options);
+                               const CrossEntropyOptions& options = {});
+
+/// Takes options, and still passes for a function of two tensors, as overloads could not.
+struct CrossEntropyFunction {
+  using Plain = Tensor (*)(const Tensor&, const Tensor&);
+
+  Tensor operator()(const Tensor& logits, const Tensor& target,
+                    const CrossEntropyOptions& options = {}) const {
+    return cross_entropy(logits, target, options);
+  }
+  constexpr operator Plain() const { return plain; }
+  constexpr Plain operator&() const { return plain; }
+
+ private:
+  static Tensor plain(const Tensor& logits, const Tensor& target) {
+    return cross_entropy(logits, target);
+  }
+};
+
+}  // namespace detail
+
+/// `cross_entropy(logits, target, options = {})` is the negative log-likelihood of integer labels.
+/// `logits` is (classes), (batch, classes) or (batch, classes, ...); `target` has that shape
+/// without the classes.
+inline constexpr detail::CrossEntropyFunction cross_entropy;
 
 /// Options of `mse_loss` and `l1_loss`.
 struct LossOptions {

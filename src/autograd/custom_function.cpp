@@ -53,7 +53,6 @@ class CustomNode final : public Node {
  public:
   static Tensors apply(const std::string& name, const Tensors& inputs, const CustomStep& forward,
                        CustomStep backward) {
-    const OpScope scope(name);
     FunctionContext context(name);
     std::vector<std::optional<std::uint64_t>> versions;
     for (const Tensor& input : inputs) {
@@ -145,7 +144,13 @@ class CustomNode final : public Node {
 
 Tensors run_custom(const std::string& name, const Tensors& inputs, const CustomStep& forward,
                    CustomStep backward) {
-  return CustomNode::apply(name, inputs, forward, std::move(backward));
+  // The scope's end may throw, and compilers leak a value that has been returned by then.
+  Tensors outputs;
+  {
+    const OpScope scope(name);
+    outputs = CustomNode::apply(name, inputs, forward, std::move(backward));
+  }
+  return outputs;
 }
 
 }  // namespace detail

@@ -8,10 +8,7 @@ namespace {
 
 /// For a tensor that requires a gradient.
 Attachments& attachments_of(std::string_view op, TensorImpl& tensor) {
-  if (!edge_of(tensor))
-    fail(op,
-         "the tensor does not require a gradient: no leaf behind it does, or it was made under "
-         "NoGrad");
+  required_edge(op, tensor);
   if (!tensor.attachments) tensor.attachments = std::make_unique<Attachments>();
   return *tensor.attachments;
 }
@@ -90,6 +87,7 @@ void Tensor::retain_grad() const {
   Attachments& attachments = attachments_of("retain_grad", impl(*this, "retain_grad"));
   if (impl_->edge.node->is_leaf() || attachments.retains_grad) return;
   if (!impl_->leaf) impl_->leaf = Ref(new Leaf(*impl_));
+  impl_->leaf->set_frozen(false);
   start_retaining(*impl_);
   attachments.retains_grad = true;
 }

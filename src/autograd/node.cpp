@@ -47,15 +47,15 @@ void Node::fail_second_backward() const {
 
 void Node::check_saved() const {
   for (const Slot& slot : slots) {
-    if (!slot.saved) continue;
+    if (!slot.is_stale()) continue;
     if (!slot.value.storage) fail_second_backward();
-    if (slot.value.storage->version() != slot.version) {
-      fail("backward", "a tensor of shape ", slot.value.shape, " that ", name,
-           " saved has since been modified in place; clone it before writing, or use the "
-           "out-of-place op");
-    }
+    fail("backward", "a tensor of shape ", slot.value.shape, " that ", name,
+         " saved has since been modified in place; clone it before writing, or use the "
+         "out-of-place op");
   }
 }
+
+bool Node::is_intact() const { return std::ranges::none_of(slots, &Slot::is_stale); }
 
 void Node::free_saved() {
   for (Slot& slot : slots) {
@@ -87,16 +87,19 @@ std::unique_lock<std::mutex> Leaf::lock_gradient(bool replaces) {
   return lock;
 }
 
+void Leaf::check_shape(const Tensor& gradient) {
+  const std::lock_guard lock(mutex_);
+  if (takes_gradient_ && impl(gradient).shape != shape_)
+    fail("backward", "a leaf's shape changed from ", gradient.shape(), " to ", shape_,
+         " after it was used");
+}
+
 void Leaf::accumulate(Tensor gradient) {
+  check_shape(gradient);
   const auto lock = lock_gradient();
-  if (orphaned_) return;
-  if (const View& view = impl(gradient);
-      view.dtype != dtype_ || view.device != device_ || view.shape != shape_) {
-    if (view.shape != shape_)
-      fail("backward", "a leaf's shape changed from ", view.shape, " to ", shape_,
-           " after it was used");
+  if (!takes_gradient_) return;
+  if (impl(gradient).dtype != dtype_ || impl(gradient).device != device_)
     gradient = gradient.to(dtype_).to(device_);
-  }
   if (grad_.defined()) {
     add_gradient(grad_, std::move(gradient));
     gradient = grad_;
@@ -117,7 +120,8 @@ Tensor Leaf::exchange_grad(Tensor replacement) {
 
 Tensor Leaf::lend_grad() {
   const auto lock = lock_gradient();
-  return grad_.defined() && is_scratch(impl(grad_)) ? std::move(grad_) : Tensor();
+  return takes_gradient_ && grad_.defined() && is_scratch(impl(grad_)) ? std::move(grad_)
+                                                                       : Tensor();
 }
 
 void Leaf::describe(const View& tensor) {
@@ -127,10 +131,15 @@ void Leaf::describe(const View& tensor) {
   device_ = tensor.device;
 }
 
+void Leaf::set_frozen(bool frozen) {
+  const std::lock_guard lock(mutex_);
+  takes_gradient_ = !frozen;
+}
+
 void Leaf::orphan() {
   Tensor dropped;
   const std::lock_guard lock(mutex_);
-  orphaned_ = true;
+  takes_gradient_ = false;
   dropped = std::move(grad_);
 }
 

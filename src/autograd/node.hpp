@@ -41,6 +41,8 @@ struct Slot {
     value.device = view.device;
   }
 
+  bool is_stale() const { return saved && (!value.storage || value.storage->version() != version); }
+
   void save(const View& view) {
     value = view;
     version = view.storage->version();
@@ -82,6 +84,8 @@ class Node : public Counted {
   void enter_tape();
   /// Throws unless all that was saved is still there, and unchanged.
   void check_saved() const;
+  /// Whether `check_saved` would pass.
+  bool is_intact() const;
   void free_saved();
   /// Copies whatever it saved from `storage`, which is about to be written.
   void unshare(const Storage& storage);
@@ -103,7 +107,7 @@ class Node : public Counted {
   std::unique_ptr<NodeExtras> extras;
   Vector<Slot> slots;
   std::uint32_t output_count = 1;
-  bool spent = false;  ///< A backward pass that did not retain the graph started here.
+  bool spent = false;  ///< A pass that did not retain the graph started at its only output.
 
  private:
   Node* next_to_destroy_ = nullptr;
@@ -134,6 +138,8 @@ class Leaf final : public Node {
 
   void backward(Pass& pass) override;
   void accumulate(Tensor gradient);
+  /// Throws if `accumulate` would refuse the gradient.
+  void check_shape(const Tensor& gradient);
 
   Tensor grad();
   Tensor exchange_grad(Tensor replacement);
@@ -141,6 +147,8 @@ class Leaf final : public Node {
   Tensor lend_grad();
   /// Sets the shape, dtype and device that the gradient must have.
   void describe(const View& tensor);
+  /// While frozen it takes no gradient, even from ops that were recorded earlier.
+  void set_frozen(bool frozen);
   /// The tensor is gone. Dropping its gradient breaks the cycle that `create_graph` makes.
   void orphan();
 
@@ -152,7 +160,7 @@ class Leaf final : public Node {
   Shape shape_;
   DType dtype_ = float32;
   Device device_;
-  bool orphaned_ = false;
+  bool takes_gradient_ = true;
 };
 
 }  // namespace spool::detail

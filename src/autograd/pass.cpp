@@ -25,6 +25,11 @@ struct Restored {
   }
 };
 
+[[noreturn]] void fail_unused(std::size_t input) {
+  fail("grad", "the outputs do not depend on input ", input,
+       "; pass {.allow_unused = true} if that is intended");
+}
+
 }  // namespace
 
 /// The scope in which a pass runs nodes.
@@ -90,11 +95,7 @@ Tensor sum_to(Tensor gradient, const Shape& shape) {
 
 void Pass::seed(std::string_view op, const Tensor& output, const Tensor& gradient) {
   TensorImpl& root = impl(output, op);
-  const Edge& edge = edge_of(root);
-  if (!edge)
-    fail(op,
-         "the tensor does not require a gradient: no leaf behind it does, or it was made under "
-         "NoGrad");
+  const Edge& edge = required_edge(op, root);
   if (edge.node->spent) edge.node->fail_second_backward();
   const GradMode mode(create_graph_);
   if (gradient.defined()) {
@@ -136,8 +137,9 @@ bool Pass::borrow_leaf_grad(const Edge& edge) {
     const std::vector<Node*> nodes = reachable_nodes(roots_);
     const auto rest = std::find(nodes.begin(), nodes.end(), node_);
     sure_to_finish_ = outermost_ == this && !Observer::any_interrupts() &&
-                      std::none_of(rest, nodes.end(), std::mem_fn(&Node::runs_user_code));
-    if (*sure_to_finish_) std::for_each(rest, nodes.end(), std::mem_fn(&Node::check_saved));
+                      std::all_of(rest, nodes.end(), [](const Node* node) {
+                        return !node->runs_user_code() && node->is_intact();
+                      });
   }
   if (!*sure_to_finish_) return false;
   if (leaf.has_listener()) met_listener_ = true;
@@ -261,10 +263,11 @@ void Pass::run_complete_leaves() {
   }
 }
 
-// A hook may throw, so all run before any gradient changes.
+// A hook or a check may throw, so all run before any gradient changes.
 void Pass::run_leaves() {
   for (auto& [place, gradient] : waiting_) {
     if (place.node->extras) call_hooks(*place.node, 0, gradient);
+    static_cast<Leaf&>(*place.node).check_shape(gradient);
   }
   while (!waiting_.empty()) {
     advance();
@@ -274,7 +277,8 @@ void Pass::run_leaves() {
 
 void Pass::finish() {
   for (const Edge& root : roots_) {
-    if (!retain_graph_ && !root.node->is_leaf()) root.node->spent = true;
+    Node& node = *root.node;
+    if (!retain_graph_ && !node.is_leaf() && node.output_count == 1) node.spent = true;
   }
   if (reports_) reports_->finish();
 }
@@ -301,7 +305,7 @@ void Pass::accumulate_into_leaves() {
   finish();
 }
 
-std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
+std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets, bool allow_unused) {
   std::optional<Running> running(std::in_place, *this);
   selective_ = true;
   std::multimap<const Node*, std::size_t> positions;
@@ -314,8 +318,15 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
                        [&](const Slot& slot) { return needed_.contains(slot.edge.node.get()); });
   };
   const std::vector<Node*> nodes = reachable_nodes(roots_);
+  std::vector<bool> is_reached(targets.size());
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (leads_to_target(**node)) needed_.insert(*node);
+    for (auto [entry, end] = positions.equal_range(*node); entry != end; ++entry)
+      is_reached[entry->second] = true;
+  }
+  // Before the graph is freed, where that can be told, so that the remedy still works.
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (!is_reached[i] && !allow_unused) fail_unused(i);
   }
 
   std::vector<Tensor> results(targets.size());
@@ -327,8 +338,9 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets) {
     if (leads_to_target(*node_)) run_node();
   }
   grads_.clear();
-  for (Tensor& result : results) {
-    if (result.defined()) result = with_own_buffer(std::move(result));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].defined() && !allow_unused) fail_unused(i);
+    if (results[i].defined()) results[i] = with_own_buffer(std::move(results[i]));
   }
   running.reset();
   finish();
@@ -360,13 +372,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   detail::Pass pass(options.retain_graph.value_or(options.create_graph), options.create_graph);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     pass.seed("grad", outputs[i], seeds.empty() ? Tensor() : seeds[i]);
-  std::vector<Tensor> results = pass.gradients_at(targets);
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].defined() && !options.allow_unused)
-      fail("grad", "the outputs do not depend on input ", i,
-           "; pass {.allow_unused = true} if that is intended");
-  }
-  return results;
+  return pass.gradients_at(targets, options.allow_unused);
 }
 
 }  // namespace spool

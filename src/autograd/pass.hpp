@@ -26,7 +26,7 @@ class Pass {
   /// Adds to the gradient of every leaf.
   void accumulate_into_leaves();
   /// Gives the gradient that reaches each of `targets`, and runs no more nodes than that takes.
-  std::vector<Tensor> gradients_at(std::span<const Edge> targets);
+  std::vector<Tensor> gradients_at(std::span<const Edge> targets, bool allow_unused);
 
   /// @name For the node that is running
   /// @{

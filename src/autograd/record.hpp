@@ -71,6 +71,12 @@ Tensor record(std::string_view name, Tensor out, std::initializer_list<Use> uses
   return record(name, std::move(out), std::span(uses), std::move(backward));
 }
 
+/// For an op that ends in a fused function: messages about that node then name the op.
+inline Tensor named(std::string_view op, Tensor result) {
+  if (const Edge& edge = impl(result).edge) edge.node->name = op;
+  return result;
+}
+
 /// Runs an op's forward computation, whose own steps must stay off the tape.
 template <class Forward>
 auto off_tape(Forward forward) {

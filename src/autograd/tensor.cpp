@@ -82,8 +82,7 @@ void* Tensor::data_ptr() const { return impl(*this, "data_ptr").data; }
 
 std::int64_t Tensor::size(std::int64_t dim) const {
   const Shape& shape = impl(*this, "size").shape;
-  if (shape.empty()) fail("size", "a 0-d tensor has no dimensions");
-  return shape[detail::wrap_dim("size", dim, shape.size())];
+  return shape[detail::existing_dim("size", dim, shape.size())];
 }
 
 bool Tensor::requires_grad() const {
@@ -99,6 +98,7 @@ Tensor Tensor::requires_grad_(bool required) const {
     fail("requires_grad_", "dtype ", dtype(),
          " has no gradient; only floating-point and complex tensors do");
   if (!impl_->leaf) impl_->leaf = detail::Ref(new detail::Leaf(*impl_));
+  impl_->leaf->set_frozen(!required);
   impl_->edge = {detail::Ref<detail::Node>::share(required ? impl_->leaf.get() : nullptr)};
   impl_->base = {};
   impl_->untracked = detail::Untracked::no;
@@ -124,6 +124,9 @@ void Tensor::set_data(const Tensor& data) const {
     impl_->leaf->exchange_grad(keeps_grad ? old.detach().to(view.dtype).to(view.device) : Tensor());
     impl_->leaf->describe(view);
   }
+  if (view.storage != impl_->storage || view.data != impl_->data || view.dtype != impl_->dtype ||
+      view.shape != impl_->shape || view.strides != impl_->strides)
+    ++impl_->moves;
   static_cast<detail::View&>(*impl_) = view;
   impl_->base = {};
 }

@@ -53,6 +53,8 @@ struct TensorImpl : Counted, View {
   /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
   /// had been when `edge` was made; for an untracked one, the storage's count at its making.
   std::atomic<std::uint32_t> rewrites = 0;
+  /// How often `set_data` has moved this tensor; for a view, how often its base had been moved.
+  std::uint32_t moves = 0;
   /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen. For
   /// `retain_grad` any tensor has one, to which its edge does not lead.
   Ref<Leaf> leaf;
@@ -91,6 +93,15 @@ void refresh_edge(TensorImpl& view);
 
 inline const Edge& edge_of(TensorImpl& tensor) {
   if (tensor.base && tensor.base->rewrites != tensor.rewrites) refresh_edge(tensor);
+  return tensor.edge;
+}
+
+/// As `edge_of`, and throws if there is none.
+inline const Edge& required_edge(std::string_view op, TensorImpl& tensor) {
+  if (!edge_of(tensor))
+    fail(op,
+         "the tensor does not require a gradient: no leaf behind it does, or it was made under "
+         "NoGrad");
   return tensor.edge;
 }
 

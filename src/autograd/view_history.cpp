@@ -41,7 +41,7 @@ class Region {
 
 /// Null if the tensor is no view, or if `set_data` has since moved its base.
 TensorImpl* base_of(const TensorImpl& tensor) {
-  return tensor.base && tensor.base->storage == tensor.storage ? tensor.base.get() : nullptr;
+  return tensor.base && tensor.base->moves == tensor.moves ? tensor.base.get() : nullptr;
 }
 
 Tensor handle(TensorImpl& tensor) {
@@ -80,6 +80,7 @@ Tensor make_view(const Tensor& source, View view) {
   } else {
     result.base = base_of(parent) != nullptr ? parent.base : Ref<TensorImpl>::share(&parent);
     result.rewrites.store(result.base->rewrites, std::memory_order_relaxed);
+    result.moves = result.base->moves;
   }
   return tensor;
 }

@@ -15,4 +15,10 @@ R123_CUDA_DEVICE inline philox4x32_ctr_t random_block(std::uint64_t seed, std::u
   return philox4x32_R(10, position, key);
 }
 
+/// The first 64 bits of that block.
+inline std::uint64_t random_word(std::uint64_t seed, std::uint64_t counter) {
+  const auto block = random_block(seed, counter);
+  return std::uint64_t{block.v[0]} << 32 | block.v[1];
+}
+
 }  // namespace spool::detail

@@ -14,13 +14,10 @@ constexpr std::string_view op = "Batches";
 
 /// A resumed run depends on this order, so it must never change.
 void shuffle(std::span<std::int64_t> rows, std::uint64_t seed, std::int64_t epoch) {
-  const auto draw = [](std::uint64_t key, std::uint64_t counter) {
-    const auto block = random_block(key, counter);
-    return std::uint64_t{block.v[0]} << 32 | block.v[1];
-  };
   // From the far end of the seed's stream, which `manual_seed(seed)` never reaches.
-  const std::uint64_t key = draw(seed, ~static_cast<std::uint64_t>(epoch));
-  for (std::size_t i = 1; i < rows.size(); ++i) std::swap(rows[i], rows[draw(key, i) % (i + 1)]);
+  const std::uint64_t key = random_word(seed, ~static_cast<std::uint64_t>(epoch));
+  for (std::size_t i = 1; i < rows.size(); ++i)
+    std::swap(rows[i], rows[random_word(key, i) % (i + 1)]);
 }
 
 }  // namespace
@@ -35,8 +32,7 @@ BatchPlan::BatchPlan(std::span<const Tensor> tensors, const data::BatchOptions& 
       fail(op, "tensor ", tensors_.size(), " is undefined or 0-d, and so has no rows");
     if (tensor.size(0) != tensors[0].size(0))
       fail(op, "shapes ", tensors[0].shape(), " and ", tensor.shape(), " differ in their rows");
-    // Packed once, or each batch would pack all of it. One on the tape must stay what it is.
-    tensors_.push_back(tensor.requires_grad() ? tensor : tensor.contiguous());
+    tensors_.push_back(tensor);
   }
 }
 
@@ -55,7 +51,11 @@ BatchPlan BatchPlan::ordered(std::int64_t epoch, std::int64_t first) const {
   std::iota(rows.begin(), rows.end(), 0);
   if (options_.shuffle) shuffle(rows, options_.seed, epoch);
   BatchPlan plan = *this;
-  for (const Tensor& tensor : tensors_) plan.orders_.push_back(order = order.to(tensor.device()));
+  for (Tensor& tensor : plan.tensors_) {
+    // Packed now, or each batch would pack all of it. One on the tape must stay what it is.
+    if (!tensor.requires_grad()) tensor = tensor.contiguous();
+    plan.orders_.push_back(order = order.to(tensor.device()));
+  }
   return plan;
 }
 

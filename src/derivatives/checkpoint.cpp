@@ -34,7 +34,7 @@ void check_not_replaced(const std::vector<Source>& first, const std::vector<Sour
     };
     if (lacks(second, old) && std::any_of(second.begin(), second.end(), replaces_it))
       fail(op, "the function read another tensor of shape ", old.shape,
-           " in backward than in forward; pass it as an argument, or capture it by value");
+           " in backward than in forward; pass it as an argument");
   }
 }
 
@@ -92,6 +92,11 @@ Tensor random_state() {
   return get_rng_state();
 }
 
+bool has_drawn_since(const Tensor& state) {
+  const Unobserved unobserved;
+  return get_rng_state().to_vector<std::int64_t>() != state.to_vector<std::int64_t>();
+}
+
 void check_not_captured() {
   if (in_captured_step())
     fail(op,
@@ -121,7 +126,7 @@ class Checkpoint final : public Recipe {
         fail(op, "the function modified input ", i,
              " in place, so it cannot be run again; let it clone the input");
     }
-    if (random_state().to_vector<std::int64_t>() != start.to_vector<std::int64_t>()) {
+    if (has_drawn_since(start)) {
       check_not_captured();
       random_start_ = start;
     }

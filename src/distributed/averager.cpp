@@ -23,6 +23,16 @@ Tensor take_part(const Tensor& vector, std::int64_t& offset, const Tensor& param
   return vector.slice(0, start, offset).reshape(parameter.shape()).detach();
 }
 
+/// The same memory with a version of its own, so that a write to another part does not count.
+Tensor separated(const Tensor& part) {
+  const Tensor result = part.detach();
+  auto owner = std::make_unique<Tensor>(part);
+  const auto give_back = [](void* held) noexcept { delete static_cast<Tensor*>(held); };
+  impl(result).storage = Storage::borrow(impl(part).data, {give_back, owner.get()});
+  std::ignore = owner.release();
+  return result;
+}
+
 }  // namespace
 
 GradientAverager::GradientAverager(std::vector<Tensor> parameters, double bucket_bytes)
@@ -125,7 +135,7 @@ void GradientAverager::finish_round() {
     std::int64_t offset = 0;
     for (const std::size_t member : bucket.members) {
       const Tensor& parameter = parameters_[member];
-      const Tensor part = take_part(average, offset, parameter);
+      const Tensor part = separated(take_part(average, offset, parameter));
       // Not `set_grad`, which would copy.
       if (has_gradient[member] != 0)
         impl(parameter).leaf->exchange_grad(part.to(parameter.dtype()));

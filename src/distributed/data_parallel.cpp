@@ -2,8 +2,8 @@
 #include "autograd/tensor_impl.hpp"
 #include "backend/philox.hpp"
 #include "distributed/averager.hpp"
+#include "io/checkpoint.hpp"
 
-#include <spool/checkpoint.hpp>
 #include <spool/factories.hpp>
 
 namespace spool::distributed {
@@ -53,8 +53,7 @@ void branch_random_stream() {
   if (rank() == 0) return;
   const auto state = get_rng_state().to_vector<std::int64_t>();
   constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
-  const auto block = random_block(state[0] ^ spread * rank(), state[1]);
-  manual_seed(std::uint64_t{block.v[0]} << 32 | block.v[1]);
+  manual_seed(random_word(state[0] ^ spread * rank(), state[1]));
 }
 
 /// Runs `action`, and throws on every rank if it threw on any.
@@ -80,9 +79,9 @@ void save_on_first_rank(TensorMap extra, const std::function<void(const TensorMa
 }
 
 /// Hosts that do not share a file system may each have another file under one path.
-void check_same_weights(const std::string& path, const nn::Module& model) {
+void check_same_weights(const std::string& path, const TensorMap& weights) {
   std::size_t hash = 0;
-  for (const auto& entry : model.state_dict()) {
+  for (const auto& entry : weights) {
     const Tensor packed = entry.second.to(cpu).contiguous();
     hash =
         31 * hash + std::hash<std::string_view>()({impl(packed).as<char>(), impl(packed).bytes()});
@@ -96,14 +95,17 @@ void check_same_weights(const std::string& path, const nn::Module& model) {
 }
 
 TensorMap load_on_every_rank(const std::string& path, const nn::Module& model,
-                             const std::function<TensorMap()>& load) {
-  TensorMap extra;
-  succeed_together("load_checkpoint", [&] { extra = load(); });
-  if (world_size() > 1) check_same_weights(path, model);
+                             optim::Optimizer& optimizer, optim::LRScheduler* schedule) {
+  std::optional<CheckedCheckpoint> checkpoint;
+  succeed_together("load_checkpoint",
+                   [&] { checkpoint = read_checkpoint(path, model, optimizer, schedule); });
+  if (world_size() > 1) check_same_weights(path, checkpoint->weights);
+  TensorMap extra = std::move(checkpoint->extra);
   const auto saved = extra.extract(random_key);
-  const Tensor states = saved.empty() ? get_rng_state().unsqueeze(0) : saved.mapped();
+  const Tensor states = saved.empty() ? empty({0, 2}, {int64}) : saved.mapped();
   if (states.dtype() != int64 || states.dim() != 2 || states.size(1) != 2)
     fail("load_checkpoint", path, " is damaged: it needs ", random_key, " as pairs of int64");
+  checkpoint->restoration.commit();
   if (rank() < states.size(0)) {
     set_rng_state(states[rank()]);
   } else {
@@ -179,15 +181,13 @@ void DistributedDataParallel::save_checkpoint(const std::string& path,
 
 TensorMap DistributedDataParallel::load_checkpoint(const std::string& path,
                                                    optim::Optimizer& optimizer) const {
-  return load_on_every_rank(path, model_,
-                            [&] { return spool::load_checkpoint(path, model_, optimizer); });
+  return load_on_every_rank(path, model_, optimizer, nullptr);
 }
 
 TensorMap DistributedDataParallel::load_checkpoint(const std::string& path,
                                                    optim::Optimizer& optimizer,
                                                    optim::LRScheduler& schedule) const {
-  return load_on_every_rank(
-      path, model_, [&] { return spool::load_checkpoint(path, model_, optimizer, schedule); });
+  return load_on_every_rank(path, model_, optimizer, &schedule);
 }
 
 }  // namespace spool::distributed

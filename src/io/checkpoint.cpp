@@ -1,10 +1,12 @@
 // docs/files.md describes the format. Every later release must open each version of it.
+#include "io/checkpoint.hpp"
+
 #include "core/access.hpp"
 #include "io/formats.hpp"
-#include "optim/saved_state.hpp"
+#include "nn/state_dict.hpp"
+#include "ops/step.hpp"
 #include "optim/state.hpp"
 
-#include <spool/checkpoint.hpp>
 #include <spool/factories.hpp>
 
 namespace spool {
@@ -66,8 +68,19 @@ TensorMap take_section(TensorMap& all, const std::string& prefix) {
   return section;
 }
 
-TensorMap read_checkpoint(const std::string& path, const nn::Module& model,
-                          OptimizerState& optimizer, ScheduleState* schedule) {
+TensorMap commit(const CheckedCheckpoint& checkpoint) {
+  checkpoint.restoration.commit();
+  return checkpoint.extra;
+}
+
+}  // namespace
+
+CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Module& model,
+                                          optim::Optimizer& optimizer_handle,
+                                          optim::LRScheduler* schedule_handle) {
+  OptimizerState& optimizer = *OptimAccess::state(optimizer_handle);
+  ScheduleState* schedule =
+      schedule_handle != nullptr ? &OptimAccess::state(*schedule_handle) : nullptr;
   PlainFile file({"load_checkpoint", path});
   check_call(file, optimizer, schedule);
   Metadata metadata{{version_key, ""}, {optimizer_key, ""}, {schedule_key, ""}};
@@ -96,21 +109,21 @@ TensorMap read_checkpoint(const std::string& path, const nn::Module& model,
   Restoration restoration(take_section(all, "optimizer."));
   if (!all.empty()) file.refuse("has an unknown tensor ", excerpt(all.begin()->first));
 
+  restoration.plan([=] {
+    model.load_state_dict(weights);
+    if (schedule != nullptr) schedule->steps = steps;
+    set_rng_state(random_state);
+  });
   try {
+    check_state_dict(model, weights);
     check_range("schedule", "step", static_cast<double>(steps), 0x1p62);
     optimizer.restore(restoration, names_in(model, optimizer));
     restoration.expect_no_more();
-    model.load_state_dict(weights);  // The last check, and the first write.
   } catch (const Error& error) {
     file.refuse("does not match: ", error.what());
   }
-  restoration.commit();
-  if (schedule != nullptr) schedule->steps = steps;
-  set_rng_state(random_state);
-  return extra;
+  return {weights, extra, std::move(restoration)};
 }
-
-}  // namespace
 
 void save_checkpoint(const std::string& path, const nn::Module& model,
                      const optim::Optimizer& optimizer, const TensorMap& extra) {
@@ -127,13 +140,12 @@ void save_checkpoint(const std::string& path, const nn::Module& model,
 
 TensorMap load_checkpoint(const std::string& path, const nn::Module& model,
                           optim::Optimizer& optimizer) {
-  return read_checkpoint(path, model, *OptimAccess::state(optimizer), nullptr);
+  return commit(read_checkpoint(path, model, optimizer, nullptr));
 }
 
 TensorMap load_checkpoint(const std::string& path, const nn::Module& model,
                           optim::Optimizer& optimizer, optim::LRScheduler& schedule) {
-  return read_checkpoint(path, model, *OptimAccess::state(optimizer),
-                         &OptimAccess::state(schedule));
+  return commit(read_checkpoint(path, model, optimizer, &schedule));
 }
 
 }  // namespace spool

@@ -24,10 +24,14 @@ Archive open_archive(const FileName& file, const char* path, int flags, std::str
   file.refuse(failure, " (", cause, ")");
 }
 
+FileName entry_of(const FileName& archive, std::string_view name) {
+  return {archive.op, archive.path + ", in " + excerpt(name) + ','};
+}
+
 class Entry final : public Source {
  public:
   Entry(const FileName& file, zip_t* archive, const zip_stat_t& status)
-      : Source({file.op, file.path + ", in " + excerpt(status.name) + ','}),
+      : Source(entry_of(file, status.name)),
         status_(status),
         stream_(zip_fopen_index(archive, status.index, 0), zip_fclose) {
     if (status.comp_method != ZIP_CM_STORE && status.comp_method != ZIP_CM_DEFLATE)
@@ -74,7 +78,8 @@ void write_archive(const FileName& file, const char* path, const TensorMap& tens
     const std::string entry_name = name + ".npy";
     if (name.find('\0') != std::string::npos || entry_name.size() > 0xFFFF)
       file.refuse("cannot hold the name ", excerpt(name), ", which is too long or has a zero byte");
-    const auto& [header, data] = contents.emplace_back(npy_header(file, tensor), tensor);
+    const auto& [header, data] =
+        contents.emplace_back(npy_header(entry_of(file, name), tensor), tensor);
     const std::array fragments{fragment(header), fragment(data.view())};
     zip_source_t* source =
         zip_source_buffer_fragment(archive.get(), fragments.data(), tensor.numel() == 0 ? 1 : 2, 0);

@@ -2,4 +2,5 @@ sources += files(
   'init.cpp',
   'layers.cpp',
   'module.cpp',
+  'state_dict.cpp',
 )

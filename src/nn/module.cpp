@@ -1,5 +1,6 @@
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "nn/state_dict.hpp"
 #include "ops/step.hpp"
 
 #include <spool/autograd.hpp>
@@ -87,28 +88,6 @@ std::vector<Tensor> without_names(const Named& named) {
   return tensors;
 }
 
-/// Why `value` cannot be loaded into `target`; empty if it can.
-std::string misfit(const Tensor& value, const Tensor& target) {
-  std::ostringstream cause;
-  if (!value.defined()) {
-    cause << "is undefined";
-  } else if (value.shape() != target.shape()) {
-    cause << "has shape " << value.shape() << " and the module's has " << target.shape();
-  } else if (is_complex(value.dtype()) && !is_complex(target.dtype())) {
-    cause << "is " << value.dtype() << " and the module's is " << target.dtype();
-  } else if (impl(target).repeats()) {
-    cause << "is an expanded view in the module, which cannot be written";
-  }
-  return cause.str();
-}
-
-std::string listing(std::string_view heading, const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items)
-    text += (text.empty() ? "\n  " + std::string(heading) + " keys: " : ", ") + item;
-  return text;
-}
-
 /// With commas between thousands, whatever the locale.
 std::string grouped(std::int64_t count) {
   std::string digits = std::to_string(count);
@@ -189,9 +168,7 @@ void Module::zero_grad() const {
 }
 
 void Module::train(bool mode) const {
-  if (detail::in_captured_step())
-    fail(mode ? "train" : "eval",
-         "replays of a captured step would skip this call; set the mode between steps");
+  detail::check_between_steps(mode ? "train" : "eval");
   state_->set_training(mode);
 }
 
@@ -210,28 +187,10 @@ TensorMap Module::state_dict() const {
 
 IncompatibleKeys Module::load_state_dict(const TensorMap& state,
                                          const LoadStateOptions& options) const {
+  IncompatibleKeys keys = detail::check_state_dict(*this, state, options);
   const TensorMap targets = state_dict();
-  IncompatibleKeys keys;
-  std::vector<std::string> misshapen;
   std::set<const void*> storages;
-  for (const auto& [name, target] : targets) {
-    storages.insert(impl(target).storage.get());
-    if (!state.contains(name)) {
-      keys.missing_keys.push_back(name);
-    } else if (const std::string cause = misfit(state.at(name), target); !cause.empty()) {
-      misshapen.push_back((name + ' ').append(cause));
-    }
-  }
-  for (const auto& entry : state) {
-    if (!targets.contains(entry.first)) keys.unexpected_keys.push_back(entry.first);
-  }
-  if (!misshapen.empty() ||
-      (options.strict && !(keys.missing_keys.empty() && keys.unexpected_keys.empty()))) {
-    fail("load_state_dict", "the tensors do not fit the module, which is unchanged",
-         listing("missing", keys.missing_keys), listing("unexpected", keys.unexpected_keys),
-         listing("misshapen", misshapen));
-  }
-
+  for (const auto& entry : targets) storages.insert(impl(entry.second).storage.get());
   const NoGrad guard;
   std::vector<std::pair<Tensor, Tensor>> writes;
   for (const auto& [name, value] : state) {

@@ -220,14 +220,18 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
+Tensor detail::copy_into(std::string_view op, const Tensor& target, const Tensor& source) {
+  check_broadcasts_to_target(op, source, target);
+  const bool recorded = is_recorded_write(target, &source);
+  if (recorded) check_rewritable(op, impl(target));
+  const Tensor value = (recorded ? source.to(target.dtype()) : source).to(target.device());
+  write(op, target, value);
+  if (recorded) record_overwrite(op, target, value);
+  return target;
+}
+
 Tensor Tensor::copy_(const Tensor& source) const {
-  check_broadcasts_to_target("copy_", source, *this);
-  const bool recorded = is_recorded_write(*this, &source);
-  if (recorded) check_rewritable("copy_", *impl_);
-  const Tensor value = (recorded ? source.to(dtype()) : source).to(device());
-  write("copy_", *this, value);
-  if (recorded) record_overwrite("copy_", *this, value);
-  return *this;
+  return detail::copy_into("copy_", *this, source);
 }
 
 Tensor Tensor::fill_(Scalar value) const {

@@ -16,6 +16,9 @@ void prepare_write(std::string_view op, const Tensor& target);
 /// Writes `source`, broadcast and cast, into `target` on the same device, off the tape.
 void write(std::string_view op, const Tensor& target, const Tensor& source);
 
+/// `target.copy_(source)`, in the name of `op`.
+Tensor copy_into(std::string_view op, const Tensor& target, const Tensor& source);
+
 /// Throws unless both tensors have one device and one dtype.
 void check_alike(std::string_view op, const Tensor& a, const Tensor& b);
 
@@ -23,6 +26,11 @@ void check_alike(std::string_view op, const Tensor& a, const Tensor& b);
 template <class Value>
 Value widened(const Value& value) {
   return value.to(compute_type(value.dtype()));
+}
+
+/// A total of elements of `dtype`, rounded to that if it is a narrow float.
+inline Tensor rounded_to(DType dtype, const Tensor& total) {
+  return is_narrow(dtype) ? total.to(dtype) : total;
 }
 
 /// Throws if converting `value` to `dtype` would wrap it or drop an imaginary part.

@@ -136,7 +136,7 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
 
 Tensor Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
   const OpScope scope("scatter_add_");
-  return copy_(scatter_add(dim, index, source));
+  return copy_into("scatter_add_", *this, scatter_add(dim, index, source));
 }
 
 Tensor one_hot(const Tensor& labels, std::int64_t num_classes) {

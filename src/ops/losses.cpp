@@ -39,7 +39,7 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
   const auto fused = fuse([&](Expr x, Expr y) {
     return Total{loss(x.to(wide), y.to(wide)).to(wide), reduce};
   });
-  return fused(input, target).to(autocast_enabled ? wide : dtype);
+  return named(op, fused(input, target)).to(autocast_enabled ? wide : dtype);
 }
 
 /// The loss of each row, as a column of float32 or wider. Forward makes nothing of the logits'
@@ -85,8 +85,8 @@ Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored
 
 }  // namespace
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& target,
-                     const CrossEntropyOptions& options) {
+Tensor detail::cross_entropy(const Tensor& logits, const Tensor& target,
+                             const CrossEntropyOptions& options) {
   constexpr std::string_view op = "cross_entropy";
   const OpScope scope(op);
   const Tensor checked = checked_index(op, target, logits);
@@ -107,10 +107,6 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (reduce == Reduce::mean)
     result = result / fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
   return autocast_enabled ? result : result.to(logits.dtype());
-}
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
-  return cross_entropy(logits, target, {});
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {

@@ -52,7 +52,7 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
   if (masked_shape("masked_fill_", *this, mask) != shape())
     fail("masked_fill_", "shape ", mask.shape(), " does not broadcast to the target's shape ",
          shape());
-  return copy_(masked_fill(mask, value));
+  return copy_into("masked_fill_", *this, masked_fill(mask, value));
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {

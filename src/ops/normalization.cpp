@@ -192,8 +192,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
       return affine((widened(value) - mean) * rate, scale, offset).to(x.dtype());
     });
     // The tape keeps copies, as a later training step writes the statistics.
-    return standardise(x, per_channel(running_mean).clone(),
-                       rsqrt(widened(per_channel(running_var)) + options.eps));
+    return named(op, standardise(x, per_channel(running_mean).clone(),
+                                 rsqrt(widened(per_channel(running_var)) + options.eps)));
   }
   if (norm.count() == 1)
     fail(op, "training needs more than one value per channel, and shape ", x.shape(), " has one");

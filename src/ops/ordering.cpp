@@ -20,6 +20,7 @@ Tensor extreme_positions(std::string_view op, Fold fold, const Tensor& x,
   reduction.check_not_empty();
   Tensor positions = allocate(reduction.result, int64, x.device());
   if (x.numel() == 0) return positions;
+  Observer::tell(&Observer::read, impl(x));
   const Tensor packed = x.detach().contiguous();
   const Lanes lanes =
       dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
@@ -46,6 +47,7 @@ Tensor sorted_positions(std::string_view op, const Tensor& x, std::int64_t dim, 
                         std::optional<std::int64_t> count = {}) {
   check_dtype(op, impl(x, op).dtype, ordered_types);
   wrap_dim(op, dim, x.dim());
+  Observer::tell(&Observer::read, impl(x));
   const Tensor rows = x.detach().transpose(dim, -1).contiguous();
   const std::int64_t length = x.dim() == 0 ? 1 : rows.size(-1);
   const std::int64_t kept = count.value_or(length);

@@ -1,5 +1,6 @@
 // Random tensors: a back end makes Philox bits, and a fused function shapes them.
 #include "autograd/observe.hpp"
+#include "autograd/record.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "backend/philox.hpp"
 #include "core/dtype.hpp"
@@ -143,10 +144,8 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
     auto* values = static_cast<std::int64_t*>(out);
     const auto [seed, counter] = reserve_blocks(count);
     std::iota(values, values + count, 0);
-    for (std::int64_t i = 1; i < count; ++i) {
-      const auto block = random_block(seed, counter + i);
-      std::swap(values[i], values[(std::uint64_t{block.v[0]} << 32 | block.v[1]) % (i + 1)]);
-    }
+    for (std::int64_t i = 1; i < count; ++i)
+      std::swap(values[i], values[random_word(seed, counter + i) % (i + 1)]);
   });
   return order.to(dtype).requires_grad_(options.requires_grad);
 }
@@ -169,7 +168,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x;
   const auto thin = fuse(
       [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
-  return thin(x, rand_like(x, {.dtype = float32}) >= p);
+  return named("dropout", thin(x, rand_like(x, {.dtype = float32}) >= p));
 }
 
 }  // namespace spool

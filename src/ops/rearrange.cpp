@@ -23,12 +23,14 @@ Tensor join(std::string_view op, std::vector<Tensor> parts, std::int64_t dim) {
   }
   // As in PyTorch, an empty vector joins with any shape.
   const auto is_placeholder = [](const Tensor& part) { return part.shape() == Shape{0}; };
-  if (!std::all_of(parts.begin(), parts.end(), is_placeholder))
-    std::erase_if(parts, is_placeholder);
-  Shape shape = parts[0].shape();
+  const auto model = std::find_if_not(parts.begin(), parts.end() - 1, is_placeholder);
+  Shape shape = model->shape();
   const std::size_t d = existing_dim(op, dim, shape.size());
+  Shape nothing = shape;
+  nothing[d] = 0;
   std::int64_t total = 0;
   for (Tensor& part : parts) {
+    if (is_placeholder(part)) part = part.reshape(nothing);
     if (part.shape().size() != shape.size() || erased(part.shape(), d) != erased(shape, d))
       fail(op, "shapes ", shape, " and ", part.shape(), " differ in another dimension than ", dim);
     if (__builtin_add_overflow(total, part.size(dim), &total))
@@ -110,7 +112,8 @@ Tensor triangle(std::string_view op, const Tensor& x, std::int64_t diagonal, Kee
   const std::int64_t first = std::clamp(diagonal, -rows, columns);
   const auto mask = fuse(
       [&](Expr value, Expr column, Expr edge) { return where(keeps(column, edge), value, false); });
-  return mask(x, arange(columns, options), arange(first, first + rows, options).unsqueeze(1));
+  return named(
+      op, mask(x, arange(columns, options), arange(first, first + rows, options).unsqueeze(1)));
 }
 
 }  // namespace

@@ -179,6 +179,7 @@ Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, 
   const OpScope scope(op);
   const Reduction reduction(op, x, dims, keepdim);
   if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
+  Observer::tell(&Observer::read, impl(x));
   return reduction.fold(fold, x.to(boolean));
 }
 
@@ -192,10 +193,9 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
   const OpScope scope("sum");
   const Reduction reduction("sum", x, dims, keepdim);
   const Tensor total = wide_sum(reduction, x);
-  return record("sum", is_narrow(x.dtype()) ? total.to(x.dtype()) : total, {x},
-                [kept = reduction.kept](Pass& pass) {
-                  pass.send(0, pass.grad().reshape(kept).expand(pass.shape(0)));
-                });
+  return record("sum", rounded_to(x.dtype(), total), {x}, [kept = reduction.kept](Pass& pass) {
+    pass.send(0, pass.grad().reshape(kept).expand(pass.shape(0)));
+  });
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {

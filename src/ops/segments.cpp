@@ -57,7 +57,7 @@ Tensor cumsum(const Tensor& x, std::int64_t dim) {
   const Tensor wide = x.detach().to(sum_type(x.dtype())).contiguous();
   const Tensor out = empty_like(wide);
   if (x.numel() != 0) backend_of(x.device()).scan(as_real(impl(wide)), lanes, as_real(impl(out)));
-  return record("cumsum", is_narrow(x.dtype()) ? out.to(x.dtype()) : out, {x}, [dim](Pass& pass) {
+  return record("cumsum", rounded_to(x.dtype(), out), {x}, [dim](Pass& pass) {
     pass.send(0, flip(cumsum(flip(pass.grad(), dim), dim), dim));
   });
 }
@@ -67,11 +67,9 @@ Tensor segment_sum(const Tensor& values, const Tensor& offsets) {
   const OpScope scope(op);
   const Tensor checked = checked_offsets(op, values, offsets, ordered_types);
   const Tensor out = fold_segments(Fold::sum, values, checked, 0);
-  return record(
-      op, is_narrow(values.dtype()) ? out.to(values.dtype()) : out, {values, save(checked)},
-      [](Pass& pass) {
-        pass.send(0, pass.grad().index_select(0, segment_of_rows(pass.saved(1), pass.shape(0)[0])));
-      });
+  return record(op, rounded_to(values.dtype(), out), {values, save(checked)}, [](Pass& pass) {
+    pass.send(0, pass.grad().index_select(0, segment_of_rows(pass.saved(1), pass.shape(0)[0])));
+  });
 }
 
 Tensor segment_mean(const Tensor& values, const Tensor& offsets) {

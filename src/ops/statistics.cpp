@@ -113,13 +113,12 @@ Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
   check_dtype("prod", x.dtype(), ordered_types);
   const Tensor wide = x.numel() == 0 ? ones(reduction.result, {sum_type(x.dtype()), x.device()})
                                      : reduction.fold(Fold::prod, x);
-  return record(
-      "prod", is_narrow(x.dtype()) ? wide.to(x.dtype()) : wide, {save(x)}, [reduction](Pass& pass) {
-        const Tensor input = pass.saved(0);
-        const Tensor others =
-            reduction.from_rows(product_of_others(reduction.rows(widened(input))), input.shape());
-        pass.send(0, (others * pass.grad().reshape(reduction.kept)).to(input.dtype()));
-      });
+  return record("prod", rounded_to(x.dtype(), wide), {save(x)}, [reduction](Pass& pass) {
+    const Tensor input = pass.saved(0);
+    const Tensor others =
+        reduction.from_rows(product_of_others(reduction.rows(widened(input))), input.shape());
+    pass.send(0, (others * pass.grad().reshape(reduction.kept)).to(input.dtype()));
+  });
 }
 
 }  // namespace spool

@@ -143,6 +143,11 @@ Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
 
 bool in_captured_step() { return current != nullptr; }
 
+void check_between_steps(std::string_view op) {
+  if (in_captured_step())
+    fail(op, "replays of a captured step would skip this call; make it between steps");
+}
+
 void check_host_transfer(std::string_view op, Device device) {
   if (current != nullptr && device.is_cuda()) {
     fail(op,
@@ -197,7 +202,7 @@ struct StepGraphs::State {
 
 StepGraphs::StepGraphs() : state_(std::make_shared<State>()) {}
 
-Tensors StepGraphs::run(const Tensors& arguments, const Step& step) {
+Tensors StepGraphs::run(const Tensors& arguments, const Step& step) const {
   const auto on_gpu = std::find_if(arguments.begin(), arguments.end(), [](const Tensor& each) {
     return impl(each, "capture").device.is_cuda();
   });

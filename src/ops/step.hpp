@@ -18,6 +18,9 @@ bool in_captured_step();
 /// recorded, before each replay. So `produce` must own what it uses.
 Tensor feed(Device device, DType dtype, std::int64_t count, std::function<void(void*)> produce);
 
+/// Throws inside a captured step, for a call that only changes state on the host.
+void check_between_steps(std::string_view op);
+
 /// Throws inside a captured step, whose replays would skip the transfer.
 void check_host_transfer(std::string_view op, Device device);
 

@@ -45,6 +45,7 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
 
 void Tensor::read(DType dtype, void* destination) const {
   check_host_transfer("to_vector", device());
+  Observer::tell(&Observer::read, *impl_);
   const Tensor packed = detach().to(dtype).contiguous();
   if (numel() != 0) backend_of(device()).download(destination, impl(packed));
 }

@@ -1,5 +1,6 @@
 // L-BFGS sees all parameters as one vector, on the device of the first.
 #include "core/dtype.hpp"
+#include "ops/step.hpp"
 #include "optim/line_search.hpp"
 #include "optim/saved_state.hpp"
 #include "optim/state.hpp"

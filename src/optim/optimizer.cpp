@@ -13,11 +13,6 @@
 namespace spool {
 namespace detail {
 
-void check_between_steps(std::string_view op) {
-  if (in_captured_step())
-    fail(op, "replays of a captured step would skip this call; make it between steps");
-}
-
 OptimizerState::OptimizerState(std::string_view name, const std::vector<Tensor>& parameters,
                                double lr, Rule rule)
     : name(name) {
@@ -124,7 +119,9 @@ Optimizer::Optimizer(std::shared_ptr<detail::OptimizerState> state) : state_(std
 
 void Optimizer::step() { state_->step(); }
 
-Tensor Optimizer::step(const std::function<Tensor()>& closure) { return state_->step(closure); }
+Tensor Optimizer::step_with(const std::function<Tensor()>& closure) {
+  return state_->step(closure);
+}
 
 void Optimizer::zero_grad() {
   for (const auto& entry : state_->entries) entry.parameter.zero_grad();
@@ -132,15 +129,15 @@ void Optimizer::zero_grad() {
 
 std::size_t Optimizer::group_count() const { return state_->groups.size(); }
 
-double Optimizer::lr() const { return lr(0); }
+double Optimizer::lr() const { return group_lr(0); }
 
-double Optimizer::lr(std::size_t group) const { return state_->group_at(group).lr; }
+double Optimizer::group_lr(std::size_t group) const { return state_->group_at(group).lr; }
 
 void Optimizer::set_lr(double lr) {
-  for (std::size_t group = 0; group < group_count(); ++group) set_lr(lr, group);
+  for (std::size_t group = 0; group < group_count(); ++group) set_group_lr(group, lr);
 }
 
-void Optimizer::set_lr(double lr, std::size_t group) {
+void Optimizer::set_group_lr(std::size_t group, double lr) {
   detail::check_range(state_->name, "lr", lr);
   detail::check_between_steps("set_lr");
   auto& target = state_->group_at(group);

@@ -1,4 +1,5 @@
 // The optimizers that update each element by itself.
+#include "ops/step.hpp"
 #include "optim/state.hpp"
 
 #include <spool/elementwise.hpp>

@@ -1,4 +1,5 @@
 // A rate is a pure function of the step, so the step's number is all that a schedule has to save.
+#include "ops/step.hpp"
 #include "optim/state.hpp"
 
 #include <algorithm>

@@ -46,9 +46,6 @@ inline void check_positive(std::string_view op, std::string_view option, std::in
   if (count < 1) fail(op, option, " must be positive, not ", count);
 }
 
-/// Throws inside a captured step, whose replays would skip what the host does.
-void check_between_steps(std::string_view op);
-
 /// An optimizer's groups, and what it keeps for each parameter.
 class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
  public:

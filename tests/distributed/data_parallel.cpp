@@ -240,8 +240,21 @@ TEST_CASE_METHOD(OnRanks, "ranks draw different numbers, and a checkpoint restor
 
   CHECK_FAILS(parallel.save_checkpoint(own / "absent/run", optimizer), "absent/run");
   if (ranks == 1) return;
+  for (const Tensor& weights : net.parameters()) weights.detach().fill_(7);
   CHECK_FAILS(parallel.load_checkpoint(me == 1 ? own / "none" : path, optimizer), "rank 1", "none");
   const nn::Sequential other = network(me);
   save_checkpoint(own / "local", other, optim::Adam(other.parameters()));
   CHECK_FAILS(parallel.load_checkpoint(own / "local", optimizer), "different weights");
+  for (const Tensor& weights : net.parameters()) CHECK((weights == 7).all().item<bool>());
+}
+
+TEST_CASE_METHOD(OnRanks, "a write to one averaged gradient does not count against another") {
+  const Bag bag({leaf({1}), leaf({2})});
+  const DistributedDataParallel parallel(bag);
+  (bag.p[0] * bag.p[1]).sum().backward();
+  const Tensor scale = leaf({1});
+  const Tensor later = (scale * bag.p[0].grad()).sum();
+  bag.p[1].grad().mul_(2);
+  later.backward();
+  CHECK_CLOSE(scale.grad(), Values{2}, 1e-15);
 }

@@ -51,7 +51,7 @@ struct Run {
   Tensor train_on(const Tensor& x) {
     const Tensor noisy = (x + randn_like(x)).to(model.layer.weight.dtype());
     model.calls += 1;
-    return optimizer.step([&] {
+    return optimizer.step_with([&] {
       optimizer.zero_grad();
       const Tensor loss = pow(tanh(model.layer(noisy)).to(float32) * gain - 0.5, 2).mean();
       loss.backward();
@@ -69,7 +69,7 @@ struct Run {
 
   Tensors snapshot() const {
     Tensors all{gain.detach().clone(), get_rng_state(),
-                make({optimizer.lr(), optimizer.lr(optimizer.group_count() - 1)})};
+                make({optimizer.lr(), optimizer.group_lr(optimizer.group_count() - 1)})};
     for (const auto& entry : model.state_dict()) all.push_back(entry.second.clone());
     return all;
   }
@@ -104,7 +104,7 @@ TEST_CASE("a resumed run continues to the bit") {
       for (const int steps_before : {0, 4}) {
         CAPTURE(&kind - kinds.data(), dtype, steps_before);
         Run whole(kind, 1, dtype);
-        whole.optimizer.set_lr(0.25, 0);
+        whole.optimizer.set_group_lr(0, 0.25);
         whole.train(steps_before);
         whole.save_to(folder / "run");
         whole.train(4);

@@ -62,5 +62,6 @@ TEST_CASE("what cannot be saved is refused, and leaves no file") {
   CHECK_FAILS(save_tensor(folder / "a.npz", x), ".npy");
   CHECK_FAILS(save_tensor(folder / "a.npy", Tensor()), "undefined");
   CHECK_FAILS(save_tensor(folder / "a.npy", x.to(bfloat16)), "bfloat16", "safetensors");
+  CHECK_FAILS(save(folder / "a.npz", {{"gain", x.to(bfloat16)}}), "gain", "bfloat16");
   CHECK(std::filesystem::is_empty(folder / ""));
 }

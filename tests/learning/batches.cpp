@@ -94,3 +94,12 @@ TEST_CASE("batches refuse bad tensors and options") {
   CHECK_FAILS(rows_of(3, {}, -1), "epoch");
   CHECK_FAILS(rows_of(3, {}, 0, 4), "batch 4");
 }
+
+TEST_CASE("an epoch sees what was written before it, whatever the layout") {
+  const Tensor wide = ones({2, 4}, on(float32));
+  const data::Batches batches({wide.slice(1, 0, 2), wide}, {.batch_size = 2});
+  wide *= 5;
+  Values sums;
+  for (auto [part, whole] : batches.epoch(0)) sums = values(stack({part.sum(), whole.sum()}));
+  CHECK(sums == Values{20, 40});
+}

@@ -163,3 +163,54 @@ TEST_CASE("a module prints its tree and totals") {
     mask (2): 2, buffer
 parameters: 1,574 (1,572 trainable), buffers: 5)");
 }
+
+TEST_CASE("Sequential runs the forward of a class that derives from a layer") {
+  struct Skip : nn::Sequential {
+    Skip() : Sequential(nn::ReLU()) {}
+    Tensor forward(const Tensor& x) const { return x + Sequential::forward(x); }
+  };
+  struct Doubled : nn::ReLU {
+    Tensor forward(const Tensor& x) const { return 2 * ReLU::forward(x); }
+  };
+  struct OwnCall : nn::ReLU {
+    Tensor operator()(const Tensor& x) const { return forward(x) + 1; }
+  };
+  CHECK_CLOSE(nn::Sequential(Skip(), Doubled(), OwnCall())(make({-1, 3})), {1, 13});
+}
+
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST_CASE("a module, optimizer, schedule or captured step that was moved from still works") {
+  nn::Sequential net(nn::Linear(2, 2), nn::ReLU());
+  optim::SGD optimizer(net.parameters(), {.lr = 2});
+  optim::StepLR schedule(optimizer, 1, {.gamma = 0.5});
+  auto step = capture([&](const Tensor& x) { return net(x); });
+  const std::tuple owners(std::move(net), std::move(optimizer), std::move(schedule),
+                          std::move(step));
+  net.to(device);
+  schedule.step();
+  CHECK(net.parameters().size() == 2);
+  CHECK(optimizer.lr() == 1);
+  CHECK_SAME_BITS(step(ones({2}, on(float32))), std::get<0>(owners)(ones({2}, on(float32))));
+}
+// NOLINTEND(bugprone-use-after-move)
+
+TEST_CASE("the loss and the optimizer's methods can be passed by name") {
+  const Tensor logits = leaf({{0, 0}});
+  const Tensor labels = make({1}, int64);
+  const std::function<Tensor(Tensor, Tensor)> wrapped = cross_entropy;
+  Tensor (*const pointer)(const Tensor&, const Tensor&) = cross_entropy;
+  const auto address = &cross_entropy;
+  CHECK_CLOSE(wrapped(logits, labels) + pointer(logits, labels) + address(logits, labels),
+              Values{3 * std::log(2)}, 1e-15);
+
+  optim::SGD optimizer({logits});
+  std::invoke(&optim::SGD::set_lr, optimizer, 2);
+  wrapped(logits, labels).backward();
+  std::invoke(&optim::SGD::step, optimizer);
+  CHECK(std::invoke(&optim::SGD::lr, optimizer) == 2);
+  CHECK_CLOSE(logits, {-1, 1}, 1e-15);
+}
+
+TEST_CASE("Embedding names a padding_idx that is out of range") {
+  CHECK_FAILS(nn::Embedding(10, 4, {.padding_idx = 10}), "padding_idx 10", "10 rows");
+}

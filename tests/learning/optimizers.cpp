@@ -22,7 +22,7 @@ struct Valley {
   }
 
   Tensor after(int steps, Optimizer optimizer) const {
-    for (int i = 0; i < steps; ++i) optimizer.step([&] { return loss(); });
+    for (int i = 0; i < steps; ++i) optimizer.step_with([&] { return loss(); });
     return make({x.item<double>(), y.item<double>()});
   }
 
@@ -78,11 +78,11 @@ TEST_CASE("each group has its own options and rate") {
   optimizer.add_param_group({valley.y}, {.lr = 0.02, .weight_decay = 0});
   CHECK_CLOSE(valley.after(5, optimizer), {-0.7562205172663113, 1.0373003521648558}, 1e-13);
   CHECK(optimizer.group_count() == 2);
-  optimizer.set_lr(3, 1);
-  CHECK((optimizer.lr() == 0.1 && optimizer.lr(1) == 3));
+  optimizer.set_group_lr(1, 3);
+  CHECK((optimizer.lr() == 0.1 && optimizer.group_lr(1) == 3));
   optimizer.set_lr(4);
-  CHECK((optimizer.lr(0) == 4 && optimizer.lr(1) == 4));
-  CHECK_FAILS(optimizer.lr(2), "no group 2");
+  CHECK((optimizer.group_lr(0) == 4 && optimizer.group_lr(1) == 4));
+  CHECK_FAILS(optimizer.group_lr(2), "no group 2");
 }
 
 TEST_CASE("centered RMSprop stays finite under a steady gradient") {
@@ -155,7 +155,7 @@ TEST_CASE("schedules follow their curves") {
   SGD optimizer({leaf({1})}, {.lr = 8});
   optimizer.add_param_group({leaf({1})}, {.lr = 16});
   CHECK_CLOSE(rates(optimizer, StepLR(optimizer, 2, {.gamma = 0.5}), 5), {8, 8, 4, 4, 2});
-  CHECK(optimizer.lr(1) == 4);
+  CHECK(optimizer.group_lr(1) == 4);
   CHECK_CLOSE(rates(optimizer, CosineAnnealingLR(optimizer, 3, {.eta_min = 4}), 5), {8, 7, 5, 4, 5},
               1e-15);
   const LinearLR warm_up(optimizer, {.start_factor = 0, .total_iters = 2});
@@ -205,7 +205,7 @@ TEST_CASE("a replay does not leave out a group that was added later") {
   const Valley valley;
   SGD optimizer({valley.x});
   const auto step =
-      capture([&](const Tensor& /*any*/) { optimizer.step([&] { return valley.loss(); }); });
+      capture([&](const Tensor& /*any*/) { optimizer.step_with([&] { return valley.loss(); }); });
   for (int i = 0; i < 2; ++i) step(make(0));
   optimizer.add_param_group({valley.y}, {});
   CHECK_FAILS(step(make(0)), "capture anew");

@@ -65,7 +65,7 @@ json run(const json& setup) {
   if (parts.size() == 2) parts = {SequentialLR(optimizer, parts, {4})};
   json path;
   for (int step = 0; step < setup["steps"]; ++step) {
-    optimizer.step([&] {
+    optimizer.step_with([&] {
       optimizer.zero_grad();
       const Tensor loss = (pow(1 - x, 2) + 10 * pow(y - x * x, 2)).sum();
       loss.backward();

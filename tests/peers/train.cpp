@@ -1,6 +1,6 @@
 // Answers models.py: train mlp|cnn|gpt FOLDER. It loads the folder's model, takes an Adam step on
 // each batch of its batches.npz, and prints the losses.
-#include "../../examples/cnn_model.hpp"
+#include "../../examples/fashion_models.hpp"
 #include "../../examples/gpt2_files.hpp"
 
 #include <iostream>
@@ -36,10 +36,7 @@ int main(int argc, char** argv) {
     });
     return 0;
   }
-  const nn::Sequential net =
-      kind == "cnn" ? example::make_cnn()
-                    : nn::Sequential(nn::Flatten(), nn::Linear(784, 256), nn::ReLU(),
-                                     nn::Linear(256, 128), nn::ReLU(), nn::Linear(128, 10));
+  const nn::Sequential net = kind == "cnn" ? example::make_cnn() : example::make_mlp();
   net.load_state_dict(spool::load(folder + "/model.safetensors"));
   train(net, folder, [&](const Tensor& x, const Tensor& y) { return cross_entropy(net(x), y); });
 }

@@ -278,3 +278,71 @@ TEST_CASE("an op's result is no view, even where the op ends by taking one") {
     }
   }
 }
+
+TEST_CASE("set_data within one storage parts a tensor from its earlier views") {
+  const Tensor x = zeros({8}, on(float64));
+  const Tensor view = x.slice(0, 0, 4);
+  const Tensor w = leaf({1, 2, 3, 4});
+  x.set_data(x.detach().slice(0, 0, 8, 2));
+  view += w;
+  view.sum().backward();
+  CHECK_CLOSE(w.grad(), {1, 1, 1, 1});
+  CHECK(!x.requires_grad());
+}
+
+TEST_CASE("the results of one node may each start a pass") {
+  const Tensor x = leaf({1, 2});
+  for (const Tensor& part : x.chunk(2)) part.backward();
+  CHECK_CLOSE(x.grad(), {1, 1});
+
+  // Large enough to be added to in place, from the second round on.
+  const Tensor a = zeros({2000}, on(float64, true));
+  const Tensor b = zeros({2000}, on(float64, true));
+  for (int round = 0; round < 2; ++round) {
+    const auto pair = fuse([](Expr u, Expr v) { return std::array{u + 1, v + 1}; });
+    for (const Tensor& result : pair(a.exp(), b.exp())) result.sum().backward();
+  }
+  CHECK_CLOSE(a.grad() + b.grad(), Values(2000, 4));
+}
+
+TEST_CASE("a leaf that is frozen after forward gets no more gradient") {
+  const Tensor w = ones({2000}, on(float64, true));
+  (w * 2).sum().backward();
+  const Tensor loss = (w * 3).sum();
+  w.requires_grad_(false);
+  loss.backward();
+  CHECK_CLOSE(w.grad(), Values(2000, 2));
+
+  w.zero_grad();
+  w.mul_(leaf(1)).retain_grad();
+  w.sum().backward();
+  CHECK_CLOSE(w.grad(), Values(2000, 1));
+}
+
+TEST_CASE("a pass that one leaf refuses changes no other, and an unused input frees nothing") {
+  const Tensors leaves{leaf({1, 2}), leaf({3, 4}), leaf({5, 6})};
+  const Tensor total = (leaves[0] + leaves[1] + leaves[2]).sum();
+  leaves[1].set_data(ones({3}, on(float64)));
+  CHECK_FAILS(total.backward(), "shape changed");
+  for (const Tensor& each : leaves) CHECK(!each.grad().defined());
+
+  const Tensor squares = square(leaves[0]).sum();
+  CHECK_FAILS(grad({squares}, leaves), "input 1", "allow_unused");
+  CHECK_CLOSE(grad({squares}, leaves, {.allow_unused = true})[0], {2, 4});
+}
+
+TEST_CASE("an empty vector that cat passes over stays on the tape") {
+  const Tensor nothing = zeros({0}, on(float64, true));
+  cat({nothing, ones({2, 3}, on(float64))}, 1).sum().backward();
+  CHECK(nothing.grad().shape() == Shape{0});
+}
+
+TEST_CASE("errors name the op that was called, not those that it is made of") {
+  const Tensor x = leaf({1, 2});
+  const Tensor target = make({0, 1});
+  const Tensor loss = mse_loss(x, target);
+  target += 1;
+  CHECK_FAILS(loss.backward(), "that mse_loss saved");
+  CHECK_FAILS(x.masked_fill_(x > 1, 0), "masked_fill_:");
+  CHECK_FAILS(x.scatter_add_(0, make({0, 0}, int64), target), "scatter_add_:");
+}

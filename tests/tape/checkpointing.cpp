@@ -160,3 +160,20 @@ TEST_CASE("inside capture a checkpoint is right, or throws") {
   });
   for (int i = 0; i < 3; ++i) CHECK_FAILS(noisy(make({1.0, 2.0})), "checkpoint", "random");
 }
+
+TEST_CASE("a checkpoint notices a change to what only decided a position or a number") {
+  const Tensor scores = make({0, 1, 0});
+  const Tensor flags = make({0, 0, 0}, boolean);
+  const std::vector<std::function<Tensor()>> choices{
+      [&] { return scores.argmax(); }, [&] { return argsort(scores)[0]; },
+      [&] { return flags.any().to(int64); }, [&] { return make(scores[2].item<double>(), int64); }};
+  for (const auto& choice : choices) {
+    const Tensor y = checkpoint(
+        [&](const Tensor& x) { return square(x.index_select(0, choice().reshape({1}))); },
+        leaf({1, 2, 3}));
+    scores[2] = scores[2] + 1;
+    flags[0] = true;
+    CHECK_FAILS(y.backward(), "modified in place");
+    scores[2] = 0;
+  }
+}

@@ -185,3 +185,15 @@ TEST_CASE("the profiler writes a Chrome trace") {
   CHECK(events[1]["ts"].get<double>() >= events[0]["ts"].get<double>());
   CHECK_FAILS(profiler.export_chrome_trace(folder / "no/trace.json"), "no/trace.json", "No such");
 }
+
+TEST_CASE("an op that the anomaly mode stops leaks nothing") {
+  const Tensor x = full({1000}, -1, on(float64, true));
+  const auto root = custom_function(
+      "root", [](FunctionContext& /*context*/, const Tensor& a) { return sqrt(a); },
+      [](FunctionContext& /*context*/, const Tensor& g) { return g; });
+  const DetectAnomaly guard;
+  const auto before = memory_stats(device).live_bytes;
+  CHECK_FAILS(root(x), "root", "NaN");
+  CHECK_FAILS(sqrt(x), "sqrt", "NaN");
+  CHECK(memory_stats(device).live_bytes == before);
+}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/detail/shared_state.hpp>
 #include <spool/tensor_map.hpp>
 
 #include <concepts>
@@ -10,15 +11,34 @@
 #include <utility>
 #include <vector>
 
+namespace spool::nn {
+class Sequential;
+}
+
 namespace spool::detail {
 
 struct ModuleState;
+template <class Self>
+class Callable;
+
+void is_library_call(Tensor (nn::Sequential::*)(Tensor) const);
+template <class Self>
+void is_library_call(Tensor (Callable<Self>::*)(Tensor) const);
+
+/// Whether its `operator()` is one of Spool's, which would miss the `forward` of a derived class.
+template <class T>
+concept InheritsCall = requires {
+  is_library_call(&T::operator());
+};
+
+template <class T>
+concept HasForward = requires(T& layer, Tensor x) {
+  { layer.forward(std::move(x)) } -> std::convertible_to<Tensor>;
+};
 
 /// What `Sequential` can run.
 template <class T>
-concept Layer = std::invocable<T&, Tensor> || requires(T& layer, Tensor x) {
-  { layer.forward(std::move(x)) } -> std::convertible_to<Tensor>;
-};
+concept Layer = std::invocable<T&, Tensor> || HasForward<T>;
 
 }  // namespace spool::detail
 
@@ -92,7 +112,8 @@ class SPOOL_API Module {
   /// place, as assigning to a variable only rebinds that variable.
   Tensor register_buffer(const std::string& name, const Tensor& value,
                          const BufferOptions& options = {});
-  /// Makes `child` part of this module, and returns it.
+  /// Makes `child` part of this module for good, and returns it. Assigning another layer to the
+  /// variable that holds it does not register that one.
   template <std::derived_from<Module> M>
   M register_module(const std::string& name, M child) {
     adopt(name, child);
@@ -102,7 +123,7 @@ class SPOOL_API Module {
  private:
   void adopt(const std::string& name, const Module& child);
 
-  std::shared_ptr<detail::ModuleState> state_;
+  detail::SharedState<detail::ModuleState> state_;
 };
 
 /// Layers applied in turn, named "0", "1" and so on.
@@ -119,11 +140,12 @@ class SPOOL_API Sequential : public Module {
   void append(Layer layer) {
     if constexpr (std::derived_from<Layer, Module>)
       register_module(std::to_string(layers_->size()), layer);
-    if constexpr (std::invocable<Layer&, Tensor>) {
-      layers_->emplace_back(std::move(layer));
-    } else {
+    if constexpr (detail::HasForward<Layer> &&
+                  (!std::invocable<Layer&, Tensor> || detail::InheritsCall<Layer>)) {
       layers_->emplace_back(
           [layer = std::move(layer)](Tensor x) mutable { return layer.forward(std::move(x)); });
+    } else {
+      layers_->emplace_back(std::move(layer));
     }
   }
 
@@ -133,7 +155,7 @@ class SPOOL_API Sequential : public Module {
 
  private:
   using Chain = std::vector<std::function<Tensor(Tensor)>>;
-  std::shared_ptr<Chain> layers_ = std::make_shared<Chain>();
+  detail::SharedState<Chain> layers_{std::make_shared<Chain>()};
 };
 
 }  // namespace spool::nn

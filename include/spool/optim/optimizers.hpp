@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/detail/shared_state.hpp>
 #include <spool/tensor.hpp>
 
 #include <array>
@@ -22,7 +23,7 @@ class SPOOL_API Optimizer {
   void step();
   /// Steps with `closure`, which drops the gradients, computes the loss, calls `backward` and
   /// returns the loss. Gives the first loss. `LBFGS` calls it many times, and the others once.
-  Tensor step(const std::function<Tensor()>& closure);
+  Tensor step_with(const std::function<Tensor()>& closure);
   /// Drops the parameters' gradients.
   void zero_grad();
   /// The number of parameter groups.
@@ -30,18 +31,18 @@ class SPOOL_API Optimizer {
   /// The learning rate of group 0.
   double lr() const;
   /// The learning rate of one group.
-  double lr(std::size_t group) const;
+  double group_lr(std::size_t group) const;
   /// Sets every group's learning rate. With `capture`, call it between steps.
   void set_lr(double lr);
   /// Sets one group's learning rate.
-  void set_lr(double lr, std::size_t group);
+  void set_group_lr(std::size_t group, double lr);
 
  protected:
   explicit Optimizer(std::shared_ptr<detail::OptimizerState> state);
 
  private:
   friend struct detail::OptimAccess;
-  std::shared_ptr<detail::OptimizerState> state_;
+  detail::SharedState<detail::OptimizerState> state_;
 };
 
 /// Options of `SGD`.
@@ -138,6 +139,9 @@ class SPOOL_API LBFGS : public Optimizer {
  public:
   /// Optimizes `parameters`, which are distinct floating-point leaves.
   explicit LBFGS(const std::vector<Tensor>& parameters, const LBFGSOptions& options = {});
+  /// As `step_with`.
+  Tensor step(const std::function<Tensor()>& closure) { return step_with(closure); }
+  using Optimizer::step;
 };
 
 }  // namespace spool::optim

@@ -27,7 +27,7 @@ class SPOOL_API LRScheduler {
 
  private:
   friend struct detail::OptimAccess;
-  std::shared_ptr<detail::ScheduleState> state_;
+  detail::SharedState<detail::ScheduleState> state_;
 };
 
 /// Options of `StepLR`.

@@ -4,6 +4,12 @@
 
 namespace example {
 
+/// Maps images of 784 pixels to a score for each of 10 classes.
+inline spool::nn::Sequential make_mlp() {
+  using namespace spool::nn;
+  return Sequential(Flatten(), Linear(784, 256), ReLU(), Linear(256, 128), ReLU(), Linear(128, 10));
+}
+
 /// Maps (batch, 1, 28, 28) to a score for each of 10 classes.
 inline spool::nn::Sequential make_cnn() {
   using namespace spool::nn;
