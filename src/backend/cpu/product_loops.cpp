@@ -34,7 +34,8 @@ struct Matrix {
 template <int Rows>
 HWY_INLINE void multiply_tile(Matrix a, const float* b, std::int64_t width, std::int64_t depth,
                               bool accumulate, float* out) {
-  std::array<Floats, 2 * Rows> sums;
+  // The constructor of a std::array would lack the target attribute that NEON's vectors need.
+  Floats sums[2 * Rows];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 12
   for (int i = 0; i < 2 * Rows; ++i)
     sums[i] = accumulate ? hn::Load(tag, out + i / 2 * width + i % 2 * lanes) : hn::Zero(tag);
