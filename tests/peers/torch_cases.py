@@ -30,6 +30,7 @@ class Case:
     inputs: list[Any]
     attributes: dict[str, float] = field(default_factory=dict)
     scale: float = 1  # The size of the terms whose rounding a small result may carry.
+    is_mixed: bool = False  # Whether the last two inputs differ in dtype.
 
 
 @dataclass
@@ -95,6 +96,15 @@ def elementwise_cases(draw: Draw) -> Iterator[Case]:
     yield keyed("nan_to_num", torch.nan_to_num, *operands(1), nan=3, posinf=4, neginf=-5)
     yield keyed("isclose", torch.isclose, *operands(2), rtol=0.5, atol=0.25, equal_nan=True)
     yield Case("cast", lambda x: x.to(torch.complex128), operands(1), {"dtype": 11})
+
+
+def mixed_cases(first: Draw, second: Draw) -> Iterator[Case]:
+    """Operands of two dtypes. One that is 0-d counts for less in promotion."""
+    for shape in [[5], []]:
+        x, y = first.values([5]), second.values(shape)
+        for name in BINARY:
+            yield Case(name, getattr(torch, name), [x, y], scale=4, is_mixed=True)
+        yield Case("where", torch.where, [first.index([5], 2) == 0, x, y], is_mixed=True)
 
 
 def values_of(function: Callable[..., Any]) -> Callable[..., Any]:

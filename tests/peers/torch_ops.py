@@ -8,12 +8,13 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import torch
 from probe import Array, Probe, result_gradient
-from torch_cases import Case, Draw, all_cases, torch_dtype
+from torch_cases import Case, Draw, all_cases, mixed_cases, torch_dtype
 
 INTEGERS = ["boolean", "uint8", "int8", "int16", "int32", "int64"]
 TOLERANCES = dict(float16=4e-3, bfloat16=3e-2, float32=2e-5, float64=1e-11)
@@ -32,7 +33,13 @@ def torch_results(case: Case, widen: bool) -> list[Any]:
         out = out.to(narrow[0])
     if not out.requires_grad or case.name == "floor_divide":
         return [out]
-    out.backward(torch.tensor(result_gradient(out.shape)).to(out.dtype))
+    seed = torch.tensor(result_gradient(out.shape)).to(out.dtype)
+    if case.is_mixed:  # PyTorch's own formulas round, or wrap, in the narrower operand's dtype.
+        wide = torch.promote_types(out.dtype, torch.float32)
+        operands = [*leaves[:-2], *(x.to(wide) for x in leaves[-2:])]
+        case.function(*operands).backward(seed.to(wide))
+    else:
+        out.backward(seed)
     return [out] + [x.grad for x in leaves if x.requires_grad]
 
 
@@ -61,6 +68,14 @@ def stated(
     return None
 
 
+def is_wider_integer(case: Case, text: str) -> bool:
+    """Whether a difference comes from a 0-d integer that PyTorch wraps to the other's dtype."""
+    x, y = case.inputs[-2:]
+    if y.ndim != 0 or any(each.is_floating_point() or each.is_complex() for each in [x, y]):
+        return False
+    return y.to(x.dtype).item() != y.item() or "out of range" in text
+
+
 def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | None, str]]:
     """Yields each difference, with the row that states it, and an empty one for a match."""
     try:
@@ -71,7 +86,7 @@ def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | No
     try:
         ours = probe.call(case.name, inputs, case.attributes)
     except ValueError as error:
-        is_stated = dtype.startswith("complex") or (dtype, case.name) == ("boolean", "square")
+        is_stated = "complex" in dtype or (dtype, case.name) == ("boolean", "square")
         is_stated = is_stated and "is not supported" in str(error)
         yield ("an op that takes no complex or boolean operand" if is_stated else None), str(error)
         return
@@ -80,10 +95,14 @@ def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | No
     for k, (a, b) in enumerate(zip(ours, theirs, strict=False)):
         part = f"gradient {k - 1}" if k else "result"
         if (a.dtype, a.values.shape) != (b.dtype, b.values.shape):
-            is_mask = case.name in ["any", "all"] and dtype == "uint8"
-            yield ("any and all give booleans" if is_mask else None), f"{part}: {a}, not {b}"
+            row = None
+            if case.name in ["any", "all"] and dtype == "uint8":
+                row = "any and all give booleans"
+            if (a.dtype, b.dtype) == ("complex64", "complex32"):
+                row = "there is no complex32"
+            yield row, f"{part}: {a}, not {b}"
             continue
-        tolerance = TOLERANCES.get(a.dtype, 0)
+        tolerance = max(TOLERANCES.get(each.dtype, 0) for each in [a, ours[0]])
         close = np.isclose(a.values, b.values, tolerance, tolerance * case.scale, equal_nan=True)
         for at in map(tuple, np.argwhere(~np.atleast_1d(close))):
             at = at[: a.values.ndim]
@@ -95,6 +114,18 @@ def differences(probe: Probe, case: Case, dtype: str) -> Iterator[tuple[str | No
     yield "compared", ""
 
 
+def every_case(rng: np.random.Generator) -> Iterator[tuple[str, Case]]:
+    dtypes = INTEGERS + list(TOLERANCES)
+    for dtype in dtypes:
+        for turn in range(6):
+            special = turn % 2 == 1 and not dtype.startswith("complex")
+            for case in all_cases(Draw(rng, torch_dtype(dtype), special)):
+                yield dtype, case
+    for pair in permutations(dtypes, 2):
+        for case in mixed_cases(*(Draw(rng, torch_dtype(each), False) for each in pair)):
+            yield " with ".join(pair), case
+
+
 def main() -> int:
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
@@ -104,17 +135,16 @@ def main() -> int:
     counts: Counter[str] = Counter()
     unexplained: Counter[str] = Counter()
     missing = {name for name in probe.ops if not name.startswith("elementwise_")}
-    for dtype in INTEGERS + list(TOLERANCES):
-        for turn in range(6):
-            special = turn % 2 == 1 and not dtype.startswith("complex")
-            for case in all_cases(Draw(rng, torch_dtype(dtype), special)):
-                for row, text in differences(probe, case, dtype):
-                    counts[row or "differences that the docs do not state"] += 1
-                    if row == "compared":
-                        missing.discard(case.name)
-                    if row is None and unexplained[case.name] < 3:
-                        unexplained[case.name] += 1
-                        print(case.name, dtype, case.attributes, text)
+    for dtype, case in every_case(rng):
+        for row, text in differences(probe, case, dtype):
+            if row is None and case.is_mixed and is_wider_integer(case, text):
+                row = "a 0-d integer of another dtype"
+            counts[row or "differences that the docs do not state"] += 1
+            if row == "compared":
+                missing.discard(case.name)
+            if row is None and unexplained[case.name] < 3:
+                unexplained[case.name] += 1
+                print(case.name, dtype, case.attributes, text)
     for row, count in sorted(counts.items()):
         print(f"{count:7} {row}")
     if missing:
