@@ -57,6 +57,7 @@ struct Libtorch {
   static constexpr DType bfloat16 = torch::kBFloat16;
   static constexpr DType float32 = torch::kFloat32;
   static constexpr DType float64 = torch::kFloat64;
+  static constexpr DType complex64 = torch::kComplexFloat;
 
   static Tensor randn(const std::vector<std::int64_t>& shape) {
     return torch::randn(shape, device);
@@ -71,6 +72,7 @@ struct Libtorch {
   static Tensor segment_max(const Tensor& x, const Tensor& offsets) {
     return segment_reduce(x, "max", {}, {}, offsets);
   }
+  static Tensor conj(const Tensor& x) { return torch::conj_physical(x); }
   static void drop_grad(const Tensor& x) { x.mutable_grad().reset(); }
 
   template <class Model>

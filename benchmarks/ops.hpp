@@ -71,9 +71,20 @@ void add_ops(Workloads<L>& w, std::int64_t n) {
   BINARY(logaddexp, normal, normal);
   BINARY(copysign, normal, normal);
   BINARY(isclose, normal, normal);
+  BINARY(allclose, normal, normal);
   BINARY(bitwise_and, columns, counts);
+  BINARY(bitwise_or, columns, counts);
+  BINARY(bitwise_xor, columns, counts);
   BINARY(bitwise_left_shift, columns, counts);
   BINARY(bitwise_right_shift, columns, counts);
+  // libtorch's are views, which leave the work to the next op. Here both libraries do it.
+  const Make complex = w.normal({n / 256, 256}, L::complex64);
+  w.add(
+      named("conj"), [](const Tensor& x) { return L::conj(x); }, complex);
+  w.add(
+      named("real"), [](const Tensor& x) { return real(x).contiguous(); }, complex);
+  w.add(
+      named("imag"), [](const Tensor& x) { return imag(x).contiguous(); }, complex);
   OF_X("clamp", clamp(x, -0.5, 0.5));
   OF_X_AND_Y("lerp", normal, lerp(x, y, 0.3));
 

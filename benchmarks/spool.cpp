@@ -25,6 +25,7 @@ struct Spool {
   static constexpr auto segment_sum = spool::segment_sum;
   static constexpr auto segment_mean = spool::segment_mean;
   static constexpr auto segment_max = spool::segment_max;
+  static Tensor conj(const Tensor& x) { return spool::conj(x); }
   static void drop_grad(const Tensor& x) { x.zero_grad(); }
 
   /// An Adam step of a model that gives a row of scores for each label.

@@ -69,6 +69,8 @@ struct Loops {
   Table<Table<PerType<Loop>, primitive_count>, 2> compare_keep;
   /// A comparison that gives bytes, whatever its dtype.
   Table<PerType<Loop>, primitive_count> compare_to_bytes;
+  /// make_complex(real(a), -imag(a)), by the complex dtype.
+  PerType<Loop> conjugate;
   /// outer(inner(a, b), c) and outer(c, inner(a, b)), rounding twice; by `chain_index` of each.
   Table<Table<Table<PerType<Loop>, 3>, 3>, 2> chain;
 

@@ -68,6 +68,11 @@ class Selection {
     return uses_[value] == 1 && !stored_[value] && !code_[value].uniform;
   }
 
+  /// The operand of `value` if that is a `prim`, else none.
+  ValueId through(Prim prim, ValueId value) const {
+    return value != no_value && code_[value].prim == prim ? code_[value].args[0] : no_value;
+  }
+
   int select(ValueId id) {
     const Instruction& instruction = code_[id];
     const auto [a, b, c, d] = instruction.args;
@@ -78,6 +83,11 @@ class Selection {
     if (prim == Prim::cast) return add(loops().cast[operand_type(id)][dtype], {plain(a)}, id);
     if (prim == Prim::narrow) return add(loops().narrow[dtype], {plain(a)}, id);
     if (prim == Prim::select) return select_choice(id);
+    if (prim == Prim::make_complex) {
+      const ValueId whole = through(Prim::real, a);
+      if (whole != no_value && whole == through(Prim::imag, through(Prim::neg, b)))
+        return add(loops().conjugate[dtype], {plain(whole)}, id);
+    }
     if (is_comparison(prim)) {
       const Loop to_bytes = loops().compare_to_bytes[prim][operand_type(id)];
       if (stored_[id] && to_bytes != nullptr) return add(to_bytes, {plain(a), plain(b)}, id);

@@ -111,7 +111,7 @@ unsigned plain_loop(void* out, const void* a, const void* b, const void* c, cons
   [&]<std::size_t... I>(std::index_sequence<I...>) HWY_ATTR {
     const auto run = [&](Out* result, std::size_t count, const auto... in) HWY_ATTR {
       if constexpr (std::is_base_of_v<MayFault, F>) {
-        // Vectorised by Clang 23, the division of narrow integers reports faults that are none.
+        // Clang 23's vectoriser miscompiles a flag that is set beside a conditional division.
 #if HWY_COMPILER_CLANG
 #pragma clang loop vectorize(disable)
 #endif
