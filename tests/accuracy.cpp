@@ -57,9 +57,11 @@ TEST_CASE("results at the ends of the range, and exact ones, are kept") {
   CHECK_CLOSE(cosh(make({-710.47})), {std::cosh(710.47)}, 1e-14);
   for (const DType dtype : {float32, float64}) {
     const Tensor powers = arange(-140, 128, on(dtype));
-    CHECK_CLOSE(log2(pow(2, powers)), powers);
+    // CUDA's functions may miss a whole number by a unit in the last place.
+    const double slack = !device.is_cuda() ? 0 : dtype == float32 ? 3e-7 : 1e-15;
+    CHECK_CLOSE(log2(pow(2, powers)), powers, slack);
     CHECK_CLOSE(log10(make({1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10}, dtype)),
-                arange(11));
+                arange(11), slack);
     const Tensor zero = make({-0.0, 0.0}, dtype);
     for (const char* odd :
          {"sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "expm1", "log1p", "erf"})

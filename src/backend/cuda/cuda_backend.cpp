@@ -7,6 +7,8 @@
 #include "backend/cuda/cudnn.hpp"
 #endif
 
+#include <cudaTypedefs.h>
+
 #include <optional>
 
 namespace spool::detail {
@@ -21,11 +23,24 @@ namespace {
 
 using gpu::check;
 
-/// Makes a GPU this thread's current one for a scope. The host program may have chosen another.
+/// False until the thread has used a GPU, although the runtime then names GPU 0 as its current one.
+bool thread_has_context() noexcept {
+  static const auto get_current = [] {
+    void* function = nullptr;
+    cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault);
+    return reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function);
+  }();
+  CUcontext context = nullptr;
+  return get_current != nullptr && get_current(&context) == CUDA_SUCCESS && context != nullptr;
+}
+
+/// Makes a GPU this thread's current one for a scope. The host program may have chosen another. A
+/// thread that had none keeps this one: going back to GPU 0 would take memory there for a context.
 class OnDevice {
  public:
-  explicit OnDevice(Device device) noexcept : wanted_(device.index()) {
-    if (cudaGetDevice(&previous_) != cudaSuccess || previous_ != wanted_) cudaSetDevice(wanted_);
+  explicit OnDevice(Device device) noexcept : wanted_(device.index()), previous_(wanted_) {
+    if (!thread_has_context() || cudaGetDevice(&previous_) != cudaSuccess || previous_ != wanted_)
+      cudaSetDevice(wanted_);
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
@@ -35,7 +50,7 @@ class OnDevice {
 
  private:
   int wanted_;
-  int previous_ = 0;
+  int previous_;
 };
 
 class DeviceAllocator final : public PinningAllocator {
