@@ -176,3 +176,28 @@ TEST_CASE("copies that are written past the cache put each row in its place") {
     CHECK((flip(x, 1) + x == 2 * x.slice(1, 0, 1) + (width - 1)).all().item<bool>());
   }
 }
+
+TEST_CASE("circular padding wraps what a negative amount leaves") {
+  const Tensor x = make({0, 1, 2, 3});
+  CHECK_CLOSE(pad(x, {-1, 2}, {.mode = "circular"}), {1, 2, 3, 1, 2});
+  CHECK_CLOSE(pad(x, {2, -1}, {.mode = "circular"}), {1, 2, 0, 1, 2});
+  CHECK_FAILS(pad(x, {-4, 2}, {.mode = "circular"}), "pad", "too short");
+}
+
+TEST_CASE("indexing takes a 0-d tensor for a vector of one") {
+  const Tensor zero = make(0, int64);
+  const Tensor twice = make({0, 0}, int64);
+  CHECK_SAME_BITS(index_select(make(3), 0, zero), make(3));
+  CHECK_SAME_BITS(gather(make(3), 0, twice), make({3, 3}));
+  CHECK_SAME_BITS(gather(make({4, 5}), -1, zero + 1), make(5));
+  CHECK_SAME_BITS(scatter_add(make(3), 0, twice, make({1, 1})), make(5));
+  CHECK_SAME_BITS(scatter_add(make({4, 5}), 0, zero, make(2)), make({6, 5}));
+}
+
+TEST_CASE("a fill by name keeps every digit of an integer") {
+  const Tensor x = make({0}, int64);
+  const std::int64_t odd = (std::int64_t{1} << 53) + 1;
+  CHECK(ops::call("masked_fill", {x, x == 0}, {{"value", odd}}).item<std::int64_t>() == odd);
+  CHECK(ops::call("pad", {x, tensor({1, 0})}, {{"value", INT64_MAX}})[0].item<std::int64_t>() ==
+        INT64_MAX);
+}

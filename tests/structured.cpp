@@ -337,3 +337,17 @@ TEST_CASE("softmax and cross_entropy match their definitions") {
   CHECK_FAILS(cross_entropy(x, make({0, -1, 1}, int64)), "label", "out of range");
   CHECK_FAILS(cross_entropy(x, make({0, 1}, int64)), "(3, 4)", "(2)");
 }
+
+TEST_CASE("errors show the op and the whole shapes that it was given") {
+  const auto shaped = [](const Shape& shape) { return ones(shape, on(float32)); };
+  CHECK_FAILS(matmul(shaped({2, 3, 4}), shaped({5, 4, 3})), "(2, 3, 4)", "(5, 4, 3)");
+  CHECK_FAILS(scaled_dot_product_attention(shaped({4, 3, 8}), shaped({2, 3, 8}), shaped({2, 3, 8})),
+              "attention", "(4, 3, 8)");
+  CHECK_FAILS(shaped({2}).expand({-1, 2}), "expand", "(-1, 2)");
+  CHECK_FAILS(pow(shaped({2}).to(complex64), 0.5), "pow", "complex64");
+}
+
+TEST_CASE("on the CPU, cumsum overflows only where a prefix does") {
+  const Tensor x = tensor({-1e308, 0.0, 0.0, 0.0, 1e308, 1e308, 0.0, 0.0}, {float64});
+  CHECK(cumsum(x, 0)[-1].item<double>() == 1e308);
+}

@@ -55,7 +55,12 @@ void Node::check_saved() const {
   }
 }
 
-bool Node::is_intact() const { return std::ranges::none_of(slots, &Slot::is_stale); }
+bool Node::is_intact() const {
+  return std::ranges::none_of(slots, [](const Slot& slot) {
+    return slot.is_stale() || (slot.edge && slot.edge.node->is_leaf() &&
+                               !static_cast<Leaf&>(*slot.edge.node).accepts(slot.value.shape));
+  });
+}
 
 void Node::free_saved() {
   for (Slot& slot : slots) {
@@ -87,17 +92,19 @@ std::unique_lock<std::mutex> Leaf::lock_gradient(bool replaces) {
   return lock;
 }
 
-void Leaf::check_shape(const Tensor& gradient) {
+bool Leaf::accepts(const Shape& shape) {
   const std::lock_guard lock(mutex_);
-  if (takes_gradient_ && impl(gradient).shape != shape_)
-    fail("backward", "a leaf's shape changed from ", gradient.shape(), " to ", shape_,
-         " after it was used");
+  return !takes_gradient_ || shape == shape_;
+}
+
+void Leaf::refuse(const Shape& shape) const {
+  fail("backward", "a leaf's shape changed from ", shape, " to ", shape_, " after it was used");
 }
 
 void Leaf::accumulate(Tensor gradient) {
-  check_shape(gradient);
   const auto lock = lock_gradient();
   if (!takes_gradient_) return;
+  if (impl(gradient).shape != shape_) refuse(gradient.shape());
   if (impl(gradient).dtype != dtype_ || impl(gradient).device != device_)
     gradient = gradient.to(dtype_).to(device_);
   if (grad_.defined()) {

@@ -84,7 +84,7 @@ class Node : public Counted {
   void enter_tape();
   /// Throws unless all that was saved is still there, and unchanged.
   void check_saved() const;
-  /// Whether `check_saved` would pass.
+  /// Whether `check_saved` would pass, and its leaves would accept their gradients.
   bool is_intact() const;
   void free_saved();
   /// Copies whatever it saved from `storage`, which is about to be written.
@@ -138,8 +138,9 @@ class Leaf final : public Node {
 
   void backward(Pass& pass) override;
   void accumulate(Tensor gradient);
-  /// Throws if `accumulate` would refuse the gradient.
-  void check_shape(const Tensor& gradient);
+  /// Whether `accumulate` accepts a gradient of this shape; `set_data` may have changed its own.
+  bool accepts(const Shape& shape);
+  [[noreturn]] void refuse(const Shape& shape) const;
 
   Tensor grad();
   Tensor exchange_grad(Tensor replacement);

@@ -267,7 +267,8 @@ void Pass::run_complete_leaves() {
 void Pass::run_leaves() {
   for (auto& [place, gradient] : waiting_) {
     if (place.node->extras) call_hooks(*place.node, 0, gradient);
-    static_cast<Leaf&>(*place.node).check_shape(gradient);
+    auto& leaf = static_cast<Leaf&>(*place.node);
+    if (!leaf.accepts(gradient.shape())) leaf.refuse(gradient.shape());
   }
   while (!waiting_.empty()) {
     advance();
@@ -319,10 +320,16 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets, bool allow
   };
   const std::vector<Node*> nodes = reachable_nodes(roots_);
   std::vector<bool> is_reached(targets.size());
+  const auto reach = [&](const Edge& edge) {
+    for (auto [entry, end] = positions.equal_range(edge.node.get()); entry != end; ++entry) {
+      if (targets[entry->second].output == edge.output) is_reached[entry->second] = true;
+    }
+  };
+  std::ranges::for_each(roots_, reach);
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (leads_to_target(**node)) needed_.insert(*node);
-    for (auto [entry, end] = positions.equal_range(*node); entry != end; ++entry)
-      is_reached[entry->second] = true;
+    if (!leads_to_target(**node)) continue;
+    needed_.insert(*node);
+    std::ranges::for_each((*node)->slots, reach, &Slot::edge);
   }
   // Before the graph is freed, where that can be told, so that the remedy still works.
   for (std::size_t i = 0; i < targets.size(); ++i) {

@@ -1,6 +1,7 @@
 // Tensor as a handle: its properties, and its place on the tape.
 #include "autograd/observe.hpp"
 #include "autograd/tensor_impl.hpp"
+#include "core/bits.hpp"
 #include "core/dtype.hpp"
 
 #include <spool/autograd.hpp>
@@ -15,6 +16,16 @@ void give_storage(const Tensor& tensor, std::int64_t elements) {
       Storage::allocate(backend_of(view.device).allocator(), elements * element_size(view.dtype));
   view.data = view.storage->data();
   Observer::tell(&Observer::allocated, tensor);
+}
+
+/// A hash of which memory a view covers, whatever order it takes that in if it has no gaps.
+std::uint64_t footprint(const View& view) {
+  std::uint64_t hash =
+      mix(mix(reinterpret_cast<std::uintptr_t>(view.data), static_cast<std::uint64_t>(view.dtype)),
+          view.numel);
+  for (std::size_t d = 0; d < view.rank() && !view.dense(); ++d)
+    hash = mix(mix(hash, view.shape[d]), view.strides[d]);
+  return hash;
 }
 
 }  // namespace
@@ -124,9 +135,7 @@ void Tensor::set_data(const Tensor& data) const {
     impl_->leaf->exchange_grad(keeps_grad ? old.detach().to(view.dtype).to(view.device) : Tensor());
     impl_->leaf->describe(view);
   }
-  if (view.storage != impl_->storage || view.data != impl_->data || view.dtype != impl_->dtype ||
-      view.shape != impl_->shape || view.strides != impl_->strides)
-    ++impl_->moves;
+  impl_->placement ^= detail::footprint(*impl_) ^ detail::footprint(view);
   static_cast<detail::View&>(*impl_) = view;
   impl_->base = {};
 }

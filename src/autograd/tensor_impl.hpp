@@ -53,8 +53,9 @@ struct TensorImpl : Counted, View {
   /// How often in-place ops have replaced this tensor's history; for a view, how often the base's
   /// had been when `edge` was made; for an untracked one, the storage's count at its making.
   std::atomic<std::uint32_t> rewrites = 0;
-  /// How often `set_data` has moved this tensor; for a view, how often its base had been moved.
-  std::uint32_t moves = 0;
+  /// Changes when `set_data` gives the tensor other elements, and changes back with them. A view
+  /// has its base's, as of its making.
+  std::uint64_t placement = 0;
   /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen. For
   /// `retain_grad` any tensor has one, to which its edge does not lead.
   Ref<Leaf> leaf;

@@ -39,9 +39,14 @@ class Region {
   std::int64_t offset_;
 };
 
+bool shares_with_base(const TensorImpl& tensor) {
+  return tensor.base && tensor.base->storage == tensor.storage;
+}
+
 /// Null if the tensor is no view, or if `set_data` has since moved its base.
 TensorImpl* base_of(const TensorImpl& tensor) {
-  return tensor.base && tensor.base->moves == tensor.moves ? tensor.base.get() : nullptr;
+  return shares_with_base(tensor) && tensor.base->placement == tensor.placement ? tensor.base.get()
+                                                                                : nullptr;
 }
 
 Tensor handle(TensorImpl& tensor) {
@@ -80,7 +85,7 @@ Tensor make_view(const Tensor& source, View view) {
   } else {
     result.base = base_of(parent) != nullptr ? parent.base : Ref<TensorImpl>::share(&parent);
     result.rewrites.store(result.base->rewrites, std::memory_order_relaxed);
-    result.moves = result.base->moves;
+    result.placement = result.base->placement;
   }
   return tensor;
 }
@@ -118,6 +123,10 @@ void check_rewritable(std::string_view op, TensorImpl& target) {
     fail(op,
          "a view that was made under NoGrad cannot be written while recording; make the view "
          "outside the guard");
+  if (base == nullptr && shares_with_base(target))
+    fail(op,
+         "set_data has given the view's base other elements of the same memory; take the view "
+         "again");
   if (base != nullptr && base->repeats())
     fail(op, "several elements of the view's base share memory; clone() the base first");
 }

@@ -139,6 +139,14 @@ Shape broadcast(std::string_view op, const Shape& a, const Shape& b) {
   return result;
 }
 
+bool batches_broadcast(const Shape& a, const Shape& b) {
+  for (std::size_t back = 3; back <= std::min(a.size(), b.size()); ++back) {
+    const std::int64_t first = a[a.size() - back], second = b[b.size() - back];
+    if (first != second && first != 1 && second != 1) return false;
+  }
+  return true;
+}
+
 bool broadcasts_to(const Shape& from, const Shape& to) {
   return from.size() <= to.size() &&
          std::equal(from.begin(), from.end(), to.end() - from.size(),

@@ -68,6 +68,8 @@ Mask dim_mask(std::string_view op, const Shape& dims, std::size_t rank);
 /// The shape to which both broadcast; throws in the name of `op` if there is none.
 Shape broadcast(std::string_view op, const Shape& a, const Shape& b);
 bool broadcasts_to(const Shape& from, const Shape& to);
+/// Whether two stacks of matrices broadcast, apart from their last two dimensions.
+bool batches_broadcast(const Shape& a, const Shape& b);
 
 /// Whether writing `target` position by position could change a later position of `source`.
 bool write_disturbs(const View& target, const View& source);

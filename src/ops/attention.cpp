@@ -100,7 +100,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   check_alike(op, q, v);
   check_dtype(op, q.dtype(), dtypes::floating);
   if (std::min({q.dim(), k.dim(), v.dim()}) < 2 || q.size(-1) != k.size(-1) ||
-      k.size(-2) != v.size(-2))
+      k.size(-2) != v.size(-2) || !batches_broadcast(q.shape(), k.shape()) ||
+      !batches_broadcast(q.shape(), v.shape()) || !batches_broadcast(k.shape(), v.shape()))
     fail(op, "shapes ", q.shape(), ", ", k.shape(), " and ", v.shape(),
          " are not (..., queries, features), (..., keys, features) and (..., keys, outputs)");
   if (options.attn_mask.defined()) {

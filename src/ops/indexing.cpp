@@ -101,6 +101,11 @@ Tensor spanned_by(std::string_view op, Tensor x, const Tensor& index,
   return x;
 }
 
+/// As in PyTorch, a 0-d tensor then counts as a vector of one.
+bool has_number_for_vector(const Tensor& x, const Tensor& index) {
+  return x.dim() + index.dim() <= 1;
+}
+
 }  // namespace
 
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
@@ -108,6 +113,8 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
   const OpScope scope(op);
   const Tensor positions = checked_index(op, index, x);
   if (index.dim() > 1) fail(op, "the index has shape ", index.shape(), ", and must be a vector");
+  if (x.dim() == 0 && index.numel() == 1)
+    return as_result(index_select(x.flatten(), dim, index).squeeze());
   return take({op, existing_dim(op, dim, x.dim()), true}, x, positions);
 }
 
@@ -115,6 +122,8 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
   constexpr std::string_view op = "gather";
   const OpScope scope(op);
   const Tensor positions = checked_index(op, index, x);
+  if (has_number_for_vector(x, index))
+    return as_result(gather(x.flatten(), dim, index.flatten()).reshape(index.shape()));
   const std::size_t d = existing_dim(op, dim, x.dim());
   return take({op, d, false}, spanned_by(op, x, index, d), positions);
 }
@@ -124,6 +133,9 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
   const OpScope scope(op);
   const Tensor positions = checked_index(op, index, x);
   check_alike(op, x, source);
+  if (has_number_for_vector(x, index) && source.dim() <= 1)
+    return as_result(
+        scatter_add(x.flatten(), dim, index.flatten(), source.flatten()).reshape(x.shape()));
   const std::size_t d = existing_dim(op, dim, x.dim());
   const Tensor corner = spanned_by(op, x, index, d);
   Tensor added =

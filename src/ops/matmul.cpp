@@ -129,6 +129,8 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
     fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
          " cannot be multiplied: the columns of the first must match the rows of the second");
   }
+  if (!batches_broadcast(a.shape(), b.shape()))
+    fail("matmul", "the batches of shapes ", a.shape(), " and ", b.shape(), " do not broadcast");
   if (b.dim() == 1) return as_result(matmul(a, b.unsqueeze(1)).squeeze(-1));
   if (a.dim() == 1) return as_result(matmul(a.unsqueeze(0), b).squeeze(-2));
   if (a.dim() > 2 && b.dim() == 2 && a.is_contiguous())

@@ -86,11 +86,12 @@ class Normalization {
     const auto [gain, tilt, level] = fuse([&](Expr inverse, Expr sum, Expr product) {
       const Expr a = affine(inverse, per_lane ? weight : Tensor(), {});
       const Expr b = a * (product * inverse / count());
-      return std::array{a.to(rate.dtype()), (b * inverse).to(rate.dtype()),
+      return std::array{a.to(rate.dtype()), b.to(rate.dtype()),
                         (b * shift + (centred_ ? a * sum / count() : 0)).to(rate.dtype())};
     })(rate, total, moment);
+    // The rate and the tilt stay apart, as their product could underflow.
     const auto slope = fuse([&](Expr value, Expr upstream, Expr a, Expr b, Expr c) {
-      return (upstream * a - ((value - centre) * b + c)).to(x.dtype());
+      return (upstream * a - ((value - centre) * rate * b + c)).to(x.dtype());
     });
     pass.send(0, slope(x, scaled, gain, tilt, level));
   }
@@ -101,7 +102,9 @@ class Normalization {
       return centred_ ? values - values.mean(dims_, true) : values;
     };
     const Tensor offsets = centre(widened(x) - pass.saved(4));
-    const Tensor rate = rsqrt(square(offsets).mean(dims_, true) + eps_);
+    // Scaled by the saved rate, a constant that cancels, no square overflows.
+    const Tensor unit = pass.saved(5);
+    const Tensor rate = unit * rsqrt(square(offsets * unit).mean(dims_, true) + eps_ * unit * unit);
     const Tensor standard = offsets * rate;
     const Tensor scaled = weight.defined() ? g * weight : g;
     if (pass.needs(0))

@@ -76,6 +76,8 @@ Tensor elementwise_floordiv(const Tensor& x, const Tensor& y, int axis, float sc
   constexpr std::string_view op = "elementwise_floordiv";
   for (const Tensor* operand : {&x, &y}) detail::check_dtype(op, operand->dtype(), {int32, int64});
   if (!std::isfinite(scale_y)) fail(op, "Scale_y must be finite, not ", scale_y);
+  if (scale_y == 0 && x.numel() != 0 && y.numel() != 0)
+    fail(op, "a Scale_y of 0 makes a division by zero");
   if (scale_y == 1) return aligned<"floor_divide">(op, x, y, axis);
   return aligned(op, x, y, axis, fuse([&](Expr a, Expr b) {
                    const Expr divisor = b.to(float64) * scale_y;

@@ -89,6 +89,13 @@ Tensor pad_with(const Tensor& x, const std::vector<Margins>& margins, const Scal
 
 Tensor pad_from_inside(const Tensor& x, Margins margins, std::string_view mode) {
   const std::int64_t size = x.size(margins.dim);
+  if (mode == "circular" &&
+      std::min(margins.before, margins.after) < 0) {  // It wraps what is left.
+    const auto [dim, before, after] = margins;
+    const auto added = [](std::int64_t amount) { return std::max<std::int64_t>(amount, 0); };
+    return pad_from_inside(x.slice(dim, added(-before), size - added(-after)),
+                           {dim, added(before), added(after)}, mode);
+  }
   if (const std::int64_t most = std::max(margins.before, margins.after);
       most > 0 && (size == 0 || (mode == "reflect" && most >= size)))
     fail("pad", "a dimension of size ", size, " is too short to ", mode, " by ", most);

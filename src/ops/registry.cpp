@@ -119,9 +119,9 @@ Call::Call(const ops::Entry& entry, const std::vector<Tensor>& inputs,
   }
 }
 
-double Call::real(std::string_view attribute) const {
+Scalar Call::scalar(std::string_view attribute) const {
   if (const auto given = attributes_.find(std::string(attribute)); given != attributes_.end())
-    return given->second.to<double>();
+    return given->second;
   return std::find_if(entry_.attributes.begin(), entry_.attributes.end(),
                       [&](const Attribute& each) { return each.name == attribute; })
       ->default_value;

@@ -140,7 +140,8 @@ Tensor Tensor::expand(const Shape& shape) const {
     if (sizes[d] == -1) sizes[d] = self.shape[own];
     if (sizes[d] == self.shape[own]) strides[d] = self.strides[own];
   }
-  if (!broadcasts_to(self.shape, sizes))
+  if (!broadcasts_to(self.shape, sizes) ||
+      std::any_of(sizes.begin(), sizes.end(), [](std::int64_t n) { return n < 0; }))
     fail("expand", "shape ", self.shape, " does not broadcast to ", shape);
   return record("expand", make_view(*this, self.restrided(sizes, strides)), {*this},
                 [](Pass& pass) { pass.send(0, pass.take_grad()); });

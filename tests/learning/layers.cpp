@@ -367,3 +367,12 @@ TEST_CASE("autocast multiplies in bfloat16, and keeps weights and losses float32
     CHECK_CLOSE(net.parameters()[i].grad(), exact[i], 0.02);
   }
 }
+
+TEST_CASE("a norm's gradient is right where the variance is beyond float32") {
+  const auto gradient = [](DType dtype, bool create_graph) {
+    const Tensor x = leaf({1e24, 2e24, 4e24}, dtype);
+    return grad({layer_norm(x, {3})[0]}, {x}, {.create_graph = create_graph})[0].to(float64) * 1e25;
+  };
+  for (const bool create_graph : {false, true})
+    CHECK_CLOSE(gradient(float32, create_graph), gradient(float64, false), 1e-5);
+}

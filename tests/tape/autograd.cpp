@@ -279,15 +279,18 @@ TEST_CASE("an op's result is no view, even where the op ends by taking one") {
   }
 }
 
-TEST_CASE("set_data within one storage parts a tensor from its earlier views") {
+TEST_CASE("a view is written through only while its base has the same elements") {
   const Tensor x = zeros({8}, on(float64));
+  const Tensor original = x.detach();
   const Tensor view = x.slice(0, 0, 4);
   const Tensor w = leaf({1, 2, 3, 4});
-  x.set_data(x.detach().slice(0, 0, 8, 2));
+  x.set_data(original.slice(0, 0, 8, 2));
+  CHECK_FAILS(view += w, "set_data");
+  x.set_data(ones({3}, on(float64)));
+  x.set_data(original.reshape({2, 4}));
   view += w;
-  view.sum().backward();
+  x[0].sum().backward();
   CHECK_CLOSE(w.grad(), {1, 1, 1, 1});
-  CHECK(!x.requires_grad());
 }
 
 TEST_CASE("the results of one node may each start a pass") {
@@ -329,6 +332,18 @@ TEST_CASE("a pass that one leaf refuses changes no other, and an unused input fr
   const Tensor squares = square(leaves[0]).sum();
   CHECK_FAILS(grad({squares}, leaves), "input 1", "allow_unused");
   CHECK_CLOSE(grad({squares}, leaves, {.allow_unused = true})[0], {2, 4});
+  const Tensors parts = square(leaves[0]).chunk(2);
+  CHECK_FAILS(grad({parts[0]}, {leaves[0], parts[1]}), "input 1", "allow_unused");
+  CHECK_CLOSE(grad({parts[0]}, {leaves[0], parts[1]}, {.allow_unused = true})[0], {2, 0});
+
+  // This gradient is large enough to be added to in place.
+  const Tensor weight = ones({64, 64}, on(float64, true));
+  const Tensor bias = ones({64}, on(float64, true));
+  weight.sum().backward();
+  const Tensor loss = linear(ones({1, 64}, on(float64)), weight, bias).sum();
+  bias.set_data(ones({3}, on(float64)));
+  CHECK_FAILS(loss.backward(), "shape changed");
+  CHECK_CLOSE(weight.grad(), ones_like(weight));
 }
 
 TEST_CASE("an empty vector that cat passes over stays on the tape") {

@@ -13,8 +13,8 @@ template <class T, class Sum>
 void scan_row(const T* in, std::int64_t length, T* out) {
   Sum total = 0;
   std::int64_t k = 0;
-  // The sums within each four do not wait for the total.
-  for (; k + 4 <= length; k += 4) {
+  // The sums within each four do not wait for the total. Of doubles they could overflow alone.
+  for (; !std::is_same_v<T, double> && k + 4 <= length; k += 4) {
     const Sum one = in[k], two = one + in[k + 1], three = two + in[k + 2], four = three + in[k + 3];
     out[k] = static_cast<T>(total + one);
     out[k + 1] = static_cast<T>(total + two);

@@ -128,7 +128,9 @@ struct PowNegative : Pow {
 template <int Halves>
 struct PowFixed {
   static constexpr OpInfo info{Halves < 0 ? PowNegative::info.name : "pow", Pow::info.equation,
-                               Halves < 0 ? inexact_types : numeric_types};
+                               Halves < 0    ? inexact_types
+                               : Halves == 1 ? real_types
+                                             : numeric_types};
   static Expr forward(Expr x, Expr /*y*/) {
     // C's pow differs from sqrt at -0 and -inf.
     if (Halves == 1) return where(x == -HUGE_VAL, HUGE_VAL, sqrt(x) + 0);

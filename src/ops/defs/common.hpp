@@ -35,7 +35,8 @@ class Call {
 
   const Tensor& operator[](std::size_t i) const { return inputs_[i]; }
   const std::vector<Tensor>& inputs() const { return inputs_; }
-  double real(std::string_view attribute) const;
+  Scalar scalar(std::string_view attribute) const;
+  double real(std::string_view attribute) const { return scalar(attribute).to<double>(); }
   /// Throws unless the attribute is a whole number from `low` to `high`.
   std::int64_t integer(std::string_view attribute, double low = -0x1p53,
                        double high = 0x1p53) const;

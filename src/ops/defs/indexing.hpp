@@ -66,7 +66,7 @@ struct Pad {
   static Tensor call(const Call& c) {
     constexpr std::array modes{"constant", "reflect", "replicate", "circular"};
     return pad(c[0], c[1].to_vector<std::int64_t>(),
-               {modes[c.integer("mode", 0, 3)], c.real("value")});
+               {modes[c.integer("mode", 0, 3)], c.scalar("value")});
   }
 };
 
@@ -133,7 +133,7 @@ struct MaskedSelect {
 struct MaskedFill : MaskedSelect {
   static constexpr OpInfo info{"masked_fill", "out = value if mask, else x", dtypes::all};
   static constexpr std::array attributes{Attribute{"value", 0, "what is filled in"}};
-  static Tensor call(const Call& c) { return masked_fill(c[0], c[1], c.real("value")); }
+  static Tensor call(const Call& c) { return masked_fill(c[0], c[1], c.scalar("value")); }
 };
 
 struct Nonzero {
