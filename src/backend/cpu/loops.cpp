@@ -52,18 +52,6 @@ struct ConvertMask {
   }
 };
 
-struct Conjugate {
-  template <class T>
-  HWY_INLINE prelude::Complex<T> operator()(const prelude::Complex<T>& value) const {
-    if constexpr (sizeof(value) == 8) {  // As one word it needs no shuffles.
-      constexpr auto sign = std::bit_cast<std::uint64_t>(prelude::Complex<T>{0, -T{0}});
-      return std::bit_cast<prelude::Complex<T>>(std::bit_cast<std::uint64_t>(value) ^ sign);
-    } else {
-      return {value.re, -value.im};
-    }
-  }
-};
-
 struct FlipByte {
   HWY_INLINE std::uint8_t operator()(std::uint8_t value) const { return value ^ 1U; }
 };
@@ -185,7 +173,7 @@ void add_real_loops(Loops& loops, DType dtype) {
       plain_loop<SPOOL_SCALAR(make_complex), Complex, T, T>;
   loops.primitive[Prim::real][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(real), T, Complex>;
   loops.primitive[Prim::imag][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(imag), T, Complex>;
-  loops.conjugate[complex_type(dtype)] = plain_loop<Conjugate, Complex, Complex>;
+  loops.conjugate[complex_type(dtype)] = conjugate_loop<T>;
 }
 
 #undef SPOOL_UNARY
