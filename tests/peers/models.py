@@ -72,7 +72,9 @@ def loss_difference(build: Path, kind: str, folder: Path) -> float:
     model = make_model(kind, folder)
     x, y = text_batches() if kind == "gpt" else fashion_batches()
     np.savez(folder / "batches.npz", x=x, y=y)
-    optimizer = torch.optim.Adam(model.parameters())
+    # At 1e-3 the GPT's loss spikes on some texts, and then even PyTorch is 1e-2 from its float64.
+    rate = 3e-4 if kind == "gpt" else 1e-3
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate)
     losses = []
     for inputs, labels in zip(torch.tensor(x), torch.tensor(y), strict=True):
         optimizer.zero_grad()
@@ -81,7 +83,8 @@ def loss_difference(build: Path, kind: str, folder: Path) -> float:
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    ours = subprocess.check_output([build / "tests/train", kind, folder], text=True).split()
+    command = [build / "tests/train", kind, folder, str(rate)]
+    ours = subprocess.check_output(command, text=True).split()
     return float(np.abs(np.array(ours, dtype=float) - losses).max())
 
 
