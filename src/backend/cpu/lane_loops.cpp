@@ -20,17 +20,19 @@ HWY_INLINE auto load_doubles(D tag, const T* from) {
   }
 }
 
-template <class T, bool Weighted>
+/// Unless `Centred`, the centre is zero, as it is for a norm.
+template <class T, bool Weighted, bool Centred>
 void moments_of_row(const T* x, const T* weights, std::int64_t length, double centre, double* first,
                     double* second) {
   const hn::ScalableTag<double> tag;
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(tag));
-  const auto middle = hn::Set(tag, centre);
+  const auto middle = hn::Set(tag, centre), one = hn::Set(tag, 1);
   const auto step = [&](std::int64_t at, auto& sum, auto& product) HWY_ATTR {
-    // As a product, the difference leaves the adders to the conversion and the sum.
-    const auto distance = hn::MulSub(load_doubles(tag, x + at), hn::Set(tag, 1), middle);
+    // Either the difference or the sum is a product, which leaves the adders to the conversion.
+    const auto value = load_doubles(tag, x + at);
+    const auto distance = Centred ? hn::MulSub(value, one, middle) : value;
     const auto weight = Weighted ? load_doubles(tag, weights + at) : distance;
-    sum = hn::Add(sum, weight);
+    sum = Centred ? hn::Add(sum, weight) : hn::MulAdd(weight, one, sum);
     product = hn::MulAdd(weight, distance, product);
   };
   auto s0 = hn::Zero(tag), s1 = s0, s2 = s0, s3 = s0, p0 = s0, p1 = s0, p2 = s0, p3 = s0;
@@ -78,7 +80,11 @@ void add_moments(const void* in, const void* factors, std::int64_t rows, std::in
                  std::int64_t stride, const double* centres, double* first, double* second) {
   const auto* x = static_cast<const T*>(in);
   const auto* weights = static_cast<const T*>(factors);
-  if (stride == 1) return moments_of_row<T, Weighted>(x, weights, rows, *centres, first, second);
+  if (stride == 1) {
+    const auto of_row =
+        *centres == 0 ? moments_of_row<T, Weighted, false> : moments_of_row<T, Weighted, true>;
+    return of_row(x, weights, rows, *centres, first, second);
+  }
   for (; rows >= 4; rows -= 4, x += 4 * stride, weights += 4 * stride)
     moments_of_columns<T, Weighted, 4>(x, weights, width, stride, centres, first, second);
   for (; rows > 0; --rows, x += stride, weights += stride)

@@ -132,7 +132,7 @@ class Worker {
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < launch.operands.size(); ++i)
       bytes += operands_[i].access == Access::direct ? operands_[i].size * tiling.capacity : 0;
-    if (schedule.body.size() >= 6 &&
+    if (schedule.body.size() >= 2 &&
         static_cast<std::size_t>(bytes / tiling.capacity * launch.numel) >= beyond_cache)
       prefetches_ = ceil_div(bytes, 4 * cache_line * std::ssize(schedule.body));
   }
@@ -285,8 +285,8 @@ class Worker {
           step.loop(r[step.out], r[step.in[0]], r[step.in[1]], r[step.in[2]], r[step.in[3]], n);
   }
 
-  /// A long body reads memory in a few steps and then leaves it idle, so the next tile is fetched
-  /// a little after each step.
+  /// A body reads memory in some steps and leaves it idle in the others, so the next tile is
+  /// fetched a little after each step.
   void execute_and_prefetch(std::int64_t n) {
     const std::vector<Step>& steps = schedule_.body;
     std::size_t operand = 0;
