@@ -87,16 +87,6 @@ std::string outline(const std::vector<Ref<Node>>& nodes) {
   return text.str();
 }
 
-Tensor random_state() {
-  const Unobserved unobserved;
-  return get_rng_state();
-}
-
-bool has_drawn_since(const Tensor& state) {
-  const Unobserved unobserved;
-  return get_rng_state().to_vector<std::int64_t>() != state.to_vector<std::int64_t>();
-}
-
 void check_not_captured() {
   if (in_captured_step())
     fail(op,
@@ -115,7 +105,7 @@ class Checkpoint final : public Recipe {
   }
 
   Tensors first_run(const Tensors& inputs) {
-    const Tensor start = random_state();
+    const RandomPosition start = random_position();
     Run run;
     const Tensors outputs = call(inputs);
     const std::vector<Ref<Node>> savers = run.take_savers();
@@ -126,7 +116,7 @@ class Checkpoint final : public Recipe {
         fail(op, "the function modified input ", i,
              " in place, so it cannot be run again; let it clone the input");
     }
-    if (has_drawn_since(start)) {
+    if (random_position() != start) {
       check_not_captured();
       random_start_ = start;
     }
@@ -148,9 +138,9 @@ class Checkpoint final : public Recipe {
              " that a checkpoint's function read has since been modified in place");
     }
     std::optional<RandomReplay> replay;
-    if (random_start_.defined()) {
+    if (random_start_) {
       check_not_captured();
-      replay.emplace(random_start_);
+      replay.emplace(*random_start_);
     }
     const GradMode mode(true);
     const Autocast precision(autocast_);
@@ -192,7 +182,7 @@ class Checkpoint final : public Recipe {
 
   OfTensors function_;
   std::vector<Source> sources_;
-  Tensor random_start_;  ///< Undefined if the function draws nothing.
+  std::optional<RandomPosition> random_start_;  ///< None if the function draws nothing.
   std::string outline_;
   bool autocast_ = autocast_enabled;
 };

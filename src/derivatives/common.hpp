@@ -11,10 +11,7 @@ namespace spool::detail {
 /// Sets the random stream for a scope, and then puts it back where it stood.
 class RandomReplay {
  public:
-  explicit RandomReplay(const Tensor& state) {
-    const Unobserved unobserved;
-    set_rng_state(state);
-  }
+  explicit RandomReplay(RandomPosition start) { set_random_position(start); }
   RandomReplay(const RandomReplay&) = delete;
   RandomReplay& operator=(const RandomReplay&) = delete;
   ~RandomReplay() { set_random_position(resumed_); }

@@ -58,10 +58,10 @@ struct Check {
   /// What a message calls an input or an output of f.
   std::function<std::string(std::size_t)> input_name;
   std::function<std::string(std::size_t)> output_name;
-  Tensor random_state = get_rng_state();
+  RandomPosition random_start = random_position();
 
   Tensors call(const Tensors& x) const {
-    const RandomReplay replay(random_state);
+    const RandomReplay replay(random_start);
     return defined_outputs(op, f, x);
   }
 
@@ -160,7 +160,7 @@ bool gradgradcheck(const OfTensors& f, const Tensors& x, const GradcheckOptions&
   const GradMode mode(true);
   Tensors extended = x;
   {
-    const RandomReplay replay(get_rng_state());
+    const RandomReplay replay(random_position());
     for (const Tensor& output : defined_outputs(op, f, fresh_leaves(x)))
       extended.push_back(output.requires_grad() ? randn_like(output).requires_grad_() : Tensor());
   }

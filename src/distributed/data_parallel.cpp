@@ -3,6 +3,7 @@
 #include "backend/philox.hpp"
 #include "distributed/averager.hpp"
 #include "io/checkpoint.hpp"
+#include "ops/factories.hpp"
 
 #include <spool/factories.hpp>
 
@@ -51,7 +52,7 @@ void check_same_model(const std::string& description) {
 /// Rank 0 keeps the stream that one process would have. Each other rank draws a seed of its own.
 void branch_random_stream() {
   if (rank() == 0) return;
-  const auto state = get_rng_state().to_vector<std::int64_t>();
+  const RandomPosition state = random_position();
   constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
   manual_seed(random_word(state[0] ^ spread * rank(), state[1]));
 }

@@ -1,5 +1,6 @@
 #include "core/access.hpp"
 #include "core/check.hpp"
+#include "ops/indexing.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -66,11 +67,8 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                      const EmbeddingOptions& options)
     : Callable(Label("Embedding", num_embeddings, embedding_dim)), options_(options) {
   const Tensor table = randn({num_embeddings, embedding_dim});
-  if (const std::optional<std::int64_t> row = options.padding_idx) {
-    if (*row < -num_embeddings || *row >= num_embeddings)
-      fail("Embedding", "padding_idx ", *row, " is not one of ", num_embeddings, " rows");
-    table[*row] = 0;
-  }
+  if (options.padding_idx)
+    table[detail::padding_row("Embedding", *options.padding_idx, num_embeddings)] = 0;
   weight = register_parameter("weight", table);
 }
 

@@ -83,6 +83,13 @@ Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values
   });
 }
 
+std::int64_t padding_row(std::string_view op, std::int64_t padding_idx, std::int64_t rows) {
+  const std::int64_t row = padding_idx < 0 ? padding_idx + rows : padding_idx;
+  if (row < 0 || row >= rows)
+    fail(op, "padding_idx ", padding_idx, " is out of range for ", rows, " rows");
+  return row;
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -173,9 +180,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<std::int
   if (weight.dim() != 2) fail(op, "a weight of shape ", weight.shape(), " is not (rows, features)");
   Tensor rows = take({op, 0, true, true}, weight, checked);
   if (padding_idx) {
-    const std::int64_t row = *padding_idx < 0 ? *padding_idx + weight.size(0) : *padding_idx;
-    if (row < 0 || row >= weight.size(0))
-      fail(op, "padding_idx ", *padding_idx, " is out of range for ", weight.size(0), " rows");
+    const std::int64_t row = padding_row(op, *padding_idx, weight.size(0));
     rows = where((checked == row).unsqueeze(1), rows.detach(), rows);
   }
   return as_result(rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1))));

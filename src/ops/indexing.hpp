@@ -26,4 +26,7 @@ Tensor take(const Selector& selector, const Tensor& x, const Tensor& index);
 Tensor add_at(const Selector& selector, const Shape& shape, const Tensor& values,
               const Tensor& index, const Tensor& base = {});
 
+/// The row of an embedding table that `padding_idx` names; throws if there is none.
+std::int64_t padding_row(std::string_view op, std::int64_t padding_idx, std::int64_t rows);
+
 }  // namespace spool::detail
