@@ -51,6 +51,11 @@ endif
 if get_option('examples')
   subdir('examples')
 endif
+# The emulator reads fat binaries as CUDA 13 writes them.
+has_emulator = has_cuda and nvcc.version().startswith('13.')
+if has_emulator
+  subdir('tests/emulator')
+endif
 if get_option('tests')
   subdir('tests')
 endif

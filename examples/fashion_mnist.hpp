@@ -12,9 +12,15 @@ namespace example {
 /// Where Debian's dataset-fashion-mnist puts its files.
 inline constexpr const char* default_data_folder = "/usr/share/datasets/fashion-mnist";
 
+/// Which images to read.
+struct Source {
+  std::string folder = default_data_folder;
+  std::int64_t limit = 1000000000;
+};
+
 /// The flags of the examples that train on it.
 struct Settings {
-  std::string data = default_data_folder;
+  Source data = {};
   int epochs = 10;
   std::int64_t batch = 128;
   double lr = 1e-3;
@@ -22,7 +28,10 @@ struct Settings {
 
   void add_options(CLI::App& app) {
     app.option_defaults()->always_capture_default();
-    app.add_option("--data", data, "The folder of the four IDX files, gzipped or not");
+    app.add_option("--data", data.folder, "The folder of the four IDX files, gzipped or not");
+    app.add_option("--images", data.limit, "Use only this many, to train and to test")
+        ->check(CLI::Range(1, 1000000000))
+        ->default_str("all");
     app.add_option("--epochs", epochs, "Passes over the training set")
         ->check(CLI::Range(1, 100000));
     app.add_option("--batch", batch, "Images per step")->check(CLI::Range(1, 1000000));
@@ -34,13 +43,15 @@ struct Settings {
 /// One half of Fashion-MNIST. Pixels stay bytes until a batch needs them.
 struct Dataset {
   /// `part` is "train" or "t10k".
-  Dataset(const std::filesystem::path& folder, const std::string& part, spool::Device device)
-      : images(load(folder / (part + "-images-idx3-ubyte")).to(device)),
-        labels(load(folder / (part + "-labels-idx1-ubyte")).to(spool::int64).to(device)) {
+  Dataset(const Source& source, const std::string& part, spool::Device device)
+      : images(load(source, part + "-images-idx3-ubyte")),
+        labels(load(source, part + "-labels-idx1-ubyte")) {
     if (images.dim() != 3 || labels.dim() != 1 || images.size(0) != size() || size() == 0) {
-      throw spool::Error("the " + part + " files in " + folder.string() +
+      throw spool::Error("the " + part + " files in " + source.folder +
                          " do not hold one label for each image");
     }
+    images = images.slice(0, 0, source.limit).to(device);
+    labels = labels.slice(0, 0, source.limit).to(spool::int64).to(device);
   }
 
   std::int64_t size() const { return labels.size(0); }
@@ -56,7 +67,8 @@ struct Dataset {
   spool::Tensor labels;
 
  private:
-  static spool::Tensor load(const std::string& path) {
+  static spool::Tensor load(const Source& source, const std::string& name) {
+    const std::string path = std::filesystem::path(source.folder) / name;
     return spool::load_tensor(std::filesystem::exists(path) ? path : path + ".gz");
   }
 };

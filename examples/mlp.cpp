@@ -13,7 +13,12 @@ namespace {
 namespace nn = spool::nn;
 using spool::Tensor;
 
-void train(const example::Settings& settings, spool::Device device) {
+struct Settings : example::Settings {
+  bool eager = false;
+  bool prints_steps = false;
+};
+
+void train(const Settings& settings, spool::Device device) {
   spool::manual_seed(settings.seed);
   const example::Dataset training(settings.data, "train", device);
   const example::Dataset test(settings.data, "t10k", device);
@@ -22,15 +27,16 @@ void train(const example::Settings& settings, spool::Device device) {
   net.to(device);
   spool::optim::Adam optimizer(net.parameters(), {.lr = settings.lr});
 
-  // On a GPU the whole step replays as one CUDA graph.
-  const auto step = spool::capture([&](const Tensor& indices) {
+  const auto step = [&](const Tensor& indices) {
     optimizer.zero_grad();
     const Tensor loss = spool::cross_entropy(net(training.pixels(indices)),
                                              training.labels.index_select(0, indices));
     loss.backward();
     optimizer.step();
     return loss.detach();
-  });
+  };
+  // On a GPU the whole step replays as one CUDA graph.
+  const auto captured = spool::capture(step);
 
   std::cout << "training on " << device << " with " << training.size() << " images" << std::endl;
   const std::int64_t batches = (training.size() + settings.batch - 1) / settings.batch;
@@ -43,7 +49,10 @@ void train(const example::Settings& settings, spool::Device device) {
       const double done =
           static_cast<double>(epoch * batches + i) / static_cast<double>(settings.epochs * batches);
       optimizer.set_lr(settings.lr * (1 + std::cos(std::numbers::pi * done)) / 2);
-      total += step(order.slice(0, i * settings.batch, (i + 1) * settings.batch));
+      const Tensor indices = order.slice(0, i * settings.batch, (i + 1) * settings.batch);
+      const Tensor loss = settings.eager ? step(indices) : captured(indices);
+      total += loss;
+      if (settings.prints_steps) std::printf("step loss %.6f\n", loss.item<double>());
       progress.show(i + 1);
     }
     progress.erase();
@@ -59,8 +68,10 @@ void train(const example::Settings& settings, spool::Device device) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  example::Settings settings;
+  Settings settings;
   CLI::App app("Trains a 784-256-128-10 network on Fashion-MNIST.");
   settings.add_options(app);
+  app.add_flag("--eager", settings.eager, "Launch each kernel by itself, with no CUDA graph");
+  app.add_flag("--print-steps", settings.prints_steps, "Print the loss of each step");
   return example::run(app, argc, argv, [&](spool::Device device) { train(settings, device); });
 }

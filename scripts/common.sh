@@ -29,16 +29,21 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Prints Meson's value for the option "cuda": on with a GPU, and in CI with nvcc alone.
+# Prints Meson's value for the option "cuda". With nvcc it is on if there is a GPU, and in CI. It is
+# tried if the script has set "emulates", or the build folder has had it.
 cuda_choice() {
   local has_gpu=false
   nvidia-smi -L 2>/dev/null | grep -q '^GPU' && has_gpu=true
-  if command -v nvcc >/dev/null && [[ $has_gpu == true || -n ${CI:-} ]]; then
+  if ! command -v nvcc >/dev/null; then
+    [[ $has_gpu == false ]] || echo "There is a GPU but no nvcc, so this build is for the CPU only." >&2
+    echo disabled
+  elif [[ $has_gpu == true || -n ${CI:-} ]]; then
     echo enabled
-    return
+  elif [[ -n ${emulates:-} || -d $build/src/backend/cuda ]]; then
+    echo auto
+  else
+    echo disabled
   fi
-  [[ $has_gpu == false ]] || echo "There is a GPU but no nvcc, so this build is for the CPU only." >&2
-  echo disabled
 }
 
 # configure OPTION...: sets up the build folder, or changes its options. Quiet unless it fails.

@@ -3,20 +3,19 @@ catch2 = dependency('catch2', include_type: 'system')
 # Each file is a suite. Those in the first list run on every device and SIMD target.
 kernel_suites = ['cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
 device_suites = ['capture', 'registry']
-host_suites = ['reference'] + (has_cuda ? ['codegen'] : [])
+host_suites = ['reference']
+gpu_suites = []
 slow_suites = ['large']
-# These run on the stand-in GPU as well.
-captured_suites = ['capture']
+captured_suites = []
 test_sources = files(
   'main.cpp',
   'support/allocations.cpp',
-  'support/host_gpu.cpp',
   'support/op_rows.cpp',
   'support/op_table.cpp',
   'support/setup.cpp',
   'support/testing.cpp',
 )
-foreach folder : ['hardening', 'io', 'learning', 'tape']
+foreach folder : ['hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
   subdir(folder)
 endforeach
 
@@ -24,7 +23,6 @@ endforeach
 sanitizers = get_option('b_sanitize')
 if sanitizers == 'none'
   kernel_suites += ['accuracy']
-  captured_suites += ['hardening/out_of_memory']
 else
   slow_suites = []
 endif
@@ -32,14 +30,13 @@ if sanitizers == 'thread'
   kernel_suites = []
   device_suites = ['hardening/threads', 'tape/autograd']
   host_suites = []
-  captured_suites = device_suites
 endif
-foreach name : kernel_suites + device_suites + host_suites + slow_suites
+foreach name : kernel_suites + device_suites + host_suites + gpu_suites + slow_suites
   test_sources += files(name + '.cpp')
 endforeach
 
-# support/allocations.cpp stands in for these: operator new in three forms, and C's allocators.
-allocators = ['_Znwm', '_Znam', '_ZnwmSt11align_val_t', 'malloc', 'aligned_alloc', 'mmap64']
+# support/allocations.cpp stands in for these: operator new in three forms, C's allocators and CUDA's.
+allocators = ['_Znwm', '_Znam', '_ZnwmSt11align_val_t', 'malloc', 'aligned_alloc', 'mmap64'] + (has_cuda ? ['cudaMalloc'] : [])
 
 # It links the library's objects, to reach what the library does not export.
 runner = executable(
@@ -49,7 +46,7 @@ runner = executable(
   include_directories: [public_include, private_include, 'support'],
   cpp_pch: 'support/precompiled.hpp',
   dependencies: [libraries, catch2, dependency('dl')],
-  cpp_args: '-DSPOOL_HOST_COMPILER="@0@"'.format(' '.join(cpp.cmd_array())),
+  cpp_args: '-DSPOOL_HAS_CUDA=@0@'.format(has_cuda.to_int()),
   link_args: [
     '-Wl,--wrap=' + ',--wrap='.join(allocators),
     '-Wl,--version-script=' + meson.current_source_dir() / 'support/exports.map',
@@ -62,18 +59,32 @@ runs = [['cpu', {}, device_suites + host_suites]]
 foreach target : host_machine.cpu_family() == 'aarch64' ? ['neon'] : ['avx512', 'avx2', 'baseline']
   runs += [[target, {'SPOOL_SIMD': target}, kernel_suites]]
 endforeach
+on_gpu = kernel_suites + device_suites + gpu_suites
 runs += [
-  ['host-gpu', {'SPOOL_TEST_DEVICE': 'host-gpu'}, captured_suites],
-  ['cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, kernel_suites + device_suites],
+  ['cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, on_gpu + (has_cuda and gpus.length() > 1 ? ['gpu/two_devices'] : [])],
   ['slow', {}, slow_suites],
   ['slow-cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, slow_suites],
 ]
+# Tests run side by side, so a waiting thread must give up its core.
+test_env = {'OMP_WAIT_POLICY': 'passive', 'SPOOL_SOURCE_DIR': meson.project_source_root()}
 foreach run : runs
   foreach name : run[2]
-    # Tests run side by side, so a waiting thread must give up its core.
-    test(name, runner, args: ['-#', '[#@0@]'.format(name.split('/')[-1])], suite: run[0], env: run[1] + {'OMP_WAIT_POLICY': 'passive', 'SPOOL_SOURCE_DIR': meson.project_source_root()}, timeout: 1200)
+    test(name, runner, args: ['-#', '[#@0@]'.format(name.split('/')[-1])], suite: run[0], env: run[1] + test_env, timeout: 1200)
   endforeach
 endforeach
+if has_cuda and sanitizers == 'none'
+  # Without the system's list of libraries, only Spool can tell NVRTC where its other half is.
+  loader = find_program('ld.so', required: false)
+  if loader.found()
+    test('gpu/compiler outside the library path', loader, args: ['--inhibit-cache', runner, 'NVRTC gives a cubin*'], suite: 'cpu')
+  endif
+endif
+
+# The emulator needs kernels that are no newer than the GPU that it plays.
+emulates = has_emulator and '80' in architectures
+if emulates
+  subdir('emulated')
+endif
 
 subdir('distributed')
 subdir('programs')

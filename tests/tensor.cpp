@@ -1,6 +1,5 @@
 // Making, viewing, reading and printing tensors.
 #include "catch.hpp"
-#include "support/host_gpu.hpp"
 #include "support/testing.hpp"
 
 #include <numeric>
@@ -244,7 +243,8 @@ TEST_CASE("devices are named, and never mixed") {
   CHECK_FAILS(ones({1}, {.device = cuda(200)}), "cuda:200",
               cuda_available() ? "no such GPU" : "not available");
 
-  const Device gpu = device.is_cuda() ? device : host_gpu();
+  if (!cuda_available()) return;
+  const Device gpu = best_device();
   const Tensor here = ones({2, 2}, {.requires_grad = true});
   const Tensor there = here.to(gpu);
   CHECK_FAILS(here + there, "add", "cpu", to_string(gpu));
@@ -255,7 +255,7 @@ TEST_CASE("devices are named, and never mixed") {
   CHECK_CLOSE(here.grad(), {3, 3, 3, 3});
 }
 
-TEST_CASE("memory is counted, cached and given back") {
+TEST_CASE("memory is counted, cached and given back", "[caches]") {
   empty_cache(device);
   reset_peak_memory_stats(device);
   const MemoryStats before = memory_stats(device);

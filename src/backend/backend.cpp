@@ -13,6 +13,7 @@ namespace {
 
 // Back ends are never destroyed: a user's static tensors may outlive any static of ours.
 std::array<std::atomic<Backend*>, 256> gpus;
+std::atomic<Device> latest_gpu = cpu;  ///< To have started.
 
 Backend& start_gpu(Device device) {
   static std::mutex mutex;
@@ -21,6 +22,7 @@ Backend& start_gpu(Device device) {
   if (slot == nullptr) {
     if (!cuda_problem().empty()) fail(to_string(device), "CUDA is not available: ", cuda_problem());
     slot = start_cuda_backend(device);
+    latest_gpu = device;
   }
   return *slot;
 }
@@ -29,11 +31,17 @@ Backend& start_gpu(Device device) {
 
 Backend& backend_of(Device device) {
   if (device.is_cpu()) return cpu_backend();
+  if (watch_gpu != nullptr) watch_gpu(device);
   Backend* backend = gpus[device.index()].load(std::memory_order_acquire);
   return backend != nullptr ? *backend : start_gpu(device);
 }
 
-void install_backend(Device device, Backend& backend) { gpus[device.index()] = &backend; }
+void check_reachable(std::string_view op, const View& view) {
+  backend_of(view.device);
+  // Starting CUDA only to ask would cost a program that uses no GPU a second.
+  const Device asked = view.device.is_cuda() ? view.device : latest_gpu.load();
+  if (asked.is_cuda() && view.numel != 0) ask_gpu_if_reachable(asked, op, view);
+}
 
 std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) {
   fail("capture", "this device has no graphs");
@@ -70,21 +78,27 @@ DType fold_type(Fold fold, DType dtype) {
 }
 
 void throw_fault(std::string_view op, unsigned fault) {
-  if ((fault & prelude::zero_divisor) != 0) fail(op, "integer division by zero");
-  if ((fault & prelude::bad_index) != 0) fail(op, "an index is out of range");
-  if ((fault & prelude::bad_offsets) != 0)
-    fail(op, "the offsets must start at 0, never fall, and end at the number of rows");
-  if ((fault & prelude::bad_label) != 0)
-    fail(op, "a label is out of range for the number of classes");
-  fail(op,
-       "a result is out of range for the tensor's integer dtype; cast the tensor to a wider one");
+  static constexpr std::array<std::pair<unsigned, std::string_view>, 5> causes{{
+      {prelude::zero_divisor, "integer division by zero"},
+      {prelude::bad_index, "an index is out of range"},
+      {prelude::bad_offsets,
+       "the offsets must start at 0, never fall, and end at the number of rows"},
+      {prelude::bad_label, "a label is out of range for the number of classes"},
+      {prelude::out_of_range,
+       "a result is out of range for the tensor's integer dtype; cast the tensor to a wider one"},
+  }};
+  std::string message;
+  for (const auto& [bit, cause] : causes) {
+    if ((fault & bit) != 0) message.append(message.empty() ? "" : "; also, ").append(cause);
+  }
+  fail(op, message);
 }
 
 }  // namespace detail
 
 bool cuda_available() { return detail::cuda_problem().empty(); }
 
-Device best_device() { return cuda_available() ? cuda(0) : cpu; }
+Device best_device() { return cuda_available() ? detail::usable_gpus().front() : cpu; }
 
 void synchronize(Device device) { detail::backend_of(device).synchronize(); }
 

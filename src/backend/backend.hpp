@@ -60,6 +60,8 @@ class Backend {
   virtual Allocator& allocator() = 0;
   /// Waits for queued work, and keeps what it reported for `synchronize`.
   virtual void wait() noexcept {}
+  /// Drops a hold on memory that another library has used, once its work here has ended too.
+  virtual void release_shared(Ref<Storage> /*storage*/) noexcept {}
   /// Waits for queued work, and throws what it reported.
   virtual void synchronize() = 0;
   virtual void upload(const View& target, const void* host) = 0;
@@ -154,12 +156,19 @@ inline void with_cuda_stream(Device device, std::span<const View* const> touched
                              const std::function<void(void* stream)>& work) {
   backend_of(device).with_stream(touched, work);
 }
-/// Lets tests stand a back end of their own in for a GPU.
-void install_backend(Device device, Backend& backend);
+/// If set, it is told of each GPU that this thread is about to use.
+using GpuWatcher = void (*)(Device device);
+SPOOL_THREAD_LOCAL inline GpuWatcher watch_gpu = nullptr;
+/// Throws if a view of the caller's memory names a device that cannot reach it.
+void check_reachable(std::string_view op, const View& view);
 
 Backend& cpu_backend();
 /// Why no GPU can be used; empty if one can.
 const std::string& cuda_problem();
+/// The GPUs that this build has kernels for.
+std::span<const Device> usable_gpus();
 Backend* start_cuda_backend(Device device);
+/// As `check_reachable`, through a GPU that has started.
+void ask_gpu_if_reachable(Device asked, std::string_view op, const View& view);
 
 }  // namespace spool::detail

@@ -10,6 +10,10 @@ const std::string& cuda_problem() {
   return *reason;
 }
 
+std::span<const Device> usable_gpus() { return {}; }
+
 Backend* start_cuda_backend(Device /*device*/) { return nullptr; }
+
+void ask_gpu_if_reachable(Device /*asked*/, std::string_view /*op*/, const View& /*view*/) {}
 
 }  // namespace spool::detail

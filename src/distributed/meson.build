@@ -8,16 +8,13 @@ mpi_args = ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX']
 distributed_sources = files('averager.cpp', 'collectives.cpp', 'cores.cpp', 'data_parallel.cpp', 'world.cpp')
 distributed_sources += files(mpi.found() ? 'mpi.cpp' : 'no_mpi.cpp')
 distributed_args = library_args + mpi_args
-if has_cuda
-  distributed_args += '-DSPOOL_WITH_CUDA'
-endif
+has_nccl = false
 
 if has_cuda and mpi.found()
   # NCCL is in the system's folders, or beside the toolkit.
-  nvcc = find_program('nvcc', required: false)
-  toolkit = nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '/usr/local/cuda'
   nccl = cpp.find_library('nccl', dirs: [toolkit / 'lib64', toolkit / 'lib'], required: false)
-  if nccl.found() and cpp.has_header_symbol('nccl.h', 'ncclGetLastError', dependencies: cuda_dep)
+  has_nccl = nccl.found() and cpp.has_header_symbol('nccl.h', 'ncclGetLastError', dependencies: cuda_dep)
+  if has_nccl
     libraries += nccl  # For its folder: it is loaded on first use, and the linker drops it.
     distributed_sources += files('nccl.cpp')
     distributed_args += '-DSPOOL_WITH_NCCL'
@@ -32,6 +29,7 @@ objects += static_library(
   dependencies: [libraries, mpi],
   cpp_args: distributed_args,
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: meson.is_subproject() ? ['optimization=3'] : [],
   pic: true,
   build_by_default: false,
 ).extract_all_objects(recursive: false)

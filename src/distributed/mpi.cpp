@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <future>
 #include <iostream>
 #include <mutex>
 #include <thread>
@@ -258,20 +259,47 @@ int before_finalize(MPI_Comm /*self*/, int /*key*/, void* transport, void* /*ext
   return MPI_SUCCESS;
 }
 
+/// MPI must end on the thread that started it. Any thread of the program may be the first to need
+/// it, and any may call exit, so both happen on a thread that does nothing else.
+class MainThread {
+ public:
+  MainThread() {
+    std::promise<int> started;
+    std::future<int> status = started.get_future();
+    thread_ = std::thread([started = std::move(started), end = end_.get_future()]() mutable {
+      int provided = 0;
+      started.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided));
+      end.wait();
+      MPI_Finalize();
+    });
+    status_ = status.get();
+  }
+
+  int status() const { return status_; }
+
+  /// A rank that fails must not wait for the others.
+  void at_exit(int exit_status) {
+    int finalized = 0;
+    MPI_Finalized(&finalized);
+    if (finalized != 0 || getpid() != owner_) return;
+    if (exit_status != 0) end_job(exit_status);
+    end_.set_value();
+    thread_.join();
+  }
+
+ private:
+  pid_t owner_ = getpid();
+  int status_ = MPI_SUCCESS;
+  std::promise<void> end_;
+  std::thread thread_;
+};
+
 void start_mpi() {
-  int provided = 0;
-  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "starting");
-  static const pid_t owner = getpid();
-  // Unlike atexit, this is told the status. A rank that fails must not wait for the others.
-  on_exit(
-      [](int status, void* /*unused*/) {
-        int finalized = 0;
-        MPI_Finalized(&finalized);
-        if (finalized != 0 || getpid() != owner) return;
-        if (status != 0) end_job(status);
-        MPI_Finalize();
-      },
-      nullptr);
+  auto* main_thread = new MainThread;
+  check(main_thread->status(), "starting");
+  // Unlike atexit, this is told the status.
+  on_exit([](int status, void* thread) { static_cast<MainThread*>(thread)->at_exit(status); },
+          main_thread);
 }
 
 /// Divides this host's cores between its ranks, and gives this one's place among them.

@@ -6,11 +6,14 @@
 #include "distributed/transport.hpp"
 
 #include <nccl.h>
+#include <unistd.h>
 
 #include <cstring>
+#include <fstream>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <thread>
 
 namespace spool::detail {
 namespace {
@@ -22,6 +25,7 @@ struct NcclLibrary : gpu::LateLibrary {
   SPOOL_LATE(ncclAllGather);
   SPOOL_LATE(ncclAllReduce);
   SPOOL_LATE(ncclBroadcast);
+  SPOOL_LATE(ncclCommAbort);
   SPOOL_LATE(ncclCommDestroy);
   SPOOL_LATE(ncclCommGetAsyncError);
   SPOOL_LATE(ncclCommInitRank);
@@ -64,6 +68,7 @@ class NcclTransport final : public Transport {
     ncclUniqueId id{};
     if (world().rank == 0) check(library().ncclGetUniqueId(&id), "starting");
     std::memcpy(&id, gather_text("starting NCCL", bytes_of(id)).front().data(), sizeof id);
+    empty_cache(device_);  // NCCL allocates, and all ranks would have to try again together.
     with_cuda_stream(device_, {}, [&](void* /*compute*/) {
       int least = 0;
       int greatest = 0;
@@ -98,38 +103,61 @@ class NcclTransport final : public Transport {
     });
   }
 
-  // The host does not wait. The allocator reuses memory in the order of the device's stream, so
-  // the tensors may go as soon as that stream follows ours.
+  // The host waits here, where it can watch for errors. After one, NCCL's kernel never ends, and
+  // neither would any later wait for a stream that followed it.
   void wait() override {
-    with_cuda_stream(device_, {}, [&](void* compute) {
-      order(stream_, static_cast<cudaStream_t>(compute));
-      held_.clear();
+    throw_failure();
+    const gpu::OnDevice guard(device_);
+    while (true) {
+      const cudaError_t progress = cudaStreamQuery(stream_);
       ncclResult_t status = ncclSuccess;
       check(library().ncclCommGetAsyncError(ranks_, &status), "asking for errors");
-      check(status, "an earlier collective");
-    });
+      abort_on(status, "a collective");
+      if (progress != cudaErrorNotReady) {
+        held_.clear();
+        return gpu::check(progress, "waiting for a collective");
+      }
+      std::this_thread::yield();
+    }
   }
 
   /// At exit the CUDA runtime may be gone already, and then so are the kernels.
   void stop() {
-    if (cudaStreamSynchronize(stream_) == cudaSuccess) library().ncclCommDestroy(ranks_);
+    const gpu::OnDevice guard(device_, std::nothrow);
+    if (!failure_.empty()) return;
+    const cudaError_t progress = cudaStreamQuery(stream_);
+    if (progress == cudaSuccess) library().ncclCommDestroy(ranks_);
+    if (progress == cudaErrorNotReady) library().ncclCommAbort(ranks_);
   }
 
  private:
-  /// Has what `later` gets from now on wait for what `earlier` has now. A wait refers to the
-  /// event's latest record, so one event serves.
-  void order(cudaStream_t earlier, cudaStream_t later) {
-    gpu::check(cudaEventRecord(event_, earlier), "recording an event");
-    gpu::check(cudaStreamWaitEvent(later, event_, 0), "ordering two streams");
+  void throw_failure() const {
+    if (!failure_.empty()) throw Error(failure_);
+  }
+
+  /// NCCL's errors are final. Aborting ends the kernels that wait for other ranks.
+  void abort_on(ncclResult_t status, std::string_view what) {
+    try {
+      check(status, what);
+    } catch (const Error& error) {
+      failure_ = error.what();
+      library().ncclCommAbort(ranks_);
+      cudaStreamSynchronize(stream_);
+      held_.clear();
+      throw;
+    }
   }
 
   void enqueue(std::string_view name, const Tensor& in, const Tensor& out,
                const std::function<ncclResult_t()>& collective) {
+    throw_failure();
     if (in.numel() == 0) return;
     with_cuda_stream(device_, {}, [&](void* compute) {
       held_.insert(held_.end(), {in, out});
-      order(static_cast<cudaStream_t>(compute), stream_);
-      check(collective(), name);
+      // A wait refers to the event's latest record, so one event serves.
+      gpu::check(cudaEventRecord(event_, static_cast<cudaStream_t>(compute)), "recording an event");
+      gpu::check(cudaStreamWaitEvent(stream_, event_, 0), "ordering two streams");
+      abort_on(collective(), name);
     });
   }
 
@@ -138,13 +166,25 @@ class NcclTransport final : public Transport {
   cudaStream_t stream_ = nullptr;
   cudaEvent_t event_ = nullptr;
   std::vector<Tensor> held_;
+  std::string failure_;
 };
 
-/// NCCL refuses ranks that have the same GPU.
+/// What NCCL tells hosts apart by.
+std::string host_identity() {
+  if (const char* given = std::getenv("NCCL_HOSTID")) return given;
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return name.data() + boot;
+}
+
+/// NCCL refuses ranks that have one host and one place on its bus, as the slices of a GPU do.
 bool ranks_share_a_gpu(Device device) {
-  cudaDeviceProp properties{};
-  gpu::check(cudaGetDeviceProperties(&properties, device.index()), "querying the device");
-  const std::vector<std::string> ids = gather_text("comparing GPUs", bytes_of(properties.uuid));
+  std::array<char, 32> bus{};
+  gpu::check(cudaDeviceGetPCIBusId(bus.data(), bus.size(), device.index()), "querying the device");
+  const std::vector<std::string> ids =
+      gather_text("comparing GPUs", host_identity() + ' ' + bus.data());
   return std::set(ids.begin(), ids.end()).size() < ids.size();
 }
 

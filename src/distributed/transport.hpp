@@ -64,7 +64,7 @@ DType wire_type(DType dtype);
 std::vector<std::string> gather_text(std::string_view op, const std::string& text);
 
 /// Starts MPI, or joins the host program's. `launched` is how many ranks a launcher says that it
-/// started, or 0 if there is no sign of one.
+/// started, or 0 if there is no sign of a launcher or it is sure that there is one rank.
 World join_mpi(int launched);
 
 /// NCCL, which all ranks start on first use; null if it cannot serve their GPUs.

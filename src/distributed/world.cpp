@@ -1,14 +1,11 @@
 // Finds out which rank this process is, and picks the transport for a device.
+#include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/dtype.hpp"
 #include "distributed/transport.hpp"
 #include "ops/step.hpp"
 
 #include <cstdlib>
-
-#ifdef SPOOL_WITH_CUDA
-#include <cuda_runtime_api.h>
-#endif
 
 namespace spool {
 namespace detail {
@@ -17,19 +14,12 @@ namespace {
 int launched_ranks() {
   // Slurm's comes last: under mpirun it counts the daemons.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* size = std::getenv(name)) return std::atoi(size);
+    // A job of one needs no MPI, which would abort under a launcher that does not support it.
+    if (const char* size = std::getenv(name)) return std::atoi(size) > 1 ? std::atoi(size) : 0;
   }
   // PMIx gives no size, so this is a lower bound.
   const char* rank = std::getenv("PMIX_RANK");
   return rank != nullptr ? std::atoi(rank) + 1 : 0;
-}
-
-int gpu_count() {
-  int count = 0;
-#ifdef SPOOL_WITH_CUDA
-  if (cuda_available()) cudaGetDeviceCount(&count);
-#endif
-  return count;
 }
 
 }  // namespace
@@ -47,7 +37,7 @@ Route begin_collective(std::string_view op, const std::string& arguments, Device
          "no_sync(), and call sync_gradients() after the step");
   HostTransport& host = *world().host;
   host.announce(std::string(op) + '(' + arguments + (device.is_cuda() ? ") on a GPU" : ")"));
-  if (device.is_cpu() || device.index() >= gpu_count()) return {host, cpu};
+  if (device.is_cpu()) return {host, cpu};
   host.wait();  // A kernel of NCCL's that has no partner would never end.
 #ifdef SPOOL_WITH_NCCL
   if (Transport* nccl = nccl_transport(device)) return {*nccl, device};
@@ -65,8 +55,8 @@ int distributed::local_rank() { return detail::world().local_rank; }
 
 Device distributed::local_device() {
   const int position = local_rank();
-  const int gpus = detail::gpu_count();
-  return gpus == 0 ? cpu : cuda(position % gpus);
+  const std::span<const Device> gpus = detail::usable_gpus();
+  return gpus.empty() ? cpu : gpus[position % gpus.size()];
 }
 
 }  // namespace spool

@@ -1,11 +1,9 @@
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
-
+#include "io/dlpack_versioned.hpp"
 #include "ops/step.hpp"
 
 #include <spool/dlpack.hpp>
-
-#include <dlpack/dlpack.h>
 
 #include <algorithm>
 
@@ -38,7 +36,7 @@ DType dtype_from(DLDataType type) {
 
 Device device_from(DLDevice device) {
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return cpu;
-  if (device.device_type != kDLCUDA)
+  if (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged)
     fail(importing, "device type ", static_cast<int>(device.device_type), " is not CPU or CUDA");
   return cuda(device.device_id);
 }
@@ -68,21 +66,20 @@ Shape checked_strides(const View& packed, const std::int64_t* given) {
   return strides;
 }
 
+template <class Managed>
 void give_back(void* context) noexcept {
-  auto* managed = static_cast<DLManagedTensor*>(context);
+  auto* managed = static_cast<Managed*>(context);
   // The owner may reuse the memory at once, and knows nothing of Spool's stream.
   backend_of(device_from(managed->dl_tensor.device)).wait();
   if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
-struct Export {
-  View view;
-  DLManagedTensor managed{};
-};
-
-}  // namespace
-
-DLManagedTensor* to_dlpack(const Tensor& tensor) {
+template <class Managed>
+Managed* exported(const Tensor& tensor) {
+  struct Export {
+    View view;
+    Managed managed{};
+  };
   const View& view = impl(tensor, "to_dlpack");
   check_host_transfer("to_dlpack", view.device);
   synchronize(view.device);
@@ -95,15 +92,16 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   out.shape = kept->view.shape.begin();
   out.strides = kept->view.strides.begin();
   kept->managed.manager_ctx = kept;
-  kept->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
+  kept->managed.deleter = [](Managed* self) {
+    const std::unique_ptr<Export> ended(static_cast<Export*>(self->manager_ctx));
+    // PyTorch calls this when its tensor dies, with kernels still queued.
+    backend_of(ended->view.device).release_shared(std::move(ended->view.storage));
   };
   return &kept->managed;
 }
 
-Tensor from_dlpack(DLManagedTensor* managed) {
-  if (managed == nullptr) fail(importing, "the pointer is null");
-  const DLTensor& in = managed->dl_tensor;
+/// A tensor that does not own the memory.
+Tensor view_of(const DLTensor& in) {
   if (in.ndim < 0 || in.ndim > static_cast<int>(Shape::max_rank))
     fail(importing, "there are ", in.ndim, " dimensions, and the limit is ", Shape::max_rank);
   if (in.ndim > 0 && in.shape == nullptr) fail(importing, "the shape is null");
@@ -120,10 +118,44 @@ Tensor from_dlpack(DLManagedTensor* managed) {
     if (reinterpret_cast<std::uintptr_t>(view.data) % alignment != 0)
       fail(importing, "the data is not aligned for ", view.dtype, "; pass a copy");
   }
-  // Ownership passes last, once nothing else can throw.
-  Tensor tensor = make_tensor(view.restrided(view.shape, checked_strides(view, in.strides)));
-  impl(tensor).storage = Storage::borrow(view.data, {give_back, managed});
+  view = view.restrided(view.shape, checked_strides(view, in.strides));
+  check_reachable(importing, view);
+  view.storage = Storage::borrow(view.data);
+  return make_tensor(std::move(view));
+}
+
+/// Ownership passes last, once nothing else can throw.
+template <class Managed>
+Tensor imported(Managed* managed) {
+  Tensor tensor = view_of(managed->dl_tensor);
+  impl(tensor).storage = Storage::borrow(impl(tensor).data, {give_back<Managed>, managed});
   return tensor;
+}
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& tensor) { return exported<DLManagedTensor>(tensor); }
+
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
+  auto* managed = exported<DLManagedTensorVersioned>(tensor);
+  managed->version = {1, 0};
+  return managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) fail(importing, "the pointer is null");
+  return imported(managed);
+}
+
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* managed) {
+  if (managed == nullptr) fail(importing, "the pointer is null");
+  if (managed->version.major != 1)
+    fail(importing, "the tensor is of DLPack ", managed->version.major, ", and Spool reads 1");
+  if ((managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0) return imported(managed);
+  // Any tensor can be written.
+  Tensor copy = view_of(managed->dl_tensor).clone();
+  give_back<DLManagedTensorVersioned>(managed);
+  return copy;
 }
 
 }  // namespace spool

@@ -8,6 +8,7 @@
 
 #include <map>
 #include <mutex>
+#include <unordered_set>
 
 namespace spool::detail {
 namespace {
@@ -37,6 +38,8 @@ struct StepGraph {
   Device device;
   bool warmed_up = false;
   bool recording = false;
+  /// It uses a second GPU, or changes something on the CPU. No graph could do that again.
+  bool leaves_device = false;
   std::unique_ptr<Replay> replay;
   Tensors arguments;
   Tensors results;
@@ -45,13 +48,22 @@ struct StepGraph {
   Tensor fed;
   std::vector<Feed> feeds;
   std::vector<Ref<Storage>> written;
+  /// What the recording allocated. Holding those in `written` would keep their memory from reuse.
+  std::unordered_set<const Storage*> temporaries;
   std::vector<LeafGradient> gradients;
   std::map<std::shared_ptr<const bool>, bool> flags;  ///< With the values that the step saw.
 };
 
 SPOOL_THREAD_LOCAL StepGraph* current = nullptr;
 
+void note_device(Device device) {
+  if (device == current->device || std::exchange(current->leaves_device, true)) return;
+  log_event(LogLevel::warning, "a step captured on ", current->device, " works on ", device,
+            " too, so it runs without a graph");
+}
+
 void note_gradient(Leaf& leaf, const Tensor& gradient, bool replaces) {
+  if (gradient.defined()) note_device(gradient.device());
   const auto is_noted = [&](const StepGraph::LeafGradient& each) {
     return each.node.get() == &leaf;
   };
@@ -59,7 +71,7 @@ void note_gradient(Leaf& leaf, const Tensor& gradient, bool replaces) {
     current->gradients.push_back({Ref<Node>::share(&leaf), !replaces, gradient, {}});
 }
 
-class InStep {
+class InStep final : Observer {
  public:
   InStep(StepGraph& graph, bool recording) {
     current = &graph;
@@ -70,25 +82,39 @@ class InStep {
     graph.gradients.clear();
     graph.flags.clear();
     watch_gradient = note_gradient;
+    watch_gpu = note_device;
   }
   InStep(const InStep&) = delete;
   InStep& operator=(const InStep&) = delete;
-  ~InStep() {
+  ~InStep() override {
     watch_gradient = nullptr;
+    watch_gpu = nullptr;
     StepGraph& graph = *std::exchange(current, nullptr);
     for (auto& each : graph.gradients) {
       // Recording computes nothing, so the leaves go back to the gradients that they had.
       each.after = graph.recording ? each.leaf().exchange_grad(each.before) : each.leaf().grad();
       if (!each.is_read) each.before = {};
     }
+    graph.temporaries.clear();
+  }
+
+ private:
+  void allocated(const Tensor& tensor) override {
+    if (current->recording) current->temporaries.insert(impl(tensor).storage.get());
   }
 };
 
 using Step = std::function<Tensors(const Tensors&)>;
 
-Tensors detached(Tensors tensors) {
-  for (Tensor& tensor : tensors) tensor = tensor.defined() ? tensor.detach() : tensor;
-  return tensors;
+/// Gives the step's results, off the tape.
+Tensors run_step(const Step& step, const Tensors& arguments) {
+  Tensors results = step(arguments);
+  for (Tensor& result : results) {
+    if (!result.defined()) continue;
+    if (current != nullptr) note_device(result.device());
+    result = result.detach();
+  }
+  return results;
 }
 
 void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
@@ -104,7 +130,7 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
   graph.warmed_up = false;  // If recording throws, the next call starts over.
   const InStep scope(graph, true);
   graph.replay =
-      backend_of(graph.device).capture([&] { graph.results = detached(step(graph.arguments)); });
+      backend_of(graph.device).capture([&] { graph.results = run_step(step, graph.arguments); });
   log_event(LogLevel::info, graph.device, ": captured a step of ", arguments.size(), " arguments");
 }
 
@@ -162,17 +188,19 @@ void note_step_flag(const std::shared_ptr<const bool>& flag) {
 
 void note_step_write(const View& target) {
   if (current == nullptr) return;
+  note_device(target.device);
   auto& written = current->written;
-  if (current->recording &&
+  const bool is_temporary =
+      !target.storage->is_borrowed() && current->temporaries.contains(target.storage.get());
+  if (current->recording && !is_temporary &&
       std::find(written.begin(), written.end(), target.storage) == written.end())
     written.push_back(target.storage);
 }
 
 Tensor feed(Device device, DType dtype, std::int64_t count, std::function<void(void*)> produce) {
   const auto bytes = static_cast<std::size_t>(count_elements({count}) * element_size(dtype));
-  if (current != nullptr) {
-    if (device != current->device)
-      fail("capture", "a step captured on ", current->device, " cannot run on ", device, " too");
+  if (current != nullptr) note_device(device);
+  if (current != nullptr && device == current->device) {
     const std::size_t offset = current->fed_bytes;
     current->fed_bytes += (bytes + 15) / 16 * 16;
     if (current->recording) {
@@ -224,6 +252,10 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) const {
   const std::lock_guard lock(state_->mutex);
   StepGraph& graph = state_->graphs[key];
   graph.device = on_gpu->device();
+  if (graph.leaves_device) {
+    graph.replay = nullptr;
+    return run_step(step, arguments);
+  }
   const auto has_changed = [](const auto& flag) { return *flag.first != flag.second; };
   if (std::any_of(graph.flags.begin(), graph.flags.end(), has_changed) ||
       !std::all_of(graph.gradients.begin(), graph.gradients.end(),
@@ -234,7 +266,7 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) const {
   if (!graph.replay && !graph.warmed_up) {
     // An eager run first: it makes state that is created on first use, such as an optimizer's.
     const InStep scope(graph, false);
-    Tensors results = detached(step(arguments));
+    Tensors results = run_step(step, arguments);
     graph.warmed_up = true;
     return results;
   }

@@ -25,7 +25,7 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
   view.dtype = options.dtype.value_or(element.value_or(float32));
   view.device = options.device.value_or(cpu);
   view.set_packed(shape);
-  backend_of(view.device);
+  Backend& backend = backend_of(view.device);
   // Bytes may hold anything, and 16-bit integers a narrow float, which C++20 has no type for.
   const bool is_raw = !element || *element == uint8 || *element == int8 ||
                       (*element == int16 && is_narrow(view.dtype));
@@ -38,8 +38,11 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
           element_size(view.device.is_cpu() ? real_type(view.dtype) : view.dtype) !=
       0)
     fail("from_blob", "the pointer is not aligned for ", view.dtype);
-  view.storage = Storage::borrow(data);
-  view.data = view.storage->data();
+  view.data = static_cast<std::byte*>(data);
+  check_reachable("from_blob", view);
+  // Once the last view is gone the caller may reuse the memory, which queued kernels still read.
+  const auto wait = [](void* user) noexcept { static_cast<Backend*>(user)->wait(); };
+  view.storage = Storage::borrow(data, {wait, &backend});
   return make_tensor(std::move(view)).requires_grad_(options.requires_grad);
 }
 

@@ -134,3 +134,10 @@ TEST_CASE("each core is split between the ranks that may use it") {
   CHECK(threads({0x0f, 0xf0, 0x0f}) == std::vector{2, 4, 2});
   CHECK(threads({0x1, 0x1, 0x1}) == std::vector{1, 1, 1});
 }
+
+// The emulator's NCCL fails in its second call.
+TEST_CASE_METHOD(OnRanks, "a failure within NCCL is an Error, and no hang", "[.][broken-network]") {
+  CHECK_CLOSE(reduced(make(1), ReduceOp::sum), Values{1.0 * ranks});
+  for (int i = 0; i < 2; ++i) CHECK_FAILS(all_reduce(make(1)), "failed in NCCL", "network");
+  CHECK_CLOSE(make(1) + 1, Values{2});
+}

@@ -45,6 +45,23 @@ suite() {
   ends well 'All tests passed' on "$1" "${@:3}"
 }
 
+# emulated CASE EMULATOR RUNNER: two ranks, on emulated GPUs.
+emulated() {
+  needs_mpi
+  export SPOOL_TEST_DEVICE=emulated SPOOL_LOG=warn CUDA_EMULATOR_COUNTS=1 CUDA_EMULATOR_DEVICES=2
+  case $1 in
+    one_gpu) CUDA_EMULATOR_DEVICES=1 ends well 'All tests passed' on 2 "${@:2}" ;;
+    nccl) ends well 'NCCL calls: [1-9]' on 2 "${@:2}" ;;
+    slices) CUDA_EMULATOR_SLICES=1 ends well 'ranks share a GPU' on 2 "${@:2}" 'ranks are numbered*' ;;
+    broken_network) CUDA_EMULATOR_NCCL_FAILS_AT=2 ends well 'All tests passed' on 2 "${@:2}" '[broken-network]' ;;
+  esac
+}
+
+one_task() {
+  needs_mpi
+  ends well '^1 rank, MPI not started$' env SLURM_STEP_NUM_TASKS=1 SLURM_NTASKS=1 "$1" passive
+}
+
 resuming() {
   needs_mpi
   on 2 "$1" train "$folder/moved" 4
@@ -92,6 +109,7 @@ host_program() {
   needs_mpi
   ends well 'sums 3 and 3, then .*finalized' on 2 "$1" single
   ends well 'sums 3 and 3, then .*finalized' on 2 "$1" multiple
+  ends well 'MPI ends on its own thread' on 2 "$1" passive
   ends badly 'spool::Error: distributed: broadcast failed in MPI: MPI_ERR_OTHER' on 2 "$1" faulty
 }
 

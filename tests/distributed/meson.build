@@ -4,7 +4,7 @@ rank_runner = executable(
   'collectives.cpp',
   'data_parallel.cpp',
   objects: [
-    runner.extract_objects('main.cpp', 'support/host_gpu.cpp', 'support/setup.cpp', 'support/testing.cpp'),
+    runner.extract_objects('main.cpp', 'support/setup.cpp', 'support/testing.cpp'),
     spool_library.extract_all_objects(recursive: false),
     objects,
   ],
@@ -23,16 +23,22 @@ endif
 job_checks = [
   ['ranks', 'no launcher', ['alone', rank_runner]],
   ['ranks', 'wrong launcher', ['wrong_launcher', job]],
+  ['ranks', 'one task', ['one_task', mpi_host]],
   ['ranks', 'two ranks', ['suite', '2', 'cpu', rank_runner]],
   ['ranks', 'three ranks', ['suite', '3', 'cpu', rank_runner]],
   ['ranks', 'resuming', ['resuming', job]],
   ['ranks', 'failures', ['failures', job]],
   ['ranks', 'threads', ['threads', job]],
   ['ranks', 'host program', ['host_program', mpi_host]],
-  ['host-gpu', 'two ranks', ['suite', '2', 'host-gpu', rank_runner]],
   ['cuda', 'two ranks', ['suite', '2', 'cuda', rank_runner]],
   ['slow', 'two ranks', ['suite', '2', 'cpu', rank_runner, '[large]']],
 ]
+if emulates
+  job_checks += [['emulated', 'two ranks on one GPU', ['emulated', 'one_gpu', emulate.full_path(), rank_runner]]]
+  foreach check : has_nccl ? ['nccl', 'slices', 'broken_network'] : []
+    job_checks += [['emulated', 'two ranks: ' + check, ['emulated', check, emulate.full_path(), rank_runner]]]
+  endforeach
+endif
 if get_option('examples')
   job_checks += [['programs', 'data_parallel', ['trains', examples['data_parallel']]]]
 endif

@@ -1,16 +1,19 @@
 // A program that starts and ends MPI itself: mpi_host single | multiple | faulty
+// Or one that leaves that to Spool, from a thread that then ends: mpi_host passive
 #include <spool/distributed.hpp>
 #include <spool/spool.hpp>
 
 #include <mpi.h>
 
 #include <iostream>
+#include <thread>
 
 namespace {
 
 namespace dist = spool::distributed;
 
 bool broadcasts_fail = false;
+bool reports_end = false;
 
 }  // namespace
 
@@ -21,8 +24,23 @@ int MPI_Ibcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Com
                          : PMPI_Ibcast(buffer, count, datatype, root, comm, request);
 }
 
+int MPI_Finalize() {
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  if (reports_end && is_main != 0) std::cerr << "MPI ends on its own thread\n";
+  return PMPI_Finalize();
+}
+
 int main(int argc, char** argv) {
   const std::string mode = argc > 1 ? argv[1] : "";
+  if (mode == "passive") {
+    reports_end = true;
+    std::thread(dist::barrier).join();
+    int started = 0;
+    MPI_Initialized(&started);
+    std::cout << dist::world_size() << " rank, MPI " << (started != 0 ? "" : "not ") << "started\n";
+    return 0;
+  }
   int provided = 0;
   MPI_Init_thread(&argc, &argv, mode == "single" ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE,
                   &provided);

@@ -3,7 +3,7 @@
 
 #include <spool/dlpack.hpp>
 
-#include <dlpack/dlpack.h>
+#include "io/dlpack_versioned.hpp"
 
 using namespace testing;
 
@@ -69,6 +69,22 @@ TEST_CASE("imported memory is shared, and given back when its last view dies") {
   foreign.managed.deleter = nullptr;
   CHECK_CLOSE(from_dlpack(&foreign.managed) + 1, {2, 13, 4, 15, 6, 17});
   CHECK(foreign.elements[1] == 1);
+}
+
+TEST_CASE("the versioned struct crosses in both directions") {
+  const Tensor x = make({{1, 2}, {3, 4}}).t();
+  DLManagedTensorVersioned* managed = to_dlpack_versioned(x);
+  CHECK((managed->version.major == 1 && managed->flags == 0));
+  CHECK(from_dlpack_versioned(managed).data_ptr() == x.data_ptr());
+
+  managed = to_dlpack_versioned(x);
+  managed->version.major = 2;
+  CHECK_FAILS(from_dlpack_versioned(managed), "DLPack 2");
+  managed->version.major = 1;
+  managed->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  CHECK_CLOSE(from_dlpack_versioned(managed).add_(1), {2, 4, 3, 5});
+  CHECK_CLOSE(x, {1, 3, 2, 4});
+  CHECK_FAILS(from_dlpack_versioned(nullptr), "null");
 }
 
 TEST_CASE("what Spool cannot view is refused, and stays the caller's") {

@@ -1,5 +1,8 @@
 #include "support/allocations.hpp"
 
+#if SPOOL_HAS_CUDA
+#include <driver_types.h>
+#endif
 #include <omp.h>
 #include <sys/mman.h>
 
@@ -51,9 +54,10 @@ std::span<const std::uintptr_t> FailingAllocations::calls() {
 }  // namespace testing
 
 // Each of these is named in a --wrap flag, in meson.build.
-#define WRAP(symbol, is_new, on_failure, parameters, arguments)                 \
-  extern "C" void* __real_##symbol parameters;                                  \
-  extern "C" void* __wrap_##symbol parameters {                                 \
+#define WRAP(symbol, ...) WRAP_AS(void*, symbol, __VA_ARGS__)
+#define WRAP_AS(Result, symbol, is_new, on_failure, parameters, arguments)      \
+  extern "C" Result __real_##symbol parameters;                                 \
+  extern "C" Result __wrap_##symbol parameters {                                \
     if (testing::fails(__builtin_return_address(0), bytes, is_new)) on_failure; \
     return __real_##symbol arguments;                                           \
   }
@@ -68,4 +72,8 @@ WRAP(aligned_alloc, false, return nullptr, (std::size_t to, std::size_t bytes), 
 WRAP(mmap64, false, return MAP_FAILED,
      (void* at, std::size_t bytes, int access, int flags, int file, off_t offset),
      (at, bytes, access, flags, file, offset))
+#if SPOOL_HAS_CUDA
+WRAP_AS(cudaError_t, cudaMalloc, false, return cudaErrorMemoryAllocation,
+        (void** block, std::size_t bytes), (block, bytes))
+#endif
 // NOLINTEND(bugprone-reserved-identifier, performance-no-int-to-ptr)

@@ -1,8 +1,10 @@
 #include "support/setup.hpp"
 
+#include "backend/backend.hpp"
 #include "backend/cpu/loops.hpp"
-#include "support/host_gpu.hpp"
 #include "support/testing.hpp"
+
+#include <dlfcn.h>
 
 #include <cstdlib>
 #include <iostream>
@@ -15,7 +17,16 @@ std::string setting(const char* name) {
   return value != nullptr ? value : "";
 }
 
+auto emulator_counter() {
+  return reinterpret_cast<std::int64_t (*)(const char*)>(
+      dlsym(RTLD_DEFAULT, "cuda_emulator_count"));
+}
+
 }  // namespace
+
+bool is_emulated() { return emulator_counter() != nullptr; }
+
+std::int64_t emulator_count(const char* kind) { return emulator_counter()(kind); }
 
 bool set_up() {
   const std::string simd = setting("SPOOL_SIMD");
@@ -28,8 +39,10 @@ bool set_up() {
     std::cout << "skipped: " << detail::cuda_problem() << '\n';
     return false;
   }
-  if (name == "cuda") device = cuda(0);
-  if (name == "host-gpu") device = host_gpu();
+  if (name == "cuda" || name == "emulated") device = cuda(0);
+  if (device.is_cuda() && is_emulated() != (name == "emulated"))
+    throw Error("SPOOL_TEST_DEVICE must be \"emulated\" on the emulator, and nowhere else");
+  if (is_emulated()) std::cout << "emulated: no GPU takes part in this run\n";
   return true;
 }
 

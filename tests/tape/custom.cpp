@@ -1,5 +1,4 @@
 #include "catch.hpp"
-#include "support/host_gpu.hpp"
 #include "support/testing.hpp"
 
 #include <spool/custom_function.hpp>
@@ -134,11 +133,10 @@ TEST_CASE("a custom function's mistakes are named") {
   const auto give = [&](const Tensors& gradients) {
     identity_with([&](Context&, const Tensor&) { return gradients; })(x).sum().backward();
   };
-  const Device other = device.is_cpu() ? host_gpu() : cpu;
   CHECK_FAILS(give({x, x}), "mine", "2 gradients for 1 inputs");
   CHECK_FAILS(give({make({1.0})}), "mine", "input 0", "shape (1)", "(2)");
   CHECK_FAILS(give({x.to(float32)}), "mine", "dtype float32", "float64");
-  CHECK_FAILS(give({x.to(other)}), "mine", "device " + to_string(other));
+  if (device.is_cuda()) CHECK_FAILS(give({x.to(cpu)}), "mine", "device cpu");
   give({Tensor()});
   CHECK_FALSE(x.grad().defined());
 

@@ -8,6 +8,8 @@
 namespace spool::detail::gpu {
 namespace {
 
+constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+
 cudaDataType data_type(DType dtype) {
   constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F,
                              CUDA_R_64F, CUDA_C_32F,  CUDA_C_64F};
@@ -21,15 +23,15 @@ void Blas::check(cublasStatus_t status) const {
     fail("matmul", "cuBLAS failed: ", library_.cublasGetStatusString(status));
 }
 
-Blas::Blas(const Stream& stream) {
-  check(library_.cublasCreate(&handle_));
-  check(library_.cublasSetStream(handle_, stream.handle));
+Blas::Blas(const Stream& stream)
+    : workspace_(device_memory(workspace_bytes)), handle_(nullptr, library_.cublasDestroy) {
+  cublasHandle_t handle = nullptr;
+  check(library_.cublasCreate(&handle));
+  handle_.reset(handle);
+  check(library_.cublasSetStream(handle, stream.handle));
   // With a workspace of ours, set after the stream, cuBLAS allocates nothing inside a graph.
-  constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
-  void* workspace = nullptr;
-  gpu::check(cudaMalloc(&workspace, workspace_bytes), "allocating cuBLAS's workspace");
-  check(library_.cublasSetWorkspace(handle_, workspace, workspace_bytes));
-  check(library_.cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  check(library_.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes));
+  check(library_.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: out' = b' a'.
@@ -41,7 +43,7 @@ void Blas::matmul(const View& a, const View& b, const View& out, bool accumulate
   store_scalar(1, compute_type(out.dtype), factors.data());
   store_scalar(accumulate, compute_type(out.dtype), &factors[1]);
   check(library_.cublasGemmStridedBatchedEx_64(
-      handle_, right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+      handle_.get(), right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
       left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, out.shape[2], out.shape[1], a.shape[2],
       factors.data(), b.data, type, right.leading, b.strides[0], a.data, type, left.leading,
       a.strides[0], &factors[1], out.data, type, out.shape[2], out.strides[0], out.shape[0],

@@ -10,6 +10,7 @@ namespace spool::detail::gpu {
 struct BlasLibrary : LateLibrary {
   BlasLibrary() : LateLibrary("libcublas", CUBLAS_VER_MAJOR) {}
   SPOOL_LATE(cublasCreate);
+  SPOOL_LATE(cublasDestroy);
   SPOOL_LATE(cublasGemmStridedBatchedEx_64);
   SPOOL_LATE(cublasGetStatusString);
   SPOOL_LATE(cublasSetMathMode);
@@ -27,7 +28,8 @@ class Blas {
   void check(cublasStatus_t status) const;
 
   BlasLibrary library_;
-  cublasHandle_t handle_ = nullptr;
+  Owned<void> workspace_;
+  std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;
 };
 
 }  // namespace spool::detail::gpu

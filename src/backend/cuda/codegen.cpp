@@ -177,8 +177,7 @@ class Writer {
     if (width > 1 && variant_.rank == 1)
       out_ << "  for (Index i = count - count % " << width
            << " + thread; i < count; i += threads) visit<1>(args, i, state);\n";
-    out_ << "  if (state.fault != 0) *reinterpret_cast<unsigned*>(" << word(KernelCall::fault)
-         << ") = state.fault;\n";
+    out_ << "  p::report(" << word(KernelCall::fault) << ", state.fault);\n";
 
     std::size_t sums = 0;
     for_each_sum([&](std::size_t k) {

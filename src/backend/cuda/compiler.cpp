@@ -9,12 +9,14 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace spool::detail::gpu {
 namespace {
@@ -22,25 +24,55 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Nvrtc : LateLibrary {
-  Nvrtc() : LateLibrary("libnvrtc", CUDART_VERSION / 1000) {}
+  Nvrtc() : LateLibrary("libnvrtc", CUDART_VERSION / 1000) {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    version = std::to_string(major) + '.' + std::to_string(minor);
+    int count = 0;
+    nvrtcGetNumSupportedArchs(&count);
+    architectures.resize(count);
+    nvrtcGetSupportedArchs(architectures.data());
+    // NVRTC has no RUNPATH, so by itself it finds its other half only in the system's folders.
+    if (Dl_info own{}; dladdr(reinterpret_cast<void*>(nvrtcVersion), &own) != 0) {
+      const fs::path folder = fs::path(own.dli_fname).parent_path();
+      dlopen((folder / ("libnvrtc-builtins.so." + version)).c_str(), RTLD_NOW);
+    }
+  }
+
   SPOOL_LATE(nvrtcCompileProgram);
   SPOOL_LATE(nvrtcCreateProgram);
   SPOOL_LATE(nvrtcDestroyProgram);
   SPOOL_LATE(nvrtcGetCUBIN);
   SPOOL_LATE(nvrtcGetCUBINSize);
   SPOOL_LATE(nvrtcGetErrorString);
+  SPOOL_LATE(nvrtcGetNumSupportedArchs);
+  SPOOL_LATE(nvrtcGetPTX);
+  SPOOL_LATE(nvrtcGetPTXSize);
   SPOOL_LATE(nvrtcGetProgramLog);
   SPOOL_LATE(nvrtcGetProgramLogSize);
+  SPOOL_LATE(nvrtcGetSupportedArchs);
   SPOOL_LATE(nvrtcVersion);
+  std::string version;
+  std::vector<int> architectures;  ///< In rising order.
 };
 
 const Nvrtc& nvrtc() {
-  static const Nvrtc library;
-  return library;
+  static const auto* const library = new Nvrtc;
+  return *library;
+}
+
+/// NVRTC's name for the GPU, or else for the latest PTX that the driver can compile for it.
+std::string target_for(std::string_view op, int architecture) {
+  const std::vector<int>& known = nvrtc().architectures;
+  const auto later = std::upper_bound(known.begin(), known.end(), architecture);
+  if (later == known.begin())
+    fail(op, "NVRTC ", nvrtc().version, " compiles for no GPU as old as sm_", architecture);
+  return (later[-1] == architecture ? "sm_" : "compute_") + std::to_string(later[-1]);
 }
 
 std::string compile(std::string_view op, const std::string& source,
-                    const std::array<const char*, 3>& options) {
+                    const std::array<const char*, 3>& options, bool wants_cubin) {
   const auto check = [&](nvrtcResult status) {
     if (status != NVRTC_SUCCESS) fail(op, "NVRTC failed: ", nvrtc().nvrtcGetErrorString(status));
   };
@@ -60,7 +92,8 @@ std::string compile(std::string_view op, const std::string& source,
     fail(op, "NVRTC could not compile the kernel: ",
          fetch(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog).c_str());
   }
-  return fetch(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN);
+  return wants_cubin ? fetch(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN)
+                     : fetch(nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX);
 }
 
 /// Empty if there is nowhere to keep kernels.
@@ -79,24 +112,23 @@ std::string checksum(std::string_view bytes) {
                                                bytes.size()));  // Always ten digits.
 }
 
-// A cache file is the whole key, the cubin's checksum, then the cubin.
+// A cache file is the whole key, the code's checksum, then the code.
 std::optional<std::string> read_cached(const fs::path& path, const std::string& key) {
   std::ostringstream buffer;
   buffer << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string content = buffer.str();
   const std::size_t header = key.size() + checksum("").size();
   if (content.size() <= header) return std::nullopt;
-  std::string cubin = content.substr(header);
-  return content.starts_with(key + checksum(cubin)) ? std::optional(std::move(cubin))
-                                                    : std::nullopt;
+  std::string code = content.substr(header);
+  return content.starts_with(key + checksum(code)) ? std::optional(std::move(code)) : std::nullopt;
 }
 
-void write_cached(const fs::path& path, const std::string& key, const std::string& cubin) {
+void write_cached(const fs::path& path, const std::string& key, const std::string& code) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
   const fs::path draft = path.string() + '.' + std::to_string(gettid());
   std::ofstream file(draft, std::ios::binary);
-  file << key << checksum(cubin) << cubin;
+  file << key << checksum(code) << code;
   file.close();
   if (file) fs::rename(draft, path, error);
   if (file && !error) return;
@@ -106,14 +138,12 @@ void write_cached(const fs::path& path, const std::string& key, const std::strin
 
 }  // namespace
 
-std::string cubin_of(std::string_view op, const std::string& source, int architecture) {
-  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+std::string device_code_of(std::string_view op, const std::string& source, int architecture) {
+  const std::string target = target_for(op, architecture);
+  const std::string target_option = "--gpu-architecture=" + target;
   // With no contraction a fused kernel rounds as its ops do one by one.
-  const std::array options{target.c_str(), "--std=c++20", "--fmad=false"};
-  int major = 0;
-  int minor = 0;
-  nvrtc().nvrtcVersion(&major, &minor);
-  std::string key = "NVRTC " + std::to_string(major) + '.' + std::to_string(minor);
+  const std::array options{target_option.c_str(), "--std=c++20", "--fmad=false"};
+  std::string key = "NVRTC " + nvrtc().version;
   for (const char* option : options) key.append(" ").append(option);
   key += '\n' + source;
 
@@ -123,11 +153,11 @@ std::string cubin_of(std::string_view op, const std::string& source, int archite
     return *std::move(cached);
 
   const auto start = std::chrono::steady_clock::now();
-  std::string cubin = compile(op, source, options);
-  log_event(LogLevel::info, "compiled a kernel of ", op, " for sm_", architecture, " in ",
+  std::string code = compile(op, source, options, target.starts_with("sm_"));
+  log_event(LogLevel::info, "compiled a kernel of ", op, " for ", target, " in ",
             (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1), " ms");
-  if (!folder.empty()) write_cached(path, key, cubin);
-  return cubin;
+  if (!folder.empty()) write_cached(path, key, code);
+  return code;
 }
 
 }  // namespace spool::detail::gpu

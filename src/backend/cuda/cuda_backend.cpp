@@ -1,77 +1,20 @@
+#include "backend/cuda/allocator.hpp"
 #include "backend/cuda/blas.hpp"
-#include "backend/cuda/stream.hpp"
-#include "backend/pinning_allocator.hpp"
+#include "backend/cuda/map.hpp"
+#include "backend/cuda/staging.hpp"
 #include "core/check.hpp"
 #include "core/log.hpp"
 #if SPOOL_HAS_CUDNN
 #include "backend/cuda/cudnn.hpp"
 #endif
 
-#include <cudaTypedefs.h>
-
 #include <optional>
 
 namespace spool::detail {
-
-void gpu::check(cudaError_t status, std::string_view what) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Clears it, or the next launch would report it again.
-  fail("cuda", what, " failed: ", cudaGetErrorString(status));
-}
-
 namespace {
 
 using gpu::check;
-
-/// False until the thread has used a GPU, although the runtime then names GPU 0 as its current one.
-bool thread_has_context() noexcept {
-  static const auto get_current = [] {
-    void* function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault);
-    return reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function);
-  }();
-  CUcontext context = nullptr;
-  return get_current != nullptr && get_current(&context) == CUDA_SUCCESS && context != nullptr;
-}
-
-/// Makes a GPU this thread's current one for a scope. The host program may have chosen another. A
-/// thread that had none keeps this one: going back to GPU 0 would take memory there for a context.
-class OnDevice {
- public:
-  explicit OnDevice(Device device) noexcept : wanted_(device.index()), previous_(wanted_) {
-    if (!thread_has_context() || cudaGetDevice(&previous_) != cudaSuccess || previous_ != wanted_)
-      cudaSetDevice(wanted_);
-  }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-  ~OnDevice() {
-    if (previous_ != wanted_) cudaSetDevice(previous_);
-  }
-
- private:
-  int wanted_;
-  int previous_;
-};
-
-class DeviceAllocator final : public PinningAllocator {
- public:
-  using PinningAllocator::PinningAllocator;
-
- private:
-  void* device_allocate(std::size_t size) override {
-    const OnDevice guard(device());
-    void* block = nullptr;
-    const cudaError_t status = cudaMalloc(&block, size);
-    if (status != cudaErrorMemoryAllocation) check(status, "allocating");
-    cudaGetLastError();
-    return status == cudaSuccess ? block : nullptr;
-  }
-
-  void device_release(void* block) noexcept override {
-    const OnDevice guard(device());
-    cudaFree(block);  // It waits for kernels that may still use the block.
-  }
-};
+using gpu::OnDevice;
 
 class CudaBackend final : public Backend {
  public:
@@ -80,15 +23,15 @@ class CudaBackend final : public Backend {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, device.index()), "querying the device");
     stream_.allocator = &allocator_;
-    stream_.architecture = 10 * properties.major + properties.minor;
+    stream_.architecture = gpu::architecture_of(device);
     stream_.processors = properties.multiProcessorCount;
+    auto faults = gpu::page_locked_memory(gpu::fault_words * sizeof(unsigned));
+    auto ticket = gpu::device_memory(sizeof(unsigned));
     check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "creating a stream");
-    // With unified addressing, kernels reach mapped host memory at its host address.
-    check(cudaHostAlloc(reinterpret_cast<void**>(&stream_.fault), sizeof(unsigned),
-                        cudaHostAllocMapped),
-          "allocating the fault flag");
-    *stream_.fault = 0;
-    check(cudaMalloc(reinterpret_cast<void**>(&stream_.ticket), sizeof(unsigned)), "allocating");
+    // A back end that has started is never destroyed.
+    stream_.faults = static_cast<unsigned*>(faults.release());
+    stream_.ticket = static_cast<unsigned*>(ticket.release());
+    std::fill_n(stream_.faults, gpu::fault_words, 0);
     check(cudaMemsetAsync(stream_.ticket, 0, sizeof(unsigned), stream_.handle), "clearing memory");
     log_event(LogLevel::info, device, ": ", properties.name, ", sm_", stream_.architecture, ", ",
               properties.totalGlobalMem >> 20, " MiB");
@@ -97,27 +40,34 @@ class CudaBackend final : public Backend {
   Allocator& allocator() override { return allocator_; }
 
   void wait() noexcept override {
-    const Scope scope(*this);
+    const std::lock_guard lock(mutex_);
+    const OnDevice guard(device_, std::nothrow);
     if (!allocator_.recording()) cudaStreamSynchronize(stream_.handle);
+  }
+
+  void release_shared(Ref<Storage> storage) noexcept override {
+    const std::lock_guard lock(mutex_);
+    // Waiting would end a recording, so the memory stays until that is over.
+    if (allocator_.recording()) return shared_.push_back(std::move(storage));
+    const OnDevice guard(device_, std::nothrow);
+    cudaDeviceSynchronize();
   }
 
   void synchronize() override {
     const Scope scope(*this);
     if (allocator_.recording()) return;  // Nothing is running, and waiting would end the capture.
     check(cudaStreamSynchronize(stream_.handle), "waiting for the device");
-    if (const unsigned fault = std::exchange(*stream_.fault, 0))
-      throw_fault("an earlier op on " + to_string(device_), fault);
+    unsigned faults = 0;
+    for (unsigned& word : std::span(stream_.faults, gpu::fault_words))
+      faults |= std::exchange(word, 0);
+    if (faults != 0) throw_fault("an earlier op on " + to_string(device_), faults);
   }
 
   void upload(const View& target, const void* host) override {
-    const Scope scope(*this);
-    check(
-        cudaMemcpyAsync(target.data, host, target.bytes(), cudaMemcpyHostToDevice, stream_.handle),
-        "copying to the device");
-    // Ordinary memory has been staged by now. Page-locked memory is read later, and may change.
-    cudaPointerAttributes source{};
-    check(cudaPointerGetAttributes(&source, host), "inspecting a pointer");
-    if (source.type != cudaMemoryTypeUnregistered) synchronize();
+    with_room([&] {
+      if (!staging_) staging_.emplace(stream_.handle);
+      staging_->upload(target.data, static_cast<const std::byte*>(host), target.bytes());
+    });
   }
 
   void download(void* host, const View& source) override {
@@ -129,9 +79,12 @@ class CudaBackend final : public Backend {
   }
 
   void map(const Launch& launch) override {
-    const Scope scope(*this);
-    for (const View* operand : launch.operands) touch(operand);
-    gpu::map(stream_, launch);
+    with_room([&] {
+      for (const View* operand : launch.operands) touch(operand);
+      if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
+      const auto* module = mapper_.map(launch);
+      if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
+    });
   }
 
   void iota(const View& out) override { enqueue(gpu::iota, out); }
@@ -169,26 +122,28 @@ class CudaBackend final : public Backend {
     enqueue(gpu::scatter_add, in, lanes, picks, out);
   }
 
-  bool multiplies(DType dtype) const override { return dtype >= float16; }
+  bool multiplies(DType dtype) const override { return dtype >= float16 && has_arithmetic(dtype); }
 
   void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
-    const Scope scope(*this);
-    for (const View* operand : {&a, &b, &out}) touch(operand);
-    if (!blas_) blas_.emplace(stream_);
-    blas_->matmul(a, b, out, accumulate);
+    with_room([&] {
+      for (const View* operand : {&a, &b, &out}) touch(operand);
+      if (!blas_) blas_.emplace(stream_);
+      blas_->matmul(a, b, out, accumulate);
+    });
   }
 
 #if SPOOL_HAS_CUDNN
   bool convolves(DType dtype) const override {
-    return dtype == float16 || dtype == float32 ||
-           (dtype == bfloat16 && stream_.architecture >= 80);
+    return dtype >= float16 && dtype <= float32 && has_arithmetic(dtype);
   }
   void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output) override {
-    const Scope scope(*this);
-    for (const View* operand : {&input, &weight, &output}) touch(operand);
-    if (!cudnn_) cudnn_.emplace(stream_);
-    cudnn_->convolve(convolution, part, input, weight, output);
+    with_room([&] {
+      for (const View* operand : {&input, &weight, &output}) touch(operand);
+      if (!cudnn_) cudnn_.emplace(stream_);
+      if (!cudnn_->convolve(convolution, part, input, weight, output))
+        fail("conv2d", "cuDNN has no repeatable algorithm, or is out of memory");
+    });
   }
 #endif
   void max_pool(const Window& window, const View& in, const View& out,
@@ -208,26 +163,28 @@ class CudaBackend final : public Backend {
     auto replay = std::make_unique<GraphReplay>(*this);
     // Earlier work ends first, since `wait` cannot wait while recording.
     wait();
-    // Relaxed, because a kernel that is new may have to be loaded, and memory allocated.
-    check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed),
-          "starting a capture");
     allocator_.begin_recording();
+    recording_ = replay.get();
     std::exception_ptr thrown;
     try {
+      // Relaxed, because a kernel that is new may have to be loaded, and memory allocated.
+      check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed),
+            "starting a capture");
       work();
     } catch (...) {
       thrown = std::current_exception();
     }
     cudaGraph_t graph = nullptr;
-    cudaError_t status = cudaStreamEndCapture(stream_.handle, &graph);
-    replay->pins = allocator_.end_recording();
-    replay->borrowed = std::exchange(borrowed_, {});
-    if (status == cudaSuccess && !thrown)
-      status = cudaGraphInstantiate(&replay->executable, graph, 0);
-    if (graph != nullptr) cudaGraphDestroy(graph);
+    const cudaError_t status = cudaStreamEndCapture(stream_.handle, &graph);
+    const gpu::Owned<CUgraph_st> owner(graph, cudaGraphDestroy);
     cudaGetLastError();
+    recording_ = nullptr;
+    replay->pins = allocator_.end_recording();
+    for (Ref<Storage>& storage : std::exchange(shared_, {})) release_shared(std::move(storage));
     if (thrown) std::rethrow_exception(thrown);
     check(status, "capturing a graph");
+    with_room(
+        [&] { check(cudaGraphInstantiate(&replay->executable, graph, 0), "building a graph"); });
     return replay;
   }
 
@@ -249,15 +206,34 @@ class CudaBackend final : public Backend {
     }
 
     void launch() override {
-      const Scope scope(backend);
-      check(cudaGraphLaunch(executable, backend.stream_.handle), "launching a graph");
+      backend.with_room(
+          [&] { check(cudaGraphLaunch(executable, backend.stream_.handle), "launching a graph"); });
     }
 
     CudaBackend& backend;
     cudaGraphExec_t executable = nullptr;
-    PinningAllocator::Pins pins;
-    std::vector<Ref<Storage>> borrowed;
+    gpu::DeviceAllocator::Pins pins;
+    std::vector<Ref<Storage>> borrowed;  ///< Memory of others that its kernels use.
+    std::set<std::shared_ptr<const gpu::Module>> modules;
   };
+
+  /// The libraries promise bfloat16 only where the hardware has it.
+  bool has_arithmetic(DType dtype) const { return dtype != bfloat16 || stream_.architecture >= 80; }
+
+  /// Holds the device and does `work`, again with an empty cache if it fails. The runtime and the
+  /// libraries allocate for handles, code and launches, and report a lack under many statuses.
+  /// Only the last step of `work` may add to a result.
+  template <class Work>
+  void with_room(const Work& work) {
+    const Scope scope(*this);
+    try {
+      return work();
+    } catch (const Error&) {
+      if (allocator_.stats().cached_bytes == 0) throw;
+    }
+    allocator_.empty_cache();
+    work();
+  }
 
   /// Pins any device memory that a kernel's argument refers to.
   template <class T>
@@ -265,7 +241,7 @@ class CudaBackend final : public Backend {
     if constexpr (std::is_same_v<T, View>) {
       allocator_.touch(argument.data);
       if (allocator_.recording() && argument.storage->is_borrowed())
-        borrowed_.push_back(argument.storage);
+        recording_->borrowed.push_back(argument.storage);
     }
     if constexpr (std::is_same_v<T, Picks>) touch(*argument.view);
     if constexpr (std::is_same_v<T, const View*>) {
@@ -275,50 +251,30 @@ class CudaBackend final : public Backend {
 
   template <class Kernel, class... Args>
   void enqueue(Kernel kernel, const Args&... args) {
-    const Scope scope(*this);
-    (touch(args), ...);
-    kernel(stream_, args...);
+    with_room([&] {
+      (touch(args), ...);
+      kernel(stream_, args...);
+    });
   }
 
   Device device_;
   std::recursive_mutex mutex_;
-  DeviceAllocator allocator_;
-  std::vector<Ref<Storage>> borrowed_;  ///< Memory of others that the present recording uses.
+  gpu::DeviceAllocator allocator_;
+  GraphReplay* recording_ = nullptr;
+  std::vector<Ref<Storage>> shared_;  ///< What `release_shared` was given during the recording.
   gpu::Stream stream_;
+  gpu::Mapper mapper_{stream_};
+  std::optional<gpu::StagingRing> staging_;
   std::optional<gpu::Blas> blas_;
 #if SPOOL_HAS_CUDNN
   std::optional<gpu::Cudnn> cudnn_;
 #endif
 };
 
-struct Census {
-  Census() {
-    const cudaError_t status = cudaGetDeviceCount(&count);
-    cudaGetLastError();
-    if (status != cudaSuccess)
-      problem =
-          std::string("no usable GPU or driver was found (") + cudaGetErrorString(status) + ")";
-    if (status == cudaSuccess && count == 0) problem = "this machine has no GPU";
-    log_event(LogLevel::info,
-              "cuda: ", problem.empty() ? std::to_string(count) + " GPU(s)" : problem);
-  }
-
-  int count = 0;
-  std::string problem;
-};
-
-const Census& census() {
-  static const auto* const taken = new Census;
-  return *taken;
-}
-
 }  // namespace
 
-const std::string& cuda_problem() { return census().problem; }
-
 Backend* start_cuda_backend(Device device) {
-  if (device.index() >= census().count)
-    fail(to_string(device), "there is no such GPU; this machine has ", census().count);
+  gpu::check_usable(device);
   return new CudaBackend(device);
 }
 

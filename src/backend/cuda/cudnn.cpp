@@ -1,6 +1,7 @@
 #include "backend/cuda/cudnn.hpp"
 
 #include "core/check.hpp"
+#include "core/log.hpp"
 
 #include <memory>
 
@@ -12,10 +13,10 @@ void check(cudnnStatus_t status) {
 }
 
 template <class T>
-using Owned = std::unique_ptr<T, cudnnStatus_t (*)(T*)>;
+using Descriptor = std::unique_ptr<T, cudnnStatus_t (*)(T*)>;
 
 template <class T>
-Owned<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
+Descriptor<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
   T* descriptor = nullptr;
   check(make(&descriptor));
   return {descriptor, destroy};
@@ -28,14 +29,14 @@ cudnnDataType_t data_type(DType dtype) {
 
 /// Calls one of cuDNN's setters for (count, height, width, channels).
 template <class T, class Set>
-Owned<T> described(Owned<T> descriptor, const View& view, Set set) {
+Descriptor<T> described(Descriptor<T> descriptor, const View& view, Set set) {
   const auto size = [&](int d) { return static_cast<int>(view.shape[d]); };
   check(set(descriptor.get(), data_type(view.dtype), CUDNN_TENSOR_NHWC, size(0), size(3), size(1),
             size(2)));
   return descriptor;
 }
 
-Owned<cudnnTensorStruct> images(const View& view) {
+Descriptor<cudnnTensorStruct> images(const View& view) {
   return described(create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor), view,
                    [](auto* tensor, auto type, auto format, auto... sizes) {
                      return cudnnSetTensor4dDescriptor(tensor, format, type, sizes...);
@@ -54,12 +55,11 @@ const void* aligned(const Stream& stream, const View& view, Ref<Storage>& copy) 
 
 }  // namespace
 
-Cudnn::Cudnn(const Stream& stream) : stream_(stream) {
-  check(cudnnCreate(&handle_));
-  check(cudnnSetStream(handle_, stream.handle));
+Cudnn::Cudnn(const Stream& stream) : stream_(stream), handle_(create(cudnnCreate, cudnnDestroy)) {
+  check(cudnnSetStream(handle_.get(), stream.handle));
 }
 
-void Cudnn::convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+bool Cudnn::convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                      const View& weight, const View& output) {
   const auto x = images(input);
   const auto y = images(output);
@@ -90,49 +90,60 @@ void Cudnn::convolve(const Convolution& convolution, Convolution::Part part, con
   const auto run = [&]<class Candidate>(Candidate /*kind*/, auto rank, auto size_workspace,
                                         auto compute, auto* a_layout, const View& a, auto* b_layout,
                                         const View& b, auto* out_layout, const View& out) {
-    using Algorithm = decltype(Candidate::algo);
-    if (!choices_.contains(key)) {
+    if (!algorithms_.contains(key)) {
       std::array<Candidate, 16> ranked{};
       int count = 0;
-      check(rank(handle_, a_layout, b_layout, conv.get(), out_layout, ranked.size(), &count,
-                 ranked.data()));
+      if (rank(handle_.get(), a_layout, b_layout, conv.get(), out_layout, ranked.size(), &count,
+               ranked.data()) != CUDNN_STATUS_SUCCESS)
+        return false;
+      std::vector<Algorithm> repeatable;
       for (const Candidate& each : std::span(ranked).first(count)) {
-        Choice choice{each.algo, input.dtype == float32 ? math : each.mathType, 0};
-        check(cudnnSetConvolutionMathType(conv.get(), choice.math));
-        if (each.status != CUDNN_STATUS_SUCCESS || each.determinism != CUDNN_DETERMINISTIC ||
-            size_workspace(handle_, a_layout, b_layout, conv.get(), out_layout, each.algo,
-                           &choice.workspace_bytes) != CUDNN_STATUS_SUCCESS)
-          continue;
-        choices_.emplace(key, choice);
-        break;
+        Algorithm algorithm{each.algo, input.dtype == float32 ? math : each.mathType, 0};
+        check(cudnnSetConvolutionMathType(conv.get(), algorithm.math));
+        if (each.status == CUDNN_STATUS_SUCCESS && each.determinism == CUDNN_DETERMINISTIC &&
+            size_workspace(handle_.get(), a_layout, b_layout, conv.get(), out_layout, each.algo,
+                           &algorithm.workspace_bytes) == CUDNN_STATUS_SUCCESS)
+          repeatable.push_back(algorithm);
       }
-      if (!choices_.contains(key))
-        fail("conv2d", "cuDNN has no repeatable algorithm for shapes ", input.shape, " and ",
-             weight.shape, ", channels last");
+      algorithms_.emplace(key, std::move(repeatable));
     }
-    const Choice& choice = choices_.at(key);
-    check(cudnnSetConvolutionMathType(conv.get(), choice.math));
     std::array<Ref<Storage>, 2> copies;
-    const Ref<Storage> workspace = stream_.scratch(choice.workspace_bytes);
-    const float one = 1, zero = 0;
-    check(compute(handle_, &one, a_layout, aligned(stream_, a, copies[0]), b_layout,
-                  aligned(stream_, b, copies[1]), conv.get(),
-                  static_cast<Algorithm>(choice.algorithm), workspace->data(),
-                  choice.workspace_bytes, &zero, out_layout, out.data));
+    const void* a_data = aligned(stream_, a, copies[0]);
+    const void* b_data = aligned(stream_, b, copies[1]);
+    const auto succeeds = [&](const Algorithm& algorithm) {
+      try {
+        check(cudnnSetConvolutionMathType(conv.get(), algorithm.math));
+        const Ref<Storage> workspace = stream_.scratch(algorithm.workspace_bytes);
+        const float one = 1, zero = 0;
+        check(compute(handle_.get(), &one, a_layout, a_data, b_layout, b_data, conv.get(),
+                      static_cast<decltype(Candidate::algo)>(algorithm.number), workspace->data(),
+                      algorithm.workspace_bytes, &zero, out_layout, out.data));
+        return true;
+      } catch (const Error& error) {
+        log_event(LogLevel::info, "passing over an algorithm of cuDNN's: ", error.what());
+        return false;
+      }
+    };
+    std::vector<Algorithm>& algorithms = algorithms_.at(key);
+    const auto chosen = std::find_if(algorithms.begin(), algorithms.end(), succeeds);
+    if (chosen == algorithms.end()) return false;
+    // Later calls keep to this one, so that they round alike and empty no cache.
+    algorithms.erase(algorithms.begin(), chosen);
+    return true;
   };
   if (part == Convolution::output) {
-    run(cudnnConvolutionFwdAlgoPerf_t(), cudnnGetConvolutionForwardAlgorithm_v7,
-        cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward, x.get(), input, w.get(),
-        weight, y.get(), output);
-  } else if (part == Convolution::input) {
-    run(cudnnConvolutionBwdDataAlgoPerf_t(), cudnnGetConvolutionBackwardDataAlgorithm_v7,
-        cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData, w.get(), weight,
-        y.get(), output, x.get(), input);
-  } else {
-    run(cudnnConvolutionBwdFilterAlgoPerf_t(), cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-        cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter, x.get(),
-        input, y.get(), output, w.get(), weight);
+    return run(cudnnConvolutionFwdAlgoPerf_t(), cudnnGetConvolutionForwardAlgorithm_v7,
+               cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward, x.get(), input,
+               w.get(), weight, y.get(), output);
   }
+  if (part == Convolution::input) {
+    return run(cudnnConvolutionBwdDataAlgoPerf_t(), cudnnGetConvolutionBackwardDataAlgorithm_v7,
+               cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData, w.get(),
+               weight, y.get(), output, x.get(), input);
+  }
+  return run(cudnnConvolutionBwdFilterAlgoPerf_t(), cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+             cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter,
+             x.get(), input, y.get(), output, w.get(), weight);
 }
 
 }  // namespace spool::detail::gpu

@@ -13,19 +13,21 @@ namespace spool::detail::gpu {
 class Cudnn {
  public:
   explicit Cudnn(const Stream& stream);
-  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+  /// False if no repeatable algorithm takes these operands in the memory that there is.
+  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output);
 
  private:
-  struct Choice {
-    int algorithm;
+  struct Algorithm {
+    int number;
     cudnnMathType_t math;
     std::size_t workspace_bytes;
   };
 
   const Stream& stream_;
-  cudnnHandle_t handle_ = nullptr;
-  std::map<std::vector<std::int64_t>, Choice> choices_;
+  std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle_;
+  /// For each kind of convolution, best first.
+  std::map<std::vector<std::int64_t>, std::vector<Algorithm>> algorithms_;
 };
 
 }  // namespace spool::detail::gpu

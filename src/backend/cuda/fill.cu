@@ -28,6 +28,8 @@ struct Draw {
 
 }  // namespace
 
+int oldest_architecture() { return std::min({__CUDA_ARCH_LIST__}) / 10; }
+
 void iota(const Stream& stream, const View& out) {
   for_each(stream, out.numel, Count{out.as<std::int64_t>()});
 }

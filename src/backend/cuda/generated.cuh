@@ -24,6 +24,21 @@ SPOOL_PRIM T from_word(Word word) {
   }
 }
 
+/// Sets the word of each bit of `fault`.
+SPOOL_PRIM void report(Word faults, unsigned fault) {
+  for (; fault != 0; fault &= fault - 1)
+    reinterpret_cast<unsigned*>(faults)[__ffs(fault) - 1] = fault & -fault;
+}
+
+/// CUDA's may round up to infinity what is just below it. There the excess is added on instead.
+template <class T>
+SPOOL_PRIM T hypot(T a, T b) {
+  const T result = ::hypot(a, b), longer = ::fmax(::fabs(a), ::fabs(b));
+  if (!::isinf(result) || ::isinf(longer)) return result;
+  const T ratio = ::fmin(::fabs(a), ::fabs(b)) / longer, square = ratio * ratio;
+  return ::fma(longer, square / (1 + ::sqrt(1 + square)), longer);
+}
+
 /// The sum over the block's threads, in a fixed order. Their number is a power of two up to 256.
 template <class T>
 SPOOL_PRIM T block_sum(T value) {

@@ -10,14 +10,14 @@ struct Locator {
         count(picks.count),
         shared(picks.shared),
         labels(picks.labels),
-        fault(stream.fault) {}
+        faults(stream.faults) {}
 
   /// The position in its lane that pick (outer, k, inner) names; or -1, after reporting the fault.
   __device__ std::int64_t operator()(std::int64_t outer, std::int64_t k, std::int64_t inner) const {
     std::int64_t position = index[shared ? k : (outer * count + k) * lanes.inner + inner];
     if (position < 0 && !labels) position += lanes.length;
     if (position >= 0 && position < lanes.length) return position;
-    *fault = labels ? prelude::bad_label : prelude::bad_index;
+    report(faults, labels ? prelude::bad_label : prelude::bad_index);
     return -1;
   }
 
@@ -26,7 +26,7 @@ struct Locator {
   std::int64_t count;
   bool shared;
   bool labels;
-  unsigned* fault;
+  unsigned* faults;
 };
 
 template <class T>

@@ -20,6 +20,10 @@ void for_each(const Stream& stream, std::int64_t count, Body body) {
   check(cudaGetLastError(), "launching a kernel");
 }
 
+__device__ inline void report(unsigned* faults, prelude::Fault fault) {
+  faults[__ffs(fault) - 1] = fault;
+}
+
 /// Calls a CUB algorithm twice: to learn the size of its workspace, then to run.
 template <class Algorithm>
 void with_workspace(const Stream& stream, Algorithm algorithm) {

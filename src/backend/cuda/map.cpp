@@ -1,52 +1,68 @@
+#include "backend/cuda/map.hpp"
+
 #include "backend/cuda/codegen.hpp"
 #include "backend/cuda/compiler.hpp"
-#include "backend/cuda/stream.hpp"
 
 namespace spool::detail::gpu {
-namespace {
 
-/// A kernel that is loaded for all devices of one architecture, and stays so.
-struct Loaded {
-  Loaded(const Kernel& kernel, const Variant& variant, int architecture)
-      : cubin(cubin_of(kernel.name, generate_source(kernel.program, variant), architecture)) {
-    cudaLibrary_t library = nullptr;
-    check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+/// One generated kernel, loaded.
+struct Module {
+  Module(const Kernel& kernel, const Variant& variant, int architecture)
+      : code(device_code_of(kernel.name, generate_source(kernel.program, variant), architecture)) {
+    cudaLibrary_t loaded = nullptr;
+    check(cudaLibraryLoadData(&loaded, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
           "loading a kernel");
-    check(cudaLibraryGetKernel(&entry, library, kernel_name), "finding a kernel");
+    library.reset(loaded);
+    check(cudaLibraryGetKernel(&entry, loaded, kernel_name), "finding a kernel");
   }
 
-  std::string cubin;
+  std::string code;
+  Owned<CUlib_st> library{nullptr, cudaLibraryUnload};
   cudaKernel_t entry = nullptr;
 };
 
+namespace {
+
 struct Variants final : Prepared {
   explicit Variants(const Program& /*program*/) {}
-  Memo<std::pair<Variant, int>, Loaded, 4> loaded;
+  Memo<std::pair<Variant, const Mapper*>, std::shared_ptr<const Module>, 4> modules;
 };
 
 }  // namespace
 
-void map(const Stream& stream, const Launch& launch) {
-  if (transform(stream, launch)) return;
+void Mapper::unload_unused() {
+  const auto unused = std::partition(loaded_.begin(), loaded_.end(),
+                                     [](const auto& module) { return module.use_count() > 1; });
+  if (unused != loaded_.end())
+    check(cudaStreamSynchronize(stream_.handle), "waiting for the device");
+  loaded_.erase(unused, loaded_.end());
+  kept_ = loaded_.size();
+}
+
+const std::shared_ptr<const Module>* Mapper::map(const Launch& launch) {
+  if (transform(stream_, launch)) return nullptr;
   KernelCall call(launch);
   const Variant& variant = call.variant;
-  const Loaded& kernel = launch.kernel.prepared<Variants>().loaded.get(
-      {variant, stream.architecture}, mix(variant.rank, variant.repeated + variant.width),
-      [&] { return Loaded(launch.kernel, variant, stream.architecture); });
+  const auto& module = launch.kernel.prepared<Variants>().modules.get(
+      {variant, this}, mix(variant.rank, variant.repeated + variant.width), [&] {
+        return loaded_.emplace_back(
+            std::make_shared<const Module>(launch.kernel, variant, stream_.architecture));
+      });
 
   unsigned blocks = blocks_for(ceil_div(launch.numel, variant.width));
   Ref<Storage> partials;
   if (call.sums != 0) {
-    blocks = std::min(blocks, 8U * stream.processors);
-    partials = stream.scratch(call.sums * blocks * sizeof(double));
+    blocks = std::min(blocks, 8U * stream_.processors);
+    partials = stream_.scratch(call.sums * blocks * sizeof(double));
     call.words[KernelCall::partials] = reinterpret_cast<std::uintptr_t>(partials->data());
   }
-  call.words[KernelCall::fault] = reinterpret_cast<std::uintptr_t>(stream.fault);
-  call.words[KernelCall::ticket] = reinterpret_cast<std::uintptr_t>(stream.ticket);
+  call.words[KernelCall::fault] = reinterpret_cast<std::uintptr_t>(stream_.faults);
+  call.words[KernelCall::ticket] = reinterpret_cast<std::uintptr_t>(stream_.ticket);
   void* parameter = call.words.data();
-  check(cudaLaunchKernel(kernel.entry, dim3(blocks), dim3(block_threads), &parameter, 0,
-                         stream.handle),
+  check(cudaLaunchKernel(module->entry, dim3(blocks), dim3(block_threads), &parameter, 0,
+                         stream_.handle),
         "launching a kernel");
+  return &module;
 }
 
 }  // namespace spool::detail::gpu

@@ -167,12 +167,12 @@ struct SegmentStart {
 struct CheckOffsets {
   SegmentStart start;
   std::int64_t segments;
-  unsigned* fault;
+  unsigned* faults;
   __device__ void operator()(std::int64_t i) const {
     const std::int64_t offset = start.offsets[i];
     if ((i == 0 ? offset != 0 : offset < start.offsets[i - 1]) ||
         (i == segments && offset != start.rows))
-      *fault = prelude::bad_offsets;
+      report(faults, prelude::bad_offsets);
   }
 };
 
@@ -266,7 +266,7 @@ void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const 
 void reduce_segments(const Stream& stream, Fold fold, const View& in, const View& offsets,
                      const View& out) {
   const SegmentStart start{offsets.as<std::int64_t>(), in.shape[0]};
-  for_each(stream, offsets.numel, CheckOffsets{start, offsets.numel - 1, stream.fault});
+  for_each(stream, offsets.numel, CheckOffsets{start, offsets.numel - 1, stream.faults});
   if (out.numel != 0)
     (fold == Fold::sum ? segments_by<Fold::sum> : segments_by<Fold::max>)(stream, in, start, out);
 }

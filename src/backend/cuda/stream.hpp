@@ -1,21 +1,29 @@
 #pragma once
 
 #include "backend/backend.hpp"
-
-#include <cuda_runtime_api.h>
+#include "backend/cuda/runtime.hpp"
 
 #include <algorithm>
 
 namespace spool::detail::gpu {
 
-/// Throws if a CUDA call failed.
-void check(cudaError_t status, std::string_view what);
+/// As in sm_90.
+int architecture_of(Device device);
+/// The oldest that nvcc compiled this build's kernels for.
+int oldest_architecture();
+
+/// Throws unless the machine has this GPU, and this build can run on it.
+void check_usable(Device device);
+
+/// Each bit of `prelude::Fault` has a word of its own, so that one kernel's report leaves another's
+/// standing. Atomics on host memory would not work on every system.
+inline constexpr int fault_words = 32;
 
 /// What a kernel launch needs of its device.
 struct Stream {
   cudaStream_t handle = nullptr;
   Allocator* allocator = nullptr;
-  unsigned* fault = nullptr;   ///< Host memory that kernels write, read after each synchronisation.
+  unsigned* faults = nullptr;  ///< Host memory that kernels write, read after each synchronisation.
   unsigned* ticket = nullptr;  ///< Counts finished blocks, and is zero between kernels.
   int architecture = 0;        ///< As in sm_90.
   int processors = 0;
@@ -36,7 +44,6 @@ inline unsigned blocks_for(std::int64_t threads) {
 }
 
 // The kernels; backend.hpp says what each does.
-void map(const Stream& stream, const Launch& launch);
 /// Runs a launch through CUB if it is one common primitive on contiguous operands.
 bool transform(const Stream& stream, const Launch& launch);
 void iota(const Stream& stream, const View& out);

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "core/allocator.hpp"
+
+#include <map>
+#include <set>
+
+namespace spool::detail::gpu {
+
+/// A GPU's memory. A graph's kernels hold raw addresses, so each block that a recording allocates
+/// or touches is pinned: freed or not, nothing else gets it until the graph is dropped.
+///
+/// With SPOOL_EXACT_ALLOCATIONS=1 each request is a cudaMalloc of its own size and nothing is
+/// reused, so that a memory checker sees every overrun and stale read.
+class DeviceAllocator final : public Allocator {
+ public:
+  using Pins = std::set<const void*>;
+
+  /// `mutex` is the one that a recording holds from start to end.
+  DeviceAllocator(Device device, std::recursive_mutex& mutex);
+
+  void* allocate(std::size_t bytes) override;
+  void release(void* block, std::size_t bytes) noexcept override;
+  void empty_cache() override;
+
+  /// @name With the mutex held
+  /// @{
+  /// Empties the cache, since freeing waits for the device and would end the recording.
+  void begin_recording();
+  bool recording() const { return recording_; }
+  /// Pins the block that holds `address`, if it is one of ours.
+  void touch(const void* address) {
+    if (recording_) pin(address);
+  }
+  Pins end_recording() noexcept;
+  /// @}
+  void unpin(const Pins& pins) noexcept;
+
+ private:
+  struct Block {
+    std::size_t size;
+    int pins = 0;
+    bool freed = false;  ///< Its tensor is gone, and only pins or the recording keep it.
+    bool is_new =
+        false;  ///< The present recording allocated it, so it holds no input of the graph.
+  };
+
+  void* system_allocate(std::size_t size) override;
+  void system_release(void* block, std::size_t size) noexcept override;
+  void* take(std::size_t bytes);
+  void* take_while_recording(std::size_t bytes);
+  /// The smallest block of `least` to `most` bytes that the recording may overwrite, or null.
+  void* spare_block(std::size_t least, std::size_t most);
+  /// Gives a block back, unless something still keeps it.
+  void retire(void* address, Block& block) noexcept;
+  void pin(const void* address);
+
+  std::recursive_mutex& mutex_;
+  bool is_exact_;
+  std::map<void*, Block, std::less<>> blocks_;
+  bool recording_ = false;
+  Pins pinned_;
+};
+
+}  // namespace spool::detail::gpu

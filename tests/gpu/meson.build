@@ -1,0 +1,3 @@
+host_suites += ['gpu/compiler']
+gpu_suites += ['gpu/generated', 'gpu/streams']
+test_sources += files('machines.cpp', 'two_devices.cpp')
