@@ -36,7 +36,12 @@ Tensor constant_(const Tensor& tensor, Scalar value) {
 Tensor uniform_(const Tensor& tensor, double a, double b) {
   if (!(a <= b)) fail("uniform_", "the range from ", a, " to ", b, " is empty");
   const NoGrad guard;
-  return tensor.copy_(rand_like(tensor) * (b - a) + a);
+  const auto between = [&](double low, double high) {
+    const Scalar start = is_complex(tensor.dtype()) ? Scalar(std::complex(low, low)) : Scalar(low);
+    return rand_like(tensor) * (high - low) + start;
+  };
+  // The range's width may overflow though its ends do not, in float16 first. Halving is exact.
+  return tensor.copy_(b - a > 0x1p15 ? between(a / 2, b / 2) * 2 : between(a, b));
 }
 
 Tensor normal_(const Tensor& tensor, double mean, double std) {

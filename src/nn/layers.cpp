@@ -1,5 +1,6 @@
 #include "core/access.hpp"
 #include "core/check.hpp"
+#include "nn/module_state.hpp"
 #include "ops/indexing.hpp"
 
 #include <spool/factories.hpp>
@@ -13,6 +14,7 @@ namespace spool::nn {
 namespace {
 
 using detail::fail;
+using detail::Role;
 
 /// Builds what a layer prints as, such as "Conv2d(1, 16, 3, padding=1)".
 class Label {
@@ -53,12 +55,18 @@ Tensor starting_values(const Shape& shape, std::int64_t fan_in) {
   return (rand(shape) * 2 - 1) * (fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0);
 }
 
+/// Registers what one of the layer's public variables is to hold.
+Tensor held(const Module& layer, const char* name, const Tensor& value,
+            Role role = Role::parameter) {
+  return detail::ModuleAccess::add_member(layer, {name, value, role, true});
+}
+
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
     : Callable(Label("Linear", in_features, out_features).with("bias", options.bias, true)) {
-  weight = register_parameter("weight", starting_values({out_features, in_features}, in_features));
-  if (options.bias) bias = register_parameter("bias", starting_values({out_features}, in_features));
+  weight = held(*this, "weight", starting_values({out_features, in_features}, in_features));
+  if (options.bias) bias = held(*this, "bias", starting_values({out_features}, in_features));
 }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
@@ -69,7 +77,7 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
   const Tensor table = randn({num_embeddings, embedding_dim});
   if (options.padding_idx)
     table[detail::padding_row("Embedding", *options.padding_idx, num_embeddings)] = 0;
-  weight = register_parameter("weight", table);
+  weight = held(*this, "weight", table);
 }
 
 Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kernel_size,
@@ -87,8 +95,8 @@ Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kerne
   const Tensor kernels =
       empty({out_channels, in_channels / options.groups, kernel_size.height, kernel_size.width});
   const std::int64_t fan_in = kernels.numel() / std::max<std::int64_t>(out_channels, 1);
-  weight = register_parameter("weight", starting_values(kernels.shape(), fan_in));
-  if (options.bias) bias = register_parameter("bias", starting_values({out_channels}, fan_in));
+  weight = held(*this, "weight", starting_values(kernels.shape(), fan_in));
+  if (options.bias) bias = held(*this, "bias", starting_values({out_channels}, fan_in));
 }
 
 BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
@@ -97,12 +105,12 @@ BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
                    .with("momentum", options.momentum, 0.1)),
       options_(options) {
   if (options.affine) {
-    weight = register_parameter("weight", ones({num_features}));
-    bias = register_parameter("bias", zeros({num_features}));
+    weight = held(*this, "weight", ones({num_features}));
+    bias = held(*this, "bias", zeros({num_features}));
   }
-  running_mean = register_buffer("running_mean", zeros({num_features}));
-  running_var = register_buffer("running_var", ones({num_features}));
-  num_batches_tracked = register_buffer("num_batches_tracked", tensor(0));
+  running_mean = held(*this, "running_mean", zeros({num_features}), Role::buffer);
+  running_var = held(*this, "running_var", ones({num_features}), Role::buffer);
+  num_batches_tracked = held(*this, "num_batches_tracked", tensor(0), Role::optional_buffer);
 }
 
 Tensor BatchNorm::forward(const Tensor& x) const {
@@ -116,13 +124,13 @@ LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& optio
     : Callable(Label("LayerNorm", normalized_shape).with("eps", options.eps, 1e-5)),
       shape_(normalized_shape),
       eps_(options.eps) {
-  if (options.elementwise_affine) weight = register_parameter("weight", ones(shape_));
-  if (options.elementwise_affine && options.bias) bias = register_parameter("bias", zeros(shape_));
+  if (options.elementwise_affine) weight = held(*this, "weight", ones(shape_));
+  if (options.elementwise_affine && options.bias) bias = held(*this, "bias", zeros(shape_));
 }
 
 RMSNorm::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
     : Callable(Label("RMSNorm", normalized_shape)), shape_(normalized_shape), eps_(options.eps) {
-  if (options.elementwise_affine) weight = register_parameter("weight", ones(shape_));
+  if (options.elementwise_affine) weight = held(*this, "weight", ones(shape_));
 }
 
 Dropout::Dropout(double p) : Callable(Label("Dropout", p)), p_(p) {
@@ -142,10 +150,10 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
     fail("MultiheadAttention", "dropout must be from 0 to 1, not ", options.dropout);
   if (num_heads < 1 || embed_dim % num_heads != 0)
     fail("MultiheadAttention", num_heads, " heads do not divide ", embed_dim, " features");
-  in_proj_weight = register_parameter("in_proj_weight",
-                                      init::xavier_uniform_(empty({3 * embed_dim, embed_dim})));
+  in_proj_weight =
+      held(*this, "in_proj_weight", init::xavier_uniform_(empty({3 * embed_dim, embed_dim})));
   if (!options.bias) return;
-  in_proj_bias = register_parameter("in_proj_bias", zeros({3 * embed_dim}));
+  in_proj_bias = held(*this, "in_proj_bias", zeros({3 * embed_dim}));
   init::zeros_(out_proj.bias);
 }
 
@@ -167,7 +175,7 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
   } else {
     for (int i = 0; i < 3; ++i)
       parts[i] = linear(parts[i], in_proj_weight.chunk(3)[i],
-                        options_.bias ? in_proj_bias.chunk(3)[i] : Tensor());
+                        in_proj_bias.defined() ? in_proj_bias.chunk(3)[i] : Tensor());
   }
 
   for (Tensor& part : parts) {

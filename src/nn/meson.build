@@ -3,4 +3,5 @@ sources += files(
   'layers.cpp',
   'module.cpp',
   'state_dict.cpp',
+  'variables.cpp',
 )

@@ -1,81 +1,79 @@
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "nn/module_state.hpp"
 #include "nn/state_dict.hpp"
 #include "ops/step.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/nn/module.hpp>
 
-#include <algorithm>
 #include <set>
 
 namespace spool {
 namespace detail {
 
-struct ModuleState {
-  enum class Role : std::uint8_t { parameter, buffer, transient_buffer };
-  struct Member {
-    std::string name;
-    Tensor tensor;
-    Role role;
-  };
-  struct Child {
-    std::string name;
-    std::shared_ptr<ModuleState> state;
-  };
+namespace {
 
-  void check_new_name(const std::string& name) const {
-    const auto has_it = [&](const auto& entry) { return entry.name == name; };
-    if (name.empty() || name.find('.') != std::string::npos)
-      fail("Module", "the name \"", name, "\" must not be empty or contain a dot");
-    if (std::any_of(members.begin(), members.end(), has_it) ||
-        std::any_of(children.begin(), children.end(), has_it))
-      fail("Module", "the name \"", name, "\" is taken");
+/// Those of this module alone, but for a variable that has been cleared.
+std::vector<ModuleMember> defined_members(const ModuleInstance& module) {
+  std::vector<ModuleMember> members = module.members();
+  std::erase_if(members, [](const ModuleMember& member) { return !member.tensor.defined(); });
+  return members;
+}
+
+void collect(const ModuleInstance& module, std::string& path, std::vector<ModuleMember>& found) {
+  for (ModuleMember& member : defined_members(module))
+    found.push_back({path + member.name, std::move(member.tensor), member.role});
+  const std::size_t length = path.size();
+  for (std::size_t i = 0; i < module.state->children.size(); ++i) {
+    collect(*module.place(i)->occupant(), path.append(module.state->children[i].name) += '.',
+            found);
+    path.resize(length);
   }
+}
 
-  bool contains(const ModuleState* other) const {
-    return other == this || std::any_of(children.begin(), children.end(), [&](const Child& child) {
-             return child.state->contains(other);
-           });
+}  // namespace
+
+std::vector<ModuleMember> all_members(const nn::Module& module) {
+  std::vector<ModuleMember> found;
+  std::string path;
+  collect(ModuleAccess::instance(module), path, found);
+  return found;
+}
+
+void claim_name(ModuleState& state, const std::string& name) {
+  if (name.empty() || name.find('.') != std::string::npos)
+    fail("Module", "the name \"", name, "\" must not be empty or contain a dot");
+  if (!state.names.insert(name).second) fail("Module", "the name \"", name, "\" is taken");
+}
+
+Tensor ModuleAccess::add_member(const nn::Module& module, ModuleMember member) {
+  Tensor& tensor = member.tensor;
+  if (member.role == Role::parameter) {
+    tensor = (tensor.is_leaf() ? tensor : tensor.detach()).requires_grad_();
+  } else if (tensor.requires_grad()) {
+    tensor = tensor.detach();
   }
-
-  /// Every member here and below, under each of its dotted paths.
-  std::vector<Member> all_members() const {
-    std::vector<Member> found = members;
-    for (const auto& [name, child] : children) {
-      for (Member& member : child->all_members())
-        found.push_back({name + '.' + member.name, std::move(member.tensor), member.role});
-    }
-    return found;
-  }
-
-  void set_training(bool mode) {
-    training = mode;
-    for (const Child& child : children) child.state->set_training(mode);
-  }
-
-  std::string label;
-  bool training = true;
-  std::vector<Member> members;
-  std::vector<Child> children;
-};
+  ModuleState& state = *module.instance_->state;
+  claim_name(state, member.name);
+  return state.members.emplace_back(std::move(member)).tensor;
+}
 
 }  // namespace detail
 
 namespace nn {
+
+using namespace detail;
+
 namespace {
 
-using detail::fail;
-using detail::impl;
-using detail::ModuleState;
-using Role = ModuleState::Role;
 using Named = std::vector<std::pair<std::string, Tensor>>;
 
 /// The parameters, or else the buffers, each under its first name.
-Named distinct(const ModuleState& state, bool parameters) {
+Named distinct(const Module& module, bool parameters) {
   Named found;
   std::set<const void*> seen;
-  for (const auto& [name, tensor, role] : state.all_members()) {
+  for (const auto& [name, tensor, role, has_variable] : all_members(module)) {
     if ((role == Role::parameter) == parameters && seen.insert(&impl(tensor)).second)
       found.emplace_back(name, tensor);
   }
@@ -95,10 +93,10 @@ std::string grouped(std::int64_t count) {
   return digits;
 }
 
-void print_tree(std::ostream& out, const ModuleState& state, const std::string& indent,
+void print_tree(std::ostream& out, const ModuleInstance& module, const std::string& indent,
                 std::map<const void*, std::string>& first_names, const std::string& path) {
-  out << state.label << '\n';
-  for (const auto& [name, tensor, role] : state.members) {
+  out << module.state->label << '\n';
+  for (const auto& [name, tensor, role, has_variable] : defined_members(module)) {
     out << indent << name << ' ' << tensor.shape() << ": ";
     const auto [first, is_new] = first_names.emplace(&impl(tensor), path + name);
     if (!is_new) {
@@ -109,9 +107,10 @@ void print_tree(std::ostream& out, const ModuleState& state, const std::string& 
       out << grouped(tensor.numel()) << (tensor.requires_grad() ? "\n" : ", frozen\n");
     }
   }
-  for (const auto& [name, child] : state.children) {
+  for (std::size_t i = 0; i < module.state->children.size(); ++i) {
+    const std::string& name = module.state->children[i].name;
     out << indent << name << ": ";
-    print_tree(out, *child, indent + "  ", first_names, path + name + '.');
+    print_tree(out, *module.place(i)->occupant(), indent + "  ", first_names, path + name + '.');
   }
 }
 
@@ -119,47 +118,37 @@ void print_tree(std::ostream& out, const ModuleState& state, const std::string& 
 
 Module::Module() : Module("Module") {}
 
-Module::Module(std::string label) : state_(std::make_shared<ModuleState>()) {
-  state_->label = std::move(label);
+Module::Module(std::string label)
+    : instance_(std::make_shared<ModuleInstance>(ModuleInstance{std::make_shared<ModuleState>()})) {
+  instance_->state->label = std::move(label);
 }
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
-  state_->check_new_name(name);
-  const Tensor leaf = (value.is_leaf() ? value : value.detach()).requires_grad_();
-  state_->members.push_back({name, leaf, Role::parameter});
-  return leaf;
+  return ModuleAccess::add_member(*this, {name, value, Role::parameter});
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& value,
                                const BufferOptions& options) {
-  state_->check_new_name(name);
-  const Tensor buffer = value.requires_grad() ? value.detach() : value;
-  state_->members.push_back(
-      {name, buffer, options.persistent ? Role::buffer : Role::transient_buffer});
-  return buffer;
+  return ModuleAccess::add_member(
+      *this, {name, value, options.persistent ? Role::buffer : Role::transient_buffer});
 }
 
-void Module::adopt(const std::string& name, const Module& child) {
-  state_->check_new_name(name);
-  if (child.state_->contains(state_.get())) fail("Module", "a module cannot be part of itself");
-  state_->children.push_back({name, child.state_});
-}
-
-Named Module::named_parameters() const { return distinct(*state_, true); }
-Named Module::named_buffers() const { return distinct(*state_, false); }
+Named Module::named_parameters() const { return distinct(*this, true); }
+Named Module::named_buffers() const { return distinct(*this, false); }
 std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
 std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
 
 void Module::to(Device device) const {
-  for (const auto& member : state_->all_members())
+  for (const auto& member : all_members(*this))
     member.tensor.set_data(member.tensor.detach().to(device));
 }
 
 void Module::to(DType dtype) const {
-  detail::check_dtype("Module::to", dtype, detail::inexact_types);
-  for (const auto& [name, tensor, role] : state_->all_members()) {
-    if (role == Role::parameter || is_floating_point(tensor.dtype()))
-      tensor.set_data(tensor.detach().to(dtype));
+  check_dtype("Module::to", dtype, inexact_types);
+  for (const ModuleMember& member : all_members(*this)) {
+    const Tensor& tensor = member.tensor;
+    if (is_differentiable(tensor.dtype()))
+      tensor.set_data(tensor.detach().to(is_complex(tensor.dtype()) ? complex_type(dtype) : dtype));
   }
 }
 
@@ -168,18 +157,22 @@ void Module::zero_grad() const {
 }
 
 void Module::train(bool mode) const {
-  detail::check_between_steps(mode ? "train" : "eval");
-  state_->set_training(mode);
+  check_between_steps(mode ? "train" : "eval");
+  instance_->any_below([&](const ModuleInstance& module) {
+    module.state->training = mode;
+    return false;
+  });
 }
 
 bool Module::is_training() const {
-  detail::note_step_flag({state_, &state_->training});
-  return state_->training;
+  const std::shared_ptr<ModuleState>& state = instance_->state;
+  note_step_flag({state, &state->training});
+  return state->training;
 }
 
 TensorMap Module::state_dict() const {
   TensorMap state;
-  for (const auto& [name, tensor, role] : state_->all_members()) {
+  for (const auto& [name, tensor, role, has_variable] : all_members(*this)) {
     if (role != Role::transient_buffer) state.emplace(name, tensor.detach());
   }
   return state;
@@ -187,7 +180,7 @@ TensorMap Module::state_dict() const {
 
 IncompatibleKeys Module::load_state_dict(const TensorMap& state,
                                          const LoadStateOptions& options) const {
-  IncompatibleKeys keys = detail::check_state_dict(*this, state, options);
+  IncompatibleKeys keys = check_state_dict(*this, state, options);
   const TensorMap targets = state_dict();
   std::set<const void*> storages;
   for (const auto& entry : targets) storages.insert(impl(entry.second).storage.get());
@@ -205,7 +198,7 @@ IncompatibleKeys Module::load_state_dict(const TensorMap& state,
 
 std::ostream& operator<<(std::ostream& out, const Module& module) {
   std::map<const void*, std::string> first_names;
-  print_tree(out, *module.state_, "  ", first_names, "");
+  print_tree(out, *module.instance_, "  ", first_names, "");
   std::int64_t all = 0;
   std::int64_t trainable = 0;
   std::int64_t buffered = 0;

@@ -2,6 +2,7 @@
 
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "nn/module_state.hpp"
 
 namespace spool::detail {
 namespace {
@@ -32,13 +33,17 @@ std::string listing(std::string_view heading, const std::vector<std::string>& it
 
 nn::IncompatibleKeys check_state_dict(const nn::Module& module, const TensorMap& state,
                                       const nn::LoadStateOptions& options) {
-  const TensorMap targets = module.state_dict();
+  std::map<std::string, ModuleMember> targets;
+  for (const ModuleMember& member : all_members(module)) {
+    if (member.role != Role::transient_buffer) targets.emplace(member.name, member);
+  }
   nn::IncompatibleKeys keys;
   std::vector<std::string> misshapen;
   for (const auto& [name, target] : targets) {
     if (!state.contains(name)) {
-      keys.missing_keys.push_back(name);
-    } else if (const std::string cause = misfit(state.at(name), target); !cause.empty()) {
+      if (!options.strict || target.role != Role::optional_buffer)
+        keys.missing_keys.push_back(name);
+    } else if (const std::string cause = misfit(state.at(name), target.tensor); !cause.empty()) {
       misshapen.push_back((name + ' ').append(cause));
     }
   }

@@ -13,7 +13,7 @@ SPOOL_API Tensor constant_(const Tensor& tensor, Scalar value);
 inline Tensor zeros_(const Tensor& tensor) { return constant_(tensor, 0); }
 /// All ones.
 inline Tensor ones_(const Tensor& tensor) { return constant_(tensor, 1); }
-/// Uniform from a to b.
+/// Uniform from a to b; for complex numbers, both parts are.
 SPOOL_API Tensor uniform_(const Tensor& tensor, double a = 0, double b = 1);
 /// Normal.
 SPOOL_API Tensor normal_(const Tensor& tensor, double mean = 0, double std = 1);

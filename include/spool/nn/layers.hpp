@@ -9,7 +9,8 @@
 
 namespace spool::detail {
 
-/// A module that is called as a function, which runs its `forward`.
+/// A module that is called as a function, which runs its `forward`. It lists the tensors that its
+/// variables hold at the time.
 template <class Self>
 class Callable : public nn::Module {
  public:
@@ -18,7 +19,43 @@ class Callable : public nn::Module {
   }
 
  protected:
-  explicit Callable(std::string label) : Module(std::move(label)) {}
+  explicit Callable(std::string label) : Module(std::move(label)) {
+    follow_variables(read_tensors);
+  }
+  Callable(const Callable& other) : Module(other) { follow_variables(read_tensors); }
+  Callable(Callable&& other) noexcept : Module(std::move(other)) { follow_variables(read_tensors); }
+  Callable& operator=(
+      const Callable& other) {  // NOLINT(*-unhandled-self-assignment): Module's does
+    Module::operator=(other);
+    follow_variables(read_tensors);
+    return *this;
+  }
+  Callable& operator=(Callable&& other) {  // NOLINT(*-noexcept-move-*): as Module's
+    Module::operator=(std::move(other));
+    follow_variables(read_tensors);
+    return *this;
+  }
+  ~Callable() = default;
+
+ private:
+  static TensorVariables read_tensors(const Module& module) {
+    [[maybe_unused]] const auto& self = static_cast<const Self&>(module);
+    if constexpr (requires { self.running_mean; }) {
+      return {{"weight", &self.weight},
+              {"bias", &self.bias},
+              {"running_mean", &self.running_mean},
+              {"running_var", &self.running_var},
+              {"num_batches_tracked", &self.num_batches_tracked}};
+    } else if constexpr (requires { self.in_proj_weight; }) {
+      return {{"in_proj_weight", &self.in_proj_weight}, {"in_proj_bias", &self.in_proj_bias}};
+    } else if constexpr (requires { self.bias; }) {
+      return {{"weight", &self.weight}, {"bias", &self.bias}};
+    } else if constexpr (requires { self.weight; }) {
+      return {{"weight", &self.weight}};
+    } else {
+      return {};
+    }
+  }
 };
 
 /// A layer that only applies a function.

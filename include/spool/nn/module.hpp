@@ -8,6 +8,7 @@
 #include <iosfwd>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,9 +18,14 @@ class Sequential;
 
 namespace spool::detail {
 
-struct ModuleState;
+struct ModuleAccess;
+struct ModuleInstance;
+struct ModuleLink;
 template <class Self>
 class Callable;
+
+/// The public tensors of a built-in layer, by name.
+using TensorVariables = std::vector<std::pair<std::string_view, const Tensor*>>;
 
 void is_library_call(Tensor (nn::Sequential::*)(Tensor) const);
 template <class Self>
@@ -64,6 +70,15 @@ struct IncompatibleKeys {
 /// them, and its mode.
 class SPOOL_API Module {
  public:
+  /// @name Assigning to the variable that holds a registered module replaces it in its parent.
+  /// @{
+  Module(const Module& other);
+  Module(Module&& other) noexcept;
+  Module& operator=(const Module& other);
+  Module& operator=(Module&& other);  // NOLINT(*-noexcept-move-*): it refuses a cycle
+  ~Module();
+  /// @}
+
   /// Every parameter here and below, once each, in order of registration.
   std::vector<Tensor> parameters() const;
   /// As `parameters`, each with its dotted path, such as "0.weight".
@@ -75,7 +90,8 @@ class SPOOL_API Module {
 
   /// Moves the parameters and buffers to a device. Layers and optimizers that hold them follow.
   void to(Device device) const;
-  /// Casts the parameters, and the floating-point buffers, to a floating-point dtype.
+  /// Casts the parameters, and all buffers but integer and boolean ones, to a floating-point or
+  /// complex dtype. A complex tensor stays complex, and takes that dtype's precision.
   void to(DType dtype) const;
   /// Drops the parameters' gradients.
   void zero_grad() const;
@@ -112,18 +128,43 @@ class SPOOL_API Module {
   /// place, as assigning to a variable only rebinds that variable.
   Tensor register_buffer(const std::string& name, const Tensor& value,
                          const BufferOptions& options = {});
-  /// Makes `child` part of this module for good, and returns it. Assigning another layer to the
-  /// variable that holds it does not register that one.
+  /// @name Makes `child` part of this module, and returns it for a variable to keep.
+  /// @{
   template <std::derived_from<Module> M>
-  M register_module(const std::string& name, M child) {
-    adopt(name, child);
-    return child;
+  M register_module(const std::string& name, M&& child) requires(!std::is_const_v<M>) {
+    return adopted_child<M>(name, std::forward<M>(child), nullptr);
   }
+  template <std::derived_from<Module> M>
+  M register_module(const std::string& name, const M& child) {
+    return adopted_child<std::remove_const_t<M>>(name, child, nullptr);
+  }
+  template <std::derived_from<Module> M>
+  M register_module(const std::string& name, M& child) requires(!std::is_const_v<M>) {
+    return adopted_child<M>(name, child, &child);
+  }
+  /// @}
 
  private:
-  void adopt(const std::string& name, const Module& child);
+  friend struct detail::ModuleAccess;
+  template <class Self>
+  friend class detail::Callable;
 
-  detail::SharedState<detail::ModuleState> state_;
+  template <class M, class Argument>
+  M adopted_child(const std::string& name, Argument&& argument, Module* variable) {
+    M child(std::forward<Argument>(argument));
+    adopt(name, child, variable);
+    return child;
+  }
+  void adopt(const std::string& name, Module& child, Module* argument);
+  void assign_module(const Module& other, bool is_move);
+  /// Whether this transfer is part of the parent's. If so, this becomes that parent's variable.
+  bool join_parent(const Module& other, bool is_move, bool is_assignment);
+  void link_as_copy(const Module& other);
+  void follow_variables(detail::TensorVariables (*read)(const Module&)) noexcept;
+
+  std::shared_ptr<detail::ModuleInstance> instance_;
+  std::shared_ptr<detail::ModuleLink> link_;
+  bool is_direct_member_ = false;  ///< `register_module` initialised it, with no container between.
 };
 
 /// Layers applied in turn, named "0", "1" and so on.
@@ -138,8 +179,20 @@ class SPOOL_API Sequential : public Module {
   /// Adds a last layer.
   template <detail::Layer Layer>
   void append(Layer layer) {
-    if constexpr (std::derived_from<Layer, Module>)
-      register_module(std::to_string(layers_->size()), layer);
+    if constexpr (std::derived_from<Layer, Module>) {
+      extend_chain(register_module(std::to_string(layers_->size()), std::move(layer)));
+    } else {
+      extend_chain(std::move(layer));
+    }
+  }
+
+  /// Runs the layers.
+  Tensor forward(Tensor x) const;
+  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
+
+ private:
+  template <class Layer>
+  void extend_chain(Layer layer) {
     if constexpr (detail::HasForward<Layer> &&
                   (!std::invocable<Layer&, Tensor> || detail::InheritsCall<Layer>)) {
       layers_->emplace_back(
@@ -149,11 +202,6 @@ class SPOOL_API Sequential : public Module {
     }
   }
 
-  /// Runs the layers.
-  Tensor forward(Tensor x) const;
-  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
-
- private:
   using Chain = std::vector<std::function<Tensor(Tensor)>>;
   detail::SharedState<Chain> layers_{std::make_shared<Chain>()};
 };
