@@ -6,6 +6,7 @@
 #include <spool/fuse.hpp>
 #include <spool/optim/clip.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -27,19 +28,43 @@ std::vector<Tensor> gradients_of(std::string_view op, const std::vector<Tensor>&
   return gradients;
 }
 
-/// In float64, where the squares of a float32 gradient that has exploded do not overflow.
+Expr wide_magnitude(const Expr& g) {
+  return is_complex(g.dtype()) ? abs(g.to(complex128)) : abs(g.to(float64));
+}
+
+Tensor largest_magnitude(const std::vector<Tensor>& gradients) {
+  const Device device = gradients[0].device();
+  Tensor largest = zeros({}, {float64, device});
+  for (const Tensor& gradient : gradients)
+    largest = maximum(largest, abs(gradient).amax().to(device, float64));
+  return largest;
+}
+
+/// In float64, where low powers of a float32 gradient that has exploded do not overflow. Any other
+/// powers that could overflow or underflow are taken of magnitudes relative to the largest.
 Tensor joint_norm(const std::vector<Tensor>& gradients, double p) {
-  const auto sum_of_powers = fuse([&](Expr g) {
-    const Expr size = (is_complex(g.dtype()) ? abs(g) : g).to(float64);
-    return (p == 2 ? square(size) : pow(abs(size), p)).sum();
+  if (std::isinf(p)) return largest_magnitude(gradients);
+  const auto is_wide = [](const Tensor& g) { return real_type(g.dtype()) == float64; };
+  Tensor unit;
+  if (p > 6 || std::any_of(gradients.begin(), gradients.end(), is_wide)) {
+    unit = fuse([&](Expr largest) {
+      const Expr is_extreme = abs(log(where(largest > 0, largest, 1))) * p > 600;
+      return where(is_extreme && largest < HUGE_VAL, largest, 1);
+    })(largest_magnitude(gradients));
+  }
+  const auto sum_of_powers = [&](const Expr& size) {
+    return (p == 2 ? square(size) : pow(size, p)).sum();
+  };
+  const auto plain = fuse([&](Expr g) {
+    return sum_of_powers(p == 2 && !is_complex(g.dtype()) ? g.to(float64) : wide_magnitude(g));
   });
+  const auto relative =
+      fuse([&](Expr g, Expr one) { return sum_of_powers(wide_magnitude(g) / one); });
   const Device device = gradients[0].device();
   Tensor total = zeros({}, {float64, device});
-  for (const Tensor& gradient : gradients) {
-    total = std::isinf(p) ? maximum(total, abs(gradient).amax().to(device, float64))
-                          : total + sum_of_powers(gradient).to(device);
-  }
-  return std::isinf(p) ? total : pow(total, 1 / p);
+  for (const Tensor& g : gradients)
+    total = total + (unit.defined() ? relative(g, unit.to(g.device())) : plain(g)).to(device);
+  return unit.defined() ? pow(total, 1 / p) * unit : pow(total, 1 / p);
 }
 
 }  // namespace
@@ -73,8 +98,10 @@ void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) 
   if (!(clip_value >= 0)) fail(op, "clip_value must not be negative, not ", clip_value);
   const NoGrad guard;
   const std::vector<Tensor> gradients = gradients_of(op, parameters);
-  for (const Tensor& gradient : gradients) check_dtype(op, gradient.dtype(), dtypes::floating);
-  const auto clamped = fuse([&](Expr g) { return clamp(g, -clip_value, clip_value); });
+  const auto clamped = fuse([&](Expr g) {
+    const auto limited = [&](const Expr& x) { return clamp(x, -clip_value, clip_value); };
+    return is_complex(g.dtype()) ? call<"complex">(limited(real(g)), limited(imag(g))) : limited(g);
+  });
   for (const Tensor& gradient : gradients) clamped.assign({gradient}, gradient);
 }
 

@@ -1,4 +1,5 @@
-// L-BFGS sees all parameters as one vector, on the device of the first.
+// L-BFGS sees all parameters as one real vector, on the device of the first.
+#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
 #include "ops/step.hpp"
 #include "optim/line_search.hpp"
@@ -25,6 +26,18 @@ Tensor moved(const Tensor& x, const auto& scale, const Tensor& y) {
 }
 
 double largest(const Tensor& x) { return x.numel() == 0 ? 0 : abs(x).amax().item<double>(); }
+
+/// `numerator` over the sum of the squares of x, which need not be a number that a dtype holds.
+double over_squares(double numerator, const Tensor& x) {
+  const double unit = power_of_two_near(largest(x));
+  const auto squares = fuse([&](Expr each) { return square(each / unit).sum(); });
+  return numerator / unit / unit / squares(x).item<double>();
+}
+
+/// How many real numbers a parameter has.
+std::int64_t real_count(const Tensor& parameter) {
+  return parameter.numel() * (is_complex(parameter.dtype()) ? 2 : 1);
+}
 
 std::int64_t evaluation_limit(const optim::LBFGSOptions& options) {
   const std::int64_t moves = std::min(options.max_iter, std::int64_t{1} << 62);
@@ -54,17 +67,24 @@ class LbfgsState final : public OptimizerState {
     check_between_steps("LBFGS::step");
     const NoGrad guard;
     evaluations_ = 0;
-    const Tensor first_loss = run_closure(closure);
+    const Tensor first_loss = run_first(closure);
     Trial here = measure(first_loss);
+    if (std::isnan(here.loss) || !std::isfinite(largest(here.gradient)))
+      fail(name, "the loss is NaN at the start, or its gradient is NaN or infinite");
     follow(here.gradient);
     for (std::int64_t moves = 1; !(largest(here.gradient) <= options_.tolerance_grad); ++moves) {
       const Tensor direction = next_direction(here.gradient);
       double distance = groups[0].lr;
-      if (memory_.iterations++ == 0)
-        distance *= std::min(1.0, 1 / abs(here.gradient).sum().item<double>());
+      // Until the curvature is known, the direction has the gradient's scale and not a move's.
+      double unit = 1;
+      if (const bool is_first = memory_.iterations++ == 0; memory_.history.empty()) {
+        unit = power_of_two_near(largest(direction));
+        direction /= unit;
+        distance *= blind_distance(here, direction, unit, is_first);
+      }
       here.distance = 0;
       here.slope = inner(here.gradient, direction).item<double>();
-      if (here.slope > -options_.tolerance_change) break;
+      if (here.slope > -options_.tolerance_change / unit) break;
 
       const bool is_last = moves == options_.max_iter;
       const Trial next = advance(closure, here, direction, distance, is_last);
@@ -137,38 +157,77 @@ class LbfgsState final : public OptimizerState {
 
   std::int64_t element_count() const {
     std::int64_t count = 0;
-    for (const Entry& entry : entries) count += entry.parameter.numel();
+    for (const Entry& entry : entries) count += real_count(entry.parameter);
     return count;
   }
 
-  /// Calls `visit` with each parameter and its part of `flat`.
+  /// Calls `visit` with each parameter and its real and imaginary parts in `flat`, which alternate.
+  /// The last is undefined for a real parameter.
   void for_each_part(const Tensor& flat, const auto& visit) const {
     std::int64_t start = 0;
     for (const Entry& entry : entries) {
       const Tensor& parameter = entry.parameter;
-      visit(parameter, flat.slice(0, start, start + parameter.numel()).reshape(parameter.shape()));
-      start += parameter.numel();
+      const std::int64_t end = start + real_count(parameter);
+      const std::int64_t step = is_complex(parameter.dtype()) ? 2 : 1;
+      const auto part = [&](std::int64_t first) {
+        return flat.slice(0, first, end, step).reshape(parameter.shape());
+      };
+      visit(parameter, part(start), step == 2 ? part(start + 1) : Tensor());
+      start = end;
     }
   }
 
   /// The parameters or their gradients as one vector. A missing gradient is zeros.
   Tensor flattened(Tensor (Tensor::*pick)() const) const {
     DType dtype = float32;
-    for (const Entry& entry : entries) dtype = promote_types(dtype, entry.parameter.dtype());
+    for (const Entry& entry : entries)
+      dtype = promote_types(dtype, real_type(entry.parameter.dtype()));
     const Tensor flat = empty({element_count()}, {dtype, entries[0].parameter.device()});
-    for_each_part(flat, [&](const Tensor& parameter, const Tensor& part) {
+    for_each_part(flat, [&](const Tensor& parameter, const Tensor& re, const Tensor& im) {
       const Tensor value = (parameter.*pick)();
-      value.defined() ? part.copy_(value) : part.zero_();
+      value.defined() ? re.copy_(im.defined() ? real(value) : value) : re.zero_();
+      if (im.defined()) value.defined() ? im.copy_(imag(value)) : im.zero_();
     });
     return flat;
   }
 
   void place(const Tensor& flat) const {
-    for_each_part(flat, [](const Tensor& parameter, const Tensor& part) { parameter.copy_(part); });
+    for_each_part(flat, [](const Tensor& parameter, const Tensor& re, const Tensor& im) {
+      parameter.copy_(im.defined() ? call<"complex">(re, im) : re);
+    });
+  }
+
+  /// Runs the closure, and refuses one that makes no gradients. Later in a step it may well make
+  /// none, beyond the function's domain.
+  Tensor run_first(const Closure& closure) const {
+    const auto version_of = [](const Tensor& x) {
+      return x.defined() ? impl(x).storage->version() : 0;
+    };
+    std::vector<std::pair<Tensor, std::uint64_t>> before;
+    for (const Entry& entry : entries)
+      before.emplace_back(entry.parameter.grad(), version_of(entry.parameter.grad()));
+    Tensor loss = run_closure(closure);
+    check_loss(loss);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      const Tensor gradient = entries[i].parameter.grad();
+      const auto& [old, version] = before[i];
+      if (!gradient.defined()) continue;
+      // With a loss that is off the tape, the closure may write gradients through `data_ptr`.
+      if (!loss.requires_grad() || !old.defined() ||
+          impl(old).storage.get() != impl(gradient).storage.get() ||
+          version != version_of(gradient))
+        return loss;
+    }
+    fail(name, "the closure gave no parameter a gradient; it must call backward on the loss");
+  }
+
+  void check_loss(const Tensor& loss) const {
+    if (!loss.defined() || loss.numel() != 1 || is_complex(loss.dtype()))
+      fail(name, "the closure must return one number, which is real");
   }
 
   Trial measure(const Tensor& loss) {
-    if (!loss.defined() || loss.numel() != 1) fail(name, "the closure must return one number");
+    check_loss(loss);
     ++evaluations_;
     return {0, loss.item<double>(), 0, flattened(&Tensor::grad)};
   }
@@ -186,18 +245,45 @@ class LbfgsState final : public OptimizerState {
     }
   }
 
+  /// How far to go along the gradient over `unit`, before the learning rate. It is as far as
+  /// PyTorch goes, unless that is out of all proportion to the loss and the parameters.
+  double blind_distance(const Trial& here, const Tensor& direction, double unit,
+                        bool is_first) const {
+    const auto length = abs(direction).sum().item<double>();
+    const double usual = is_first ? std::min(unit, 1 / length) : unit;
+    const double size = largest(flattened(&Tensor::detach));
+    // Where the loss would reach zero if it fell along its tangent.
+    const double to_zero = std::abs(here.loss / inner(here.gradient, direction).item<double>());
+    const double most = std::max(1.0, size) / length;
+    const double fitting = to_zero > 0 ? std::clamp(to_zero, 1e-3 * size / length, most) : most;
+    if (usual > 1e-5 * fitting && usual < 1e5 * fitting) return usual;
+    // With no search to take it back, the move is only a probe of the curvature.
+    return options_.line_search_fn == optim::LineSearch::none ? 1e-2 * fitting : fitting;
+  }
+
+  /// Adds a move to the history. Only positive curvature keeps the estimate positive definite.
+  void learn(const Tensor& move, const Tensor& change) {
+    const auto curvature = inner(change, move).item<double>();
+    // PyTorch's bound, which must shrink with the tolerance for a loss of any scale to converge.
+    constexpr double least = 1e-10;
+    if (!(curvature > std::min(least, options_.tolerance_change / 10))) return;
+    const double scale = over_squares(curvature, change);
+    // The square of the cosine between the two, below which the curvature is only rounding.
+    if (curvature <= least && scale * over_squares(curvature, move) <= 1e-16) return;
+    const auto fits = [&](double x) {
+      return move.dtype() == float64 ? x > 1e-300 && x < 1e300 : x > 1e-37 && x < 1e37;
+    };
+    if (!fits(curvature) || !fits(scale)) return;
+    if (std::ssize(memory_.history) >= options_.history_size) memory_.history.pop_front();
+    memory_.history.push_back({move, change, 1 / curvature});
+    memory_.scale = scale;
+  }
+
   /// Learns from the last move, and multiplies -gradient by the inverse Hessian's estimate.
   Tensor next_direction(const Tensor& gradient) {
-    auto& history = memory_.history;
-    if (const Tensor move = std::exchange(memory_.last_move, Tensor()); move.defined()) {
-      const Tensor change = gradient - std::exchange(memory_.last_gradient, Tensor());
-      // Only positive curvature keeps the estimate positive definite.
-      if (const auto curvature = inner(change, move).item<double>(); curvature > 1e-10) {
-        if (std::ssize(history) >= options_.history_size) history.pop_front();
-        history.push_back({move, change, 1 / curvature});
-        memory_.scale = curvature / inner(change, change).item<double>();
-      }
-    }
+    if (const Tensor move = std::exchange(memory_.last_move, Tensor()); move.defined())
+      learn(move, gradient - std::exchange(memory_.last_gradient, Tensor()));
+    const auto& history = memory_.history;
     Tensor direction = -gradient;
     std::vector<Tensor> shares(history.size());
     for (std::size_t i = history.size(); i-- > 0;) {
@@ -227,12 +313,17 @@ class LbfgsState final : public OptimizerState {
     Trial next{distance, here.loss, 0, {}};
     try {
       if (options_.line_search_fn == optim::LineSearch::strong_wolfe) {
-        constexpr double smallest_move = 1e-9;
+        const double smallest_move = std::min(options_.tolerance_change, 1e-9);
         next =
             search_strong_wolfe(evaluate, here, distance, evaluation_limit(options_) - evaluations_,
-                                smallest_move / largest(direction));
+                                std::max(smallest_move / largest(direction), 1e-20 * distance));
       } else if (!is_last) {
-        return evaluate(distance);
+        Trial trial = evaluate(distance);
+        if (std::isnan(trial.slope))
+          fail(name,
+               "a move made the gradient NaN, and was taken back; lower lr, or use "
+               "LineSearch::strong_wolfe");
+        return trial;
       }
     } catch (...) {
       place(origin);

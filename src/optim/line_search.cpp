@@ -11,7 +11,9 @@ namespace {
 double cubic_minimum(const Trial& near, const Trial& far, double least, double most) {
   const double width = far.distance - near.distance;
   const double bend = near.slope + far.slope - 3 * (far.loss - near.loss) / width;
-  const double root = std::sqrt(bend * bend - near.slope * far.slope);
+  const double unit = power_of_two_near(std::max(std::abs(bend), std::abs(near.slope)));
+  const double root =
+      unit * std::sqrt(bend / unit * (bend / unit) - near.slope / unit * (far.slope / unit));
   const double minimum =
       far.distance - width * ((far.slope + root - bend) / (far.slope - near.slope + 2 * root));
   return std::isnan(minimum) ? (least + most) / 2 : std::clamp(minimum, least, most);
@@ -38,10 +40,10 @@ class Search {
   }
 
  private:
-  /// A loss of NaN, as beyond a function's domain, counts as too high.
+  /// A loss or slope of NaN, as beyond a function's domain, counts as too high.
   Trial attempt(double distance) const {
     Trial trial = evaluate_(distance);
-    if (std::isnan(trial.loss)) trial.loss = HUGE_VAL;
+    if (std::isnan(trial.loss) || std::isnan(trial.slope)) trial.loss = HUGE_VAL;
     return trial;
   }
 
@@ -59,7 +61,7 @@ class Search {
       const Trial& near = best_is_near ? best : other;
       const Trial& far = best_is_near ? other : best;
       const double width = far.distance - near.distance;
-      if (width < resolution) break;
+      if (width < resolution || width <= 0x1p-50 * far.distance) break;
 
       // A trial at an end of the interval hardly shrinks it, so that is allowed only once in a row.
       double distance = cubic_minimum(near, far, near.distance, far.distance);
@@ -91,6 +93,10 @@ class Search {
 };
 
 }  // namespace
+
+double power_of_two_near(double size) {
+  return std::isnormal(size) ? std::ldexp(1.0, std::ilogb(size)) : 1;
+}
 
 Trial search_strong_wolfe(const std::function<Trial(double)>& evaluate, const Trial& origin,
                           double distance, std::int64_t retries, double resolution) {

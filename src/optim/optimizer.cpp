@@ -8,10 +8,26 @@
 #include <spool/factories.hpp>
 #include <spool/fuse.hpp>
 
-#include <set>
-
 namespace spool {
 namespace detail {
+namespace {
+
+/// As in PyTorch, the two parts of a complex number are updated as two real parameters.
+void update_parts(const Rule& rule, UpdateValues& values, std::size_t moment_count) {
+  const auto updated = [&](auto part_of) {
+    UpdateValues part{part_of(values.parameter), part_of(values.gradient), {}, values.factors};
+    for (std::size_t k = 0; k < moment_count; ++k) part.moments[k] = part_of(values.moments[k]);
+    rule.update(part);
+    return part;
+  };
+  const UpdateValues re = updated([](const Expr& z) { return real(z); });
+  const UpdateValues im = updated([](const Expr& z) { return imag(z); });
+  values.parameter = call<"complex">(re.parameter, im.parameter);
+  for (std::size_t k = 0; k < moment_count; ++k)
+    values.moments[k] = call<"complex">(re.moments[k], im.moments[k]);
+}
+
+}  // namespace
 
 OptimizerState::OptimizerState(std::string_view name, const std::vector<Tensor>& parameters,
                                double lr, Rule rule)
@@ -23,18 +39,19 @@ void OptimizerState::add_group(const std::vector<Tensor>& parameters, double lr,
   check_range(name, "lr", lr);
   for (const auto& [option, value] : rule.settings) check_range(name, option, value);
   if (parameters.empty() && groups.empty()) fail(name, "there are no parameters");
-  std::set<const TensorImpl*> seen;
-  for (const Entry& entry : entries) seen.insert(&impl(entry.parameter));
+  std::unordered_set<const TensorImpl*> added;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (!seen.insert(&impl(parameters[i], name)).second)
+    const TensorImpl* parameter = &impl(parameters[i], name);
+    if (known_parameters_.contains(parameter) || !added.insert(parameter).second)
       fail(name, "parameter ", i, " is listed twice, in one group or in two");
     if (!parameters[i].is_leaf())
       fail(name, "parameter ", i,
            " is the result of an op, not a leaf; call requires_grad_() after any to()");
-    check_dtype(name, parameters[i].dtype(), dtypes::floating);
+    check_dtype(name, parameters[i].dtype(), inexact_types);
   }
   groups.push_back({std::move(rule), lr, lr});
   for (const Tensor& parameter : parameters) entries.push_back({parameter, groups.size() - 1});
+  known_parameters_.insert(added.begin(), added.end());
 }
 
 OptimizerState::Group& OptimizerState::group_at(std::size_t index) {
@@ -76,8 +93,9 @@ void OptimizerState::update(Entry& entry, const Tensor& gradient) {
   for (std::size_t k = 0; k < moment_count; ++k)
     values.moments[k] = recording.enter(entry.moments[k]);
   for (std::size_t k = 0; k < now.size(); ++k)
-    values.factors[k] = (fed.defined() ? recording.enter(fed[k]) : Expr(now[k])).to(dtype);
-  group.rule.update(values);
+    values.factors[k] =
+        (fed.defined() ? recording.enter(fed[k]) : Expr(now[k])).to(real_type(dtype));
+  is_complex(dtype) ? update_parts(group.rule, values, moment_count) : group.rule.update(values);
 
   std::array<Total, 1 + max_moments> results{Total{values.parameter}};
   std::array<Tensor, 1 + max_moments> targets{entry.parameter};
@@ -142,6 +160,7 @@ void Optimizer::set_group_lr(std::size_t group, double lr) {
   detail::check_between_steps("set_lr");
   auto& target = state_->group_at(group);
   target.lr = target.base_lr = lr;
+  target.source = detail::RateSource::caller;
 }
 
 }  // namespace optim

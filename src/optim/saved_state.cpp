@@ -20,18 +20,14 @@ std::string group_key(std::size_t group) { return "groups." + std::to_string(gro
 
 Tensor saved_real(double value) { return tensor(value, {.dtype = float64}); }
 
-Tensor Restoration::take(const std::string& key, const Shape& shape, DTypeSet dtypes) {
+Tensor Restoration::take(const std::string& key, const Shape& shape, DTypeSet accepted) {
   const auto node = saved_.extract(key);
   if (node.empty()) fail(op, "the file has no ", key);
   const Tensor& value = node.mapped();
-  if (value.shape() != shape || !dtypes.contains(value.dtype()))
+  if (value.shape() != shape || !accepted.contains(value.dtype()))
     fail(op, key, " is ", value.dtype(), " of shape ", value.shape(), ", and should be ",
-         names_of(dtypes), " of shape ", shape);
+         names_of(accepted), " of shape ", shape);
   return value;
-}
-
-Tensor Restoration::take(const std::string& key, const Shape& shape) {
-  return take(key, shape, dtypes::floating);
 }
 
 double Restoration::take_real(const std::string& key) {
@@ -89,17 +85,22 @@ void OptimizerState::restore(Restoration& saved, const std::vector<std::string>&
     const std::string key = group_key(g);
     for (const auto& [option, value] : groups[g].rule.settings)
       saved.expect(key + std::string(option), value);
-    for (const auto& [option, rate] :
-         {std::pair("lr", &groups[g].lr), std::pair("base_lr", &groups[g].base_lr)}) {
-      const double value = saved.take_real(key + option);
-      check_range(op, key + option, value);
-      saved.plan([rate = rate, value] { *rate = value; });
-    }
+    const double lr = saved.take_real(key + "lr");
+    check_range(op, key + "lr", lr);
+    // It is negative if a cosine was rescaled to pass below its floor.
+    const double base_lr = saved.take_real(key + "base_lr");
+    check_range(op, key + "base_lr", std::abs(base_lr));
+    saved.plan([&group = groups[g], lr, base_lr] {
+      group.lr = lr;
+      group.base_lr = base_lr;
+    });
   }
 
   // Tensors are written in place, as a captured step has recorded their addresses.
   const auto plan_copy = [&](const std::string& key, const Tensor& target) {
-    saved.plan([target, value = saved.take(key, target.shape())] { target.copy_(value); });
+    const Tensor value = saved.take(key, target.shape(),
+                                    is_complex(target.dtype()) ? inexact_types : dtypes::floating);
+    saved.plan([target, value] { target.copy_(value); });
   };
   for (std::size_t i = 0; i < entries.size(); ++i) {
     Entry& entry = entries[i];

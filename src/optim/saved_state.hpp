@@ -15,8 +15,8 @@ class Restoration {
  public:
   explicit Restoration(TensorMap saved) : saved_(std::move(saved)) {}
 
-  /// A floating-point tensor.
-  Tensor take(const std::string& key, const Shape& shape);
+  /// A tensor of one of `accepted`.
+  Tensor take(const std::string& key, const Shape& shape, DTypeSet accepted = dtypes::floating);
   double take_real(const std::string& key);
   /// An integer that is not negative.
   std::int64_t take_count(const std::string& key);
@@ -29,8 +29,6 @@ class Restoration {
   void commit() const;
 
  private:
-  Tensor take(const std::string& key, const Shape& shape, DTypeSet dtypes);
-
   TensorMap saved_;
   std::vector<std::function<void()>> writes_;
 };

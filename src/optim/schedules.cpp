@@ -1,9 +1,14 @@
-// A rate is a pure function of the step, so the step's number is all that a schedule has to save.
+// A rate is a pure function of the base rate and the step, so a schedule has only the step to save.
 #include "ops/step.hpp"
 #include "optim/state.hpp"
 
 #include <algorithm>
 #include <numbers>
+
+double spool::detail::ScheduleState::rate(double base_lr) const {
+  const auto [share, floor] = curve(steps);
+  return std::max(std::lerp(floor, base_lr, share), 0.0);
+}
 
 namespace spool::optim {
 
@@ -11,26 +16,40 @@ using namespace detail;
 
 namespace {
 
-void set_rates(const ScheduleState& schedule) {
-  for (auto& group : schedule.optimizer->groups)
-    group.lr = schedule.curve(group.base_lr, schedule.steps);
+void follow_curve(OptimizerState::Group& group, const ScheduleState& schedule) {
+  group.lr = schedule.rate(group.base_lr);
+  group.source = RateSource::schedule;
+}
+
+/// Scales the curve to pass through the rate that the caller set at `step`. No scale does where the
+/// curve is at its floor: then that rate is the base, and false means that the curve stays there.
+bool rescale(OptimizerState::Group& group, const ScheduleState& schedule, std::int64_t step) {
+  const auto base_at = [&](std::int64_t at) {
+    const auto [share, floor] = schedule.curve(at);
+    if (share == 1) return group.lr;
+    return share == 0 ? HUGE_VAL : floor + (group.lr - floor) / share;
+  };
+  const double base = base_at(step);
+  if (!std::isfinite(base)) return std::isfinite(base_at(step + 1));
+  group.base_lr = base;
+  return true;
 }
 
 ScheduleState stairs(const Optimizer& optimizer, std::int64_t step_size, double gamma) {
   check_positive("StepLR", "step_size", step_size);
   check_range("StepLR", "gamma", gamma);
-  return {"StepLR", OptimAccess::state(optimizer), [=](double base, std::int64_t step) {
+  return {"StepLR", OptimAccess::state(optimizer), [=](std::int64_t step) {
             const std::int64_t drops = step / step_size;
-            return base * std::pow(gamma, drops);
+            return CurvePoint{std::pow(gamma, drops)};
           }};
 }
 
 ScheduleState cosine(const Optimizer& optimizer, std::int64_t t_max, double eta_min) {
   check_positive("CosineAnnealingLR", "t_max", t_max);
   check_range("CosineAnnealingLR", "eta_min", eta_min);
-  return {"CosineAnnealingLR", OptimAccess::state(optimizer), [=](double base, std::int64_t step) {
+  return {"CosineAnnealingLR", OptimAccess::state(optimizer), [=](std::int64_t step) {
             const double angle = std::numbers::pi * step / t_max;
-            return std::lerp(eta_min, base, (1 + std::cos(angle)) / 2);
+            return CurvePoint{(1 + std::cos(angle)) / 2, eta_min};
           }};
 }
 
@@ -38,10 +57,10 @@ ScheduleState line(const Optimizer& optimizer, const LinearLROptions& options) {
   check_range("LinearLR", "start_factor", options.start_factor);
   check_range("LinearLR", "end_factor", options.end_factor);
   check_range("LinearLR", "total_iters", static_cast<double>(options.total_iters));
-  return {"LinearLR", OptimAccess::state(optimizer), [=](double base, std::int64_t step) {
+  return {"LinearLR", OptimAccess::state(optimizer), [=](std::int64_t step) {
             const double done =
                 step >= options.total_iters ? 1 : static_cast<double>(step) / options.total_iters;
-            return base * std::lerp(options.start_factor, options.end_factor, done);
+            return CurvePoint{std::lerp(options.start_factor, options.end_factor, done)};
           }};
 }
 
@@ -60,11 +79,10 @@ ScheduleState sequence(const Optimizer& optimizer, const std::vector<LRScheduler
       fail(op, "one of the schedulers belongs to another optimizer");
     kinds.append(kinds.empty() ? "" : ", ").append(OptimAccess::state(part).kind);
   }
-  return {"SequentialLR(" + kinds + ')', OptimAccess::state(optimizer),
-          [=](double base, std::int64_t step) {
+  return {"SequentialLR(" + kinds + ')', OptimAccess::state(optimizer), [=](std::int64_t step) {
             const auto i =
                 std::upper_bound(starts.begin(), starts.end(), step) - starts.begin() - 1;
-            return OptimAccess::state(parts[i]).curve(base, step - starts[i]);
+            return OptimAccess::state(parts[i]).curve(step - starts[i]);
           }};
 }
 
@@ -74,17 +92,20 @@ LRScheduler::LRScheduler(ScheduleState state)
     : state_(std::make_shared<ScheduleState>(std::move(state))) {
   check_between_steps(state_->kind);
   state_->serial = ++state_->optimizer->schedules_made;
-  set_rates(*state_);
+  for (auto& group : state_->optimizer->groups) follow_curve(group, *state_);
 }
 
 void LRScheduler::step() {
   check_between_steps(state_->kind);
-  if (state_->serial != state_->optimizer->schedules_made)
+  if (!state_->is_latest())
     fail(state_->kind,
          "a later schedule has taken over the optimizer; join them in a SequentialLR, and step "
          "that");
-  ++state_->steps;
-  set_rates(*state_);
+  const std::int64_t previous = state_->steps++;
+  for (auto& group : state_->optimizer->groups) {
+    if (group.source != RateSource::caller || rescale(group, *state_, previous))
+      follow_curve(group, *state_);
+  }
 }
 
 std::int64_t LRScheduler::last_epoch() const { return state_->steps; }

@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <deque>
+#include <unordered_set>
 
 namespace spool::detail {
 
@@ -18,7 +19,7 @@ using Factors = std::array<double, 3>;
 
 inline constexpr std::size_t max_moments = 3;
 
-/// One element of an update, in the dtype that its parameter is computed in.
+/// One real element of an update, in the dtype that its parameter is computed in.
 struct UpdateValues {
   Expr parameter;
   Expr gradient;
@@ -46,6 +47,9 @@ inline void check_positive(std::string_view op, std::string_view option, std::in
   if (count < 1) fail(op, option, " must be positive, not ", count);
 }
 
+/// What gave a group the rate that it has. A checkpoint holds these letters.
+enum class RateSource : char { options = 'o', schedule = 's', caller = 'c' };
+
 /// An optimizer's groups, and what it keeps for each parameter.
 class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
  public:
@@ -53,6 +57,7 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
     Rule rule;
     double lr;
     double base_lr;  ///< Where a schedule starts from.
+    RateSource source = RateSource::options;
   };
   struct Entry {
     Tensor parameter;
@@ -91,12 +96,24 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
  private:
   void prepare_moments(Entry& entry) const;
   void update(Entry& entry, const Tensor& gradient);
+
+  std::unordered_set<const TensorImpl*> known_parameters_;
+};
+
+/// A point of a schedule: the rate lies `share` of the way from `floor` to a group's base rate.
+struct CurvePoint {
+  double share;
+  double floor = 0;
 };
 
 struct ScheduleState {
+  /// Whether the optimizer still follows this schedule.
+  bool is_latest() const { return serial == optimizer->schedules_made; }
+  double rate(double base_lr) const;
+
   std::string kind;
   std::shared_ptr<OptimizerState> optimizer;
-  std::function<double(double base_lr, std::int64_t step)> curve;
+  std::function<CurvePoint(std::int64_t step)> curve;
   std::int64_t steps = 0;
   std::int64_t serial = 0;  ///< Only the optimizer's latest schedule may step.
 };

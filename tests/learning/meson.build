@@ -3,3 +3,5 @@ device_suites += learning_suites
 captured_suites += learning_suites
 kernel_suites += ['learning/layers']
 captured_suites += ['learning/layers']
+device_suites += ['learning/complex', 'learning/replacing']
+host_suites += ['learning/building', 'learning/scales', 'learning/schedules']

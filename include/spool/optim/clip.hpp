@@ -16,7 +16,7 @@ struct ClipNormOptions {
 SPOOL_API Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm,
                                  const ClipNormOptions& options = {});
 
-/// Clamps each element of the gradients to [-clip_value, clip_value].
+/// Clamps each element of the gradients, or both its parts, to [-clip_value, clip_value].
 SPOOL_API void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value);
 
 }  // namespace spool::optim

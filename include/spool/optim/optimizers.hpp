@@ -32,7 +32,8 @@ class SPOOL_API Optimizer {
   double lr() const;
   /// The learning rate of one group.
   double group_lr(std::size_t group) const;
-  /// Sets every group's learning rate. With `capture`, call it between steps.
+  /// Sets every group's learning rate, from which a schedule goes on. With `capture`, call it
+  /// between steps.
   void set_lr(double lr);
   /// Sets one group's learning rate.
   void set_group_lr(std::size_t group, double lr);
@@ -57,7 +58,7 @@ struct SGDOptions {
 /// Stochastic gradient descent, by PyTorch's formulas.
 class SPOOL_API SGD : public Optimizer {
  public:
-  /// Optimizes `parameters`, which are distinct floating-point leaves.
+  /// Optimizes `parameters`, which are distinct floating-point or complex leaves.
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
   /// Optimizes more parameters, with options of their own. None comes from another group.
   void add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options);
@@ -75,7 +76,7 @@ struct AdamOptions {
 /// Adam, by PyTorch's formulas.
 class SPOOL_API Adam : public Optimizer {
  public:
-  /// Optimizes `parameters`, which are distinct floating-point leaves.
+  /// Optimizes `parameters`, which are distinct floating-point or complex leaves.
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
   /// Optimizes more parameters, with options of their own. None comes from another group.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
@@ -92,7 +93,7 @@ struct AdamWOptions {
 /// Adam with its weight decay kept out of the moments, by PyTorch's formulas.
 class SPOOL_API AdamW : public Optimizer {
  public:
-  /// Optimizes `parameters`, which are distinct floating-point leaves.
+  /// Optimizes `parameters`, which are distinct floating-point or complex leaves.
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
   /// Optimizes more parameters, with options of their own. None comes from another group.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options);
@@ -111,7 +112,7 @@ struct RMSpropOptions {
 /// RMSprop, by PyTorch's formulas.
 class SPOOL_API RMSprop : public Optimizer {
  public:
-  /// Optimizes `parameters`, which are distinct floating-point leaves.
+  /// Optimizes `parameters`, which are distinct floating-point or complex leaves.
   explicit RMSprop(const std::vector<Tensor>& parameters, const RMSpropOptions& options = {});
   /// Optimizes more parameters, with options of their own. None comes from another group.
   void add_param_group(const std::vector<Tensor>& parameters, const RMSpropOptions& options);
@@ -137,7 +138,7 @@ struct LBFGSOptions {
 /// Limited-memory BFGS, by PyTorch's formulas. It has one group, and `step` needs a closure.
 class SPOOL_API LBFGS : public Optimizer {
  public:
-  /// Optimizes `parameters`, which are distinct floating-point leaves.
+  /// Optimizes `parameters`, which are distinct floating-point or complex leaves.
   explicit LBFGS(const std::vector<Tensor>& parameters, const LBFGSOptions& options = {});
   /// As `step_with`.
   Tensor step(const std::function<Tensor()>& closure) { return step_with(closure); }

@@ -13,8 +13,9 @@ struct ScheduleState;
 namespace spool::optim {
 
 /// The base of learning-rate schedules. Each is a curve over its steps that starts from the rate
-/// that a group was made with, or last given by `set_lr`. Making one sets the rates of step 0, and
-/// retires the optimizer's earlier schedules. Copying one shares its state.
+/// that a group was made with. `set_lr` rescales the curve to pass through the new rate. Making one
+/// sets the rates of step 0, and retires the optimizer's earlier schedules. Copying one shares its
+/// state.
 class SPOOL_API LRScheduler {
  public:
   /// Sets each group's rate for the next step. With `capture`, call it between steps.
