@@ -1,7 +1,10 @@
 #pragma once
 
+#include <spool/error.hpp>
 #include <spool/tensor.hpp>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -33,6 +36,14 @@ SPOOL_API Tensor from_host(const void* data, std::size_t count, DType dtype, con
 SPOOL_API Tensor borrow(void* data, std::optional<DType> element, const Shape& shape,
                         const TensorOptions& options);
 
+/// The type of which T is an array, of any rank; else T itself.
+template <class T>
+struct Innermost : std::type_identity<T> {};
+template <class T, std::size_t N>
+struct Innermost<T[N]> : Innermost<T> {};  // NOLINT(*-avoid-c-arrays)
+template <class T, std::size_t N>
+struct Innermost<std::array<T, N>> : Innermost<T> {};
+
 }  // namespace detail
 
 /// From a number or nested braces. Integers give int64, reals float32, complex numbers complex64.
@@ -57,12 +68,18 @@ Tensor from_vector(const std::vector<T>& values) {
 }
 
 /// Views contiguous memory of the caller's, which must outlive the tensor and any tape that saved
-/// it. The dtype defaults to that of T.
+/// it. The dtype defaults to that of T or its elements, and to float32 for `void` and `std::byte`.
+/// For any other T, such as a struct, it must be given.
 template <class T>
 Tensor from_blob(T* data, const Shape& shape, const TensorOptions& options = {}) {
-  if constexpr (detail::Element<T>) {
-    return detail::borrow(data, detail::dtype_of<T>(), shape, options);
+  using Inner = typename detail::Innermost<T>::type;
+  if constexpr (detail::Element<Inner>) {
+    if (!std::is_same_v<Inner, T> && options.dtype)
+      return detail::borrow(data, std::nullopt, shape, options);
+    return detail::borrow(data, detail::dtype_of<Inner>(), shape, options);
   } else {
+    if (!std::is_void_v<Inner> && !std::is_same_v<Inner, std::byte> && !options.dtype)
+      throw Error("from_blob: the pointer's type has no dtype; give one, as in {.dtype = int64}");
     return detail::borrow(data, std::nullopt, shape, options);
   }
 }

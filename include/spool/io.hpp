@@ -3,11 +3,15 @@
 #include <spool/tensor_map.hpp>
 
 #include <string>
+#include <vector>
 
 namespace spool {
 
-/// Reads a safetensors or .npz file, whatever its name, into contiguous CPU tensors.
+/// Reads a safetensors or .npz file, whatever its name, into contiguous CPU tensors. It leaves
+/// out, and logs, the members of a .npz file that are not arrays of numbers.
 SPOOL_API TensorMap load(const std::string& path);
+/// As `load`, but reads only the tensors `names`, and says why if one of them cannot be had.
+SPOOL_API TensorMap load_only(const std::string& path, const std::vector<std::string>& names);
 /// Writes the format that `path` ends in: ".safetensors" or ".npz". The tensors may be views, and
 /// on any device. If it fails or is killed, a file that was at `path` stays whole.
 SPOOL_API void save(const std::string& path, const TensorMap& tensors);

@@ -7,6 +7,7 @@
 #include "ops/step.hpp"
 #include "optim/state.hpp"
 
+#include <spool/elementwise.hpp>
 #include <spool/factories.hpp>
 
 namespace spool {
@@ -18,6 +19,10 @@ namespace {
 const char* const version_key = "spool.checkpoint";
 const char* const optimizer_key = "spool.optimizer";
 const char* const schedule_key = "spool.schedule";
+const char* const rates_key = "spool.rate_sources";
+/// The format has no complex128, so such a tensor is two of float64, with these before its name.
+const char* const real_prefix = "complex128.real.";
+const char* const imaginary_prefix = "complex128.imag.";
 constexpr std::string_view version = "1";
 
 /// The name that each of the optimizer's parameters has in the model; empty if it has none.
@@ -47,15 +52,26 @@ void write_checkpoint(const FileName& file, const nn::Module& model,
   check_call(file, optimizer, schedule);
   TensorMap all{{"random.state", get_rng_state()}};
   const auto add_section = [&](const std::string& prefix, const TensorMap& tensors) {
-    for (const auto& [name, tensor] : tensors) all.emplace(prefix + name, tensor);
+    for (const auto& [name, tensor] : tensors) {
+      const std::string key = prefix + name;
+      if (tensor.defined() && tensor.dtype() == complex128) {
+        all.emplace(real_prefix + key, real(tensor.detach()));
+        all.emplace(imaginary_prefix + key, imag(tensor.detach()));
+      } else {
+        all.emplace(key, tensor);
+      }
+    }
   };
   add_section("model.", model.state_dict());
   add_section("optimizer.", optimizer.save(names_in(model, optimizer)));
   add_section("extra.", extra);
   if (schedule != nullptr) all.emplace("schedule.step", tensor(schedule->steps));
+  std::string rate_sources;
+  for (const auto& group : optimizer.groups) rate_sources += static_cast<char>(group.source);
   write_safetensors(file, all,
                     {{version_key, std::string(version)},
                      {optimizer_key, std::string(optimizer.name)},
+                     {rates_key, rate_sources},
                      {schedule_key, kind_of(schedule)}});
 }
 
@@ -66,6 +82,29 @@ TensorMap take_section(TensorMap& all, const std::string& prefix) {
   for (; entry != all.end() && entry->first.starts_with(prefix); entry = all.erase(entry))
     section.emplace(entry->first.substr(prefix.size()), entry->second);
   return section;
+}
+
+void join_complex_parts(const FileName& file, TensorMap& all) {
+  for (const auto& [key, re] : take_section(all, real_prefix)) {
+    const auto im = all.extract(imaginary_prefix + key);
+    if (im.empty() || re.dtype() != float64 || im.mapped().dtype() != float64 ||
+        re.shape() != im.mapped().shape() ||
+        !all.emplace(key, call<"complex">(re, im.mapped())).second)
+      file.refuse("is damaged: the two parts of ", excerpt(key), " do not match");
+  }
+}
+
+/// A rate that the schedule set is computed again, as this program's may be of another length.
+void resume_rates(OptimizerState& optimizer, const ScheduleState* schedule,
+                  std::string_view sources) {
+  for (std::size_t g = 0; g < optimizer.groups.size(); ++g) {
+    OptimizerState::Group& group = optimizer.groups[g];
+    // Older files do not say, but `set_lr` leaves the two rates equal.
+    const RateSource guess = group.lr == group.base_lr ? RateSource::caller : RateSource::schedule;
+    group.source = sources.empty() ? guess : static_cast<RateSource>(sources[g]);
+    if (schedule != nullptr && schedule->is_latest() && group.source == RateSource::schedule)
+      group.lr = schedule->rate(group.base_lr);
+  }
 }
 
 TensorMap commit(const CheckedCheckpoint& checkpoint) {
@@ -83,7 +122,7 @@ CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Mod
       schedule_handle != nullptr ? &OptimAccess::state(*schedule_handle) : nullptr;
   PlainFile file({"load_checkpoint", path});
   check_call(file, optimizer, schedule);
-  Metadata metadata{{version_key, ""}, {optimizer_key, ""}, {schedule_key, ""}};
+  Metadata metadata{{version_key, ""}, {optimizer_key, ""}, {rates_key, ""}, {schedule_key, ""}};
   TensorMap all = read_safetensors(file, metadata);
   if (metadata[version_key].empty())
     file.refuse("is not a checkpoint; for weights alone, use load and load_state_dict");
@@ -95,6 +134,7 @@ CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Mod
   if (metadata[schedule_key] != kind_of(schedule))
     file.refuse("has the schedule ", excerpt(metadata[schedule_key]), ", not ", kind_of(schedule));
 
+  join_complex_parts(file, all);
   const auto take_integers = [&](const std::string& key, const Shape& shape) {
     const auto node = all.extract(key);
     if (node.empty() || node.mapped().dtype() != int64 || node.mapped().shape() != shape)
@@ -122,6 +162,11 @@ CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Mod
   } catch (const Error& error) {
     file.refuse("does not match: ", error.what());
   }
+  const std::string& sources = metadata[rates_key];
+  if (!sources.empty() && (sources.size() != optimizer.groups.size() ||
+                           sources.find_first_not_of("osc") != std::string::npos))
+    file.refuse("is damaged: ", rates_key, " needs one of o, s and c for each group");
+  restoration.plan([&optimizer, schedule, sources] { resume_rates(optimizer, schedule, sources); });
   return {weights, extra, std::move(restoration)};
 }
 

@@ -29,9 +29,6 @@ Format format_of(Source& source, Format wanted) {
 void check_format(Source& source, Format wanted) {
   const Format found = format_of(source, wanted);
   if (found == wanted) return;
-  constexpr std::string_view pickle =
-      "is a pickle, as PyTorch's .pt and .bin files are, and reading one would mean running its "
-      "code; save it from Python as safetensors";
   constexpr std::string_view none = "not a safetensors, .npz, .npy or IDX file";
   switch (found) {
     case Format::cut_short:
@@ -41,9 +38,9 @@ void check_format(Source& source, Format wanted) {
     case Format::npy: source.refuse("is a .npy file of one tensor, which load_tensor reads");
     case Format::safetensors: source.refuse("is a safetensors file, which load reads");
     case Format::zip:
-      if (source.start().find("/data.pkl") != std::string_view::npos) source.refuse(pickle);
+      if (source.start().find("/data.pkl") != std::string_view::npos) source.refuse(pickle_refusal);
       source.refuse("is a zip archive; load reads it if it is a .npz file");
-    case Format::pickle: source.refuse(pickle);
+    case Format::pickle: source.refuse(pickle_refusal);
     case Format::lfs_pointer:
       source.refuse("is a Git LFS pointer, not the file itself; run \"git lfs pull\"");
     case Format::web_page: source.refuse("is a web page, ", none, "; download it again");
@@ -52,9 +49,10 @@ void check_format(Source& source, Format wanted) {
   source.refuse("is ", none);
 }
 
-void check_defined(const FileName& file, const TensorMap& tensors) {
+void check_savable(const FileName& file, const TensorMap& tensors) {
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) file.refuse("cannot hold ", excerpt(name), ", which is undefined");
+    if (!is_utf8(name)) file.refuse("cannot hold the name ", excerpt(name), ", which is not UTF-8");
   }
 }
 
@@ -62,15 +60,33 @@ void check_defined(const FileName& file, const TensorMap& tensors) {
 
 using namespace detail;
 
+namespace {
+
+TensorMap read_several(PlainFile& file, const Selection& selection) {
+  if (format_of(file, Format::safetensors) == Format::zip) return read_npz(file, selection);
+  Metadata none;
+  return read_safetensors(file, none, selection);
+}
+
+}  // namespace
+
 TensorMap load(const std::string& path) {
   PlainFile file({"load", path});
-  if (format_of(file, Format::safetensors) == Format::zip) return read_npz(file);
-  Metadata none;
-  return read_safetensors(file, none);
+  return read_several(file, {});
+}
+
+TensorMap load_only(const std::string& path, const std::vector<std::string>& names) {
+  PlainFile file({"load_only", path});
+  TensorMap tensors = read_several(file, std::set(names.begin(), names.end()));
+  for (const std::string& name : names) {
+    if (!tensors.contains(name)) file.refuse("has no tensor named ", excerpt(name));
+  }
+  return tensors;
 }
 
 void save(const std::string& path, const TensorMap& tensors) {
   const FileName file{"save", path};
+  file.check_path();
   if (path.ends_with(".npz")) return write_npz(file, tensors);
   if (!path.ends_with(".safetensors"))
     file.refuse("names no format for several tensors; end it in .safetensors or .npz");
@@ -84,6 +100,7 @@ Tensor load_tensor(const std::string& path) {
 
 void save_tensor(const std::string& path, const Tensor& tensor) {
   const FileName file{"save_tensor", path};
+  file.check_path();
   if (!path.ends_with(".npy")) file.refuse("names no format for one tensor; end it in .npy");
   if (!tensor.defined()) file.refuse("cannot hold an undefined tensor");
   Replacement out(file);

@@ -4,6 +4,8 @@
 
 #include <spool/tensor_map.hpp>
 
+#include <set>
+
 // Each reader refuses a source of any other format, and says what it is.
 
 namespace spool::detail {
@@ -25,6 +27,10 @@ inline constexpr std::string_view npy_magic = "\x93NUMPY";
 /// A zip archive of no entries is this and 18 zeros.
 inline constexpr std::string_view zip_end_magic = "PK\5\6";
 
+inline constexpr std::string_view pickle_refusal =
+    "is a pickle, as PyTorch's .pt and .bin files are, and reading one would mean running its "
+    "code; save it from Python as safetensors";
+
 /// Judges by the first bytes. Some could begin either IDX or safetensors; then `wanted` decides.
 Format format_of(Source& source, Format wanted);
 /// Throws unless the source has the `wanted` format.
@@ -32,19 +38,29 @@ void check_format(Source& source, Format wanted);
 
 Tensor read_idx(Source& source);
 
+/// Refuses a .npy file that may well be whole, but whose elements are of no type that Spool reads.
+struct UnreadableElements : Error {
+  using Error::Error;
+};
+
 Tensor read_npy(Source& source);
 /// All of a .npy file but its elements. Refuses a dtype that NumPy lacks.
 std::string npy_header(const FileName& file, const Tensor& tensor);
 
-TensorMap read_npz(PlainFile& file);
+/// The names of the tensors to read; all if there is no set.
+using Selection = std::optional<std::set<std::string>>;
+
+/// Logs and leaves out the entries that hold no numbers, unless they are selected.
+TensorMap read_npz(PlainFile& file, const Selection& selection = {});
 void write_npz(const FileName& file, const TensorMap& tensors);
 
 using Metadata = std::map<std::string, std::string>;
 /// Fills in the values of those keys of `wanted` that the file's metadata has.
-TensorMap read_safetensors(PlainFile& file, Metadata& wanted);
+TensorMap read_safetensors(PlainFile& file, Metadata& wanted, const Selection& selection = {});
 void write_safetensors(const FileName& file, const TensorMap& tensors, const Metadata& metadata);
 
-/// Refuses to save an undefined tensor.
-void check_defined(const FileName& file, const TensorMap& tensors);
+bool is_utf8(const std::string& text);
+/// Refuses to save an undefined tensor, or a name that is not UTF-8.
+void check_savable(const FileName& file, const TensorMap& tensors);
 
 }  // namespace spool::detail

@@ -11,4 +11,6 @@ sources += files(
   'replacement.cpp',
   'safetensors.cpp',
   'source.cpp',
+  'widening.cpp',
+  'zip_names.cpp',
 )

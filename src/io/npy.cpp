@@ -42,6 +42,14 @@ class HeaderParser {
                    excerpt(rest_.substr(0, 20)));
   }
 
+  [[noreturn]] void unreadable(const auto&... cause) const {
+    try {
+      source_.refuse(cause...);
+    } catch (const Error& error) {
+      throw UnreadableElements(error.what());
+    }
+  }
+
   void skip_space() {
     rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
   }
@@ -76,15 +84,18 @@ class HeaderParser {
   }
 
   void dtype() {
-    if (accept("[")) source_.refuse("has a structured dtype; save each field as an array");
+    if (accept("[")) unreadable("has a structured dtype; save each field as an array");
     const std::string_view descr = string();
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
     if (code.starts_with('O'))
-      source_.refuse("holds a pickle of Python objects; save arrays of numbers instead");
+      unreadable("holds a pickle of Python objects; save arrays of numbers instead");
     const auto* found = std::find(type_codes.begin(), type_codes.end(), code);
-    if (code.empty() || found == type_codes.end())
-      source_.refuse("has dtype ", excerpt(descr), ", which Spool lacks; convert it with astype");
-    encoding_.dtype = static_cast<DType>(found - type_codes.begin());
+    const ForeignType* foreign = find_foreign_type(&ForeignType::npy_code, code);
+    if (code.empty() || (found == type_codes.end() && foreign == nullptr))
+      unreadable("has dtype ", excerpt(descr), ", which Spool lacks; convert it with astype");
+    encoding_.foreign = foreign;
+    encoding_.dtype =
+        foreign != nullptr ? foreign->widened : static_cast<DType>(found - type_codes.begin());
     encoding_.big_endian = descr.starts_with('>');
   }
 

@@ -1,6 +1,8 @@
 // NumPy's .npz: a zip archive with a .npy file for each tensor.
+#include "core/log.hpp"
 #include "io/formats.hpp"
 #include "io/replacement.hpp"
+#include "io/zip_names.hpp"
 
 #include <zip.h>
 
@@ -75,7 +77,11 @@ void write_archive(const FileName& file, const char* path, const TensorMap& tens
     if (!succeeded) file.refuse("cannot be written: ", zip_strerror(archive.get()));
   };
   for (const auto& [name, tensor] : tensors) {
-    const std::string entry_name = name + ".npy";
+    // Asked for a tensor "x.npy", NumPy would give the entry of that name, so "x" does without.
+    const bool would_shadow = tensors.contains(name + ".npy");
+    if (would_shadow && (name.empty() || name.ends_with(".npy") || name.ends_with('/')))
+      file.refuse("cannot hold both ", excerpt(name), " and ", excerpt(name + ".npy"));
+    const std::string entry_name = would_shadow ? name : name + ".npy";
     if (name.find('\0') != std::string::npos || entry_name.size() > 0xFFFF)
       file.refuse("cannot hold the name ", excerpt(name), ", which is too long or has a zero byte");
     const auto& [header, data] =
@@ -98,15 +104,38 @@ void write_archive(const FileName& file, const char* path, const TensorMap& tens
   std::ignore = archive.release();
 }
 
+/// The entry's tensor, or an undefined one if it is whole and holds no numbers.
+Tensor read_if_numbers(Entry& entry) {
+  std::string cause;
+  try {
+    if (entry.start().starts_with(npy_magic)) return read_npy(entry);
+    cause = std::string(entry.op) + ": " + entry.path + " is not a .npy file";
+  } catch (const UnreadableElements& error) {
+    cause = error.what();
+  }
+  entry.drain();  // A flipped bit must not pass for another kind of content.
+  log_event(LogLevel::warning, cause, "; it is left out");
+  return {};
+}
+
 }  // namespace
 
-TensorMap read_npz(PlainFile& file) {
+TensorMap read_npz(PlainFile& file, const Selection& selection) {
   check_format(file, Format::zip);
   const Archive archive =
       open_archive(file, file.path.c_str(), ZIP_RDONLY, "is a truncated or damaged zip archive");
+  const std::vector<std::string> stored_names =
+      checked_zip_names(file, static_cast<std::uint64_t>(zip_get_num_entries(archive.get(), 0)));
+  const auto any_ends_in = [&](std::string_view ending) {
+    return std::any_of(stored_names.begin(), stored_names.end(),
+                       [&](const std::string& name) { return name.ends_with(ending); });
+  };
+  if (any_ends_in("/data.pkl") && !any_ends_in(".npy")) file.refuse(pickle_refusal);
+
   TensorMap tensors;
   double packed_bytes = 0;
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+  std::string first_left_out;
+  for (std::size_t i = 0; i < stored_names.size(); ++i) {
     zip_stat_t status;
     if (zip_stat_index(archive.get(), i, 0, &status) != 0)
       file.refuse("is damaged (", zip_strerror(archive.get()), ")");
@@ -114,18 +143,26 @@ TensorMap read_npz(PlainFile& file) {
     packed_bytes += static_cast<double>(status.comp_size);
     if (packed_bytes > file.capacity())
       file.refuse("is damaged: its entries claim more bytes than it has");
-    std::string_view name = status.name;
+    // libzip takes a name with a control character for code page 437, and so changes it.
+    std::string name = is_utf8(stored_names[i]) ? stored_names[i] : status.name;
     if (name.ends_with('/')) continue;
-    if (name.ends_with(".npy")) name.remove_suffix(4);
+    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+    if (selection && !selection->contains(name)) continue;
     Entry entry(file, archive.get(), status);
-    if (!tensors.emplace(name, read_npy(entry)).second)
+    const Tensor tensor = selection ? read_npy(entry) : read_if_numbers(entry);
+    if (!tensor.defined()) {
+      if (first_left_out.empty()) first_left_out = name;
+    } else if (!tensors.emplace(name, tensor).second) {
       file.refuse("has two tensors named ", excerpt(name));
+    }
   }
+  if (tensors.empty() && !first_left_out.empty() && !any_ends_in(".npy"))
+    file.refuse("is not a .npz file: it has ", excerpt(first_left_out), " and no arrays");
   return tensors;
 }
 
 void write_npz(const FileName& file, const TensorMap& tensors) {
-  check_defined(file, tensors);
+  check_savable(file, tensors);
   Replacement out(file);
   if (tensors.empty()) {
     out.append(std::string(zip_end_magic).append(18, '\0'));  // libzip writes no empty archive.

@@ -11,6 +11,7 @@
 namespace spool::detail {
 
 Replacement::Replacement(FileName name) : name_(std::move(name)), target_(name_.path) {
+  name_.check_path();
   if (struct stat status{}; stat(target_.c_str(), &status) == 0) {
     if (S_ISDIR(status.st_mode)) name_.refuse("is a directory");
     if (!S_ISREG(status.st_mode)) name_.refuse("is not a regular file");

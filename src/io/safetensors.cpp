@@ -78,10 +78,13 @@ class HeaderReader final : public json::json_sax_t {
     }
     if (depth_ != 2 || field_ != dtype) return other_value();
     const auto* found = std::find(type_names.begin(), type_names.end(), text);
-    if (found == type_names.end())
+    const ForeignType* foreign = find_foreign_type(&ForeignType::safetensors_name, text);
+    if (found == type_names.end() && foreign == nullptr)
       source_.refuse("has dtype ", excerpt(text), " in ", excerpt(slot_.name),
                      ", which Spool lacks");
-    slot_.encoding.dtype = static_cast<DType>(found - type_names.begin());
+    slot_.encoding.foreign = foreign;
+    slot_.encoding.dtype =
+        foreign != nullptr ? foreign->widened : static_cast<DType>(found - type_names.begin());
     return true;
   }
 
@@ -164,27 +167,48 @@ void arrange(const Source& source, std::deque<Slot>& slots, std::uint64_t data_b
                   ": its tensors take ", position, " bytes, and it has ", data_bytes);
 }
 
+Tensor read_named(Source& source, const Slot& slot) {
+  try {
+    return source.read_tensor(slot.encoding);
+  } catch (const Error& error) {
+    throw Error(error.what() + (", in " + excerpt(slot.name)));
+  }
+}
+
 }  // namespace
 
-TensorMap read_safetensors(PlainFile& file, Metadata& wanted) {
+bool is_utf8(const std::string& text) {
+  try {
+    std::ignore = json(text).dump();
+    return true;
+  } catch (const json::type_error&) {
+    return false;
+  }
+}
+
+TensorMap read_safetensors(PlainFile& file, Metadata& wanted, const Selection& selection) {
   check_format(file, Format::safetensors);
   HeaderReader reader(file, wanted);
+  std::uint64_t data_start = 8;
   {
     const std::string header = file.read_header(8);
     json::sax_parse(header, &reader);
-    arrange(file, reader.slots, static_cast<std::uint64_t>(file.capacity()) - 8 - header.size());
+    data_start += header.size();
+    arrange(file, reader.slots, static_cast<std::uint64_t>(file.capacity()) - data_start);
   }
   TensorMap tensors;
   for (; !reader.slots.empty(); reader.slots.pop_front()) {
     const Slot& slot = reader.slots.front();
-    if (!tensors.emplace(slot.name, file.read_tensor(slot.encoding)).second)
+    if (selection && !selection->contains(slot.name)) continue;
+    if (selection) file.seek(data_start + slot.offsets[0]);
+    if (!tensors.emplace(slot.name, read_named(file, slot)).second)
       file.refuse("has two tensors named ", excerpt(slot.name));
   }
   return tensors;
 }
 
 void write_safetensors(const FileName& file, const TensorMap& tensors, const Metadata& metadata) {
-  check_defined(file, tensors);
+  check_savable(file, tensors);
   // Wide elements go first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> order(tensors.begin(), tensors.end());
   std::stable_sort(order.begin(), order.end(), [](const auto& a, const auto& b) {
@@ -204,12 +228,7 @@ void write_safetensors(const FileName& file, const TensorMap& tensors, const Met
                      {"shape", std::vector<std::int64_t>(tensor.shape())},
                      {"data_offsets", {begin, position}}};
   }
-  std::string header;
-  try {
-    header = listing.dump();
-  } catch (const json::type_error&) {
-    file.refuse("cannot hold a name that is not UTF-8");
-  }
+  std::string header = listing.dump();
   const std::uint64_t length = (header.size() + 7) / 8 * 8;
   if (length > max_header_bytes) file.refuse("would have a header of more than 100 MB");
   header.resize(length, ' ');

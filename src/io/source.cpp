@@ -17,7 +17,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are read and written as memory");
 
-void check_not_folder(const FileName& file) {
+void check_could_be_file(const FileName& file) {
+  file.check_path();
   std::error_code unknown;
   if (std::filesystem::is_directory(file.path, unknown))
     file.refuse("is a directory; name a file inside it");
@@ -38,8 +39,13 @@ std::string excerpt(std::string_view text) {
   return '"' + shown + (text.size() > most ? "...\"" : "\"");
 }
 
+void FileName::check_path() const {
+  if (path.find('\0') != std::string::npos)
+    fail(op, "the path ", excerpt(path), " has a zero byte");
+}
+
 double Encoding::bytes() const {
-  double total = element_size(dtype);
+  double total = foreign != nullptr ? foreign->bits / 8.0 : element_size(dtype);
   for (const std::int64_t size : shape) total *= static_cast<double>(size);
   return total;
 }
@@ -83,27 +89,33 @@ void Source::append_size(Shape& shape, std::uint64_t size) const {
 }
 
 /// Fills `target` in its row-major order. A strided one goes through small buffers.
-void Source::read_elements(const Tensor& target, bool big_endian) {
+void Source::read_elements(const Tensor& target, const Encoding& encoding) {
   constexpr std::size_t buffer_bytes = std::size_t{1} << 20;
-  const auto bytes = static_cast<std::size_t>(target.numel() * element_size(target.dtype()));
+  const auto count = static_cast<std::size_t>(target.numel());
+  const std::size_t bytes = count * element_size(target.dtype());
   if (target.is_contiguous()) {
+    const ForeignType* foreign = encoding.foreign;
+    const std::size_t stored = foreign != nullptr ? count * foreign->bits / 8 : bytes;
     auto* data = static_cast<std::uint8_t*>(target.data_ptr());
-    read(data, bytes, "data");
-    const int word = big_endian ? element_size(real_type(target.dtype())) : 1;
-    if (word == 2) reverse_each<2>(data, bytes);
-    if (word == 4) reverse_each<4>(data, bytes);
-    if (word == 8) reverse_each<8>(data, bytes);
+    read(data, stored, "data");
+    const int word =
+        foreign != nullptr ? foreign->bits / 8 : element_size(real_type(target.dtype()));
+    if (encoding.big_endian && word == 2) reverse_each<2>(data, stored);
+    if (encoding.big_endian && word == 4) reverse_each<4>(data, stored);
+    if (encoding.big_endian && word == 8) reverse_each<8>(data, stored);
+    if (foreign != nullptr && !foreign->widen(data, count))
+      refuse("has a uint64 value of 2^63 or more, which no dtype holds");
     if (target.dtype() == boolean)
       std::transform(data, data + bytes, data, [](std::uint8_t byte) { return byte != 0; });
   } else if (bytes <= buffer_bytes) {
     const Tensor buffer = empty_like(target);
-    read_elements(buffer, big_endian);
+    read_elements(buffer, encoding);
     target.copy_(buffer);
   } else if (target.size(0) == 1) {
-    read_elements(target[0], big_endian);
+    read_elements(target[0], encoding);
   } else {
-    read_elements(target.slice(0, 0, target.size(0) / 2), big_endian);
-    read_elements(target.slice(0, target.size(0) / 2), big_endian);
+    read_elements(target.slice(0, 0, target.size(0) / 2), encoding);
+    read_elements(target.slice(0, target.size(0) / 2), encoding);
   }
 }
 
@@ -118,7 +130,7 @@ Tensor Source::read_tensor(const Encoding& encoding) {
   }
   Shape reversed;
   for (std::int64_t d = values.dim(); d-- > 0;) reversed.push_back(d);
-  read_elements(encoding.column_major ? values.permute(reversed) : values, encoding.big_endian);
+  read_elements(encoding.column_major ? values.permute(reversed) : values, encoding);
   return values;
 }
 
@@ -129,9 +141,14 @@ Tensor Source::read_last_tensor(const Encoding& encoding) {
   return values;
 }
 
+void Source::drain() {
+  std::string buffer(1 << 16, '\0');
+  while (take(buffer.data(), buffer.size()) != 0) continue;
+}
+
 PlainFile::PlainFile(FileName name)
     : Source(std::move(name)), file_(nullptr, [](std::FILE* file) { return std::fclose(file); }) {
-  check_not_folder(*this);
+  check_could_be_file(*this);
   std::error_code unknown;
   if (std::filesystem::is_other(path, unknown)) refuse("is not a regular file");
   file_.reset(std::fopen(path.c_str(), "rbe"));
@@ -141,6 +158,12 @@ PlainFile::PlainFile(FileName name)
   size_ = static_cast<double>(status.st_size);
 }
 
+void PlainFile::seek(std::uint64_t position) {
+  forget_start();
+  if (fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) != 0)
+    refuse("cannot be read: ", std::strerror(errno));
+}
+
 std::size_t PlainFile::read_some(void* out, std::size_t bytes) {
   const std::size_t count = std::fread(out, 1, bytes, file_.get());
   if (std::ferror(file_.get()) != 0) refuse("cannot be read: ", std::strerror(errno));
@@ -148,7 +171,7 @@ std::size_t PlainFile::read_some(void* out, std::size_t bytes) {
 }
 
 UnpackedFile::UnpackedFile(FileName name) : Source(std::move(name)), file_(nullptr, gzclose) {
-  check_not_folder(*this);
+  check_could_be_file(*this);
   file_.reset(gzopen(path.c_str(), "rbe"));
   if (!file_) refuse("cannot be opened: ", std::strerror(errno));
   gzbuffer(file_.get(), 1 << 17);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/check.hpp"
+#include "io/widening.hpp"
 
 #include <spool/tensor.hpp>
 
@@ -22,6 +23,8 @@ struct FileName {
   [[noreturn]] void refuse(const Parts&... parts) const {
     fail(op, path, ' ', parts...);
   }
+  /// The system would take a path only up to its first zero byte.
+  void check_path() const;
 
   std::string_view op;
   std::string path;
@@ -39,9 +42,10 @@ struct Encoding {
   Shape shape;
   bool big_endian = false;
   bool column_major = false;
+  const ForeignType* foreign = nullptr;  ///< If set, what the file has in place of `dtype`.
 };
 
-/// Bytes that are read once, from first to last.
+/// Bytes that are read in order.
 class Source : public FileName {
  public:
   explicit Source(FileName name) : FileName(std::move(name)) {}
@@ -59,15 +63,20 @@ class Source : public FileName {
   Tensor read_tensor(const Encoding& encoding);
   /// As `read_tensor`, and nothing may follow. Reaching the end verifies any checksum.
   Tensor read_last_tensor(const Encoding& encoding);
+  /// Reads to the end, only to verify any checksum.
+  void drain();
 
   /// Adds a dimension that the file states.
   void append_size(Shape& shape, std::uint64_t size) const;
+
+ protected:
+  void forget_start() { peeked_.clear(); }
 
  private:
   /// How many bytes there were, up to `bytes`.
   virtual std::size_t read_some(void* out, std::size_t bytes) = 0;
   std::size_t take(void* out, std::size_t bytes);
-  void read_elements(const Tensor& target, bool big_endian);
+  void read_elements(const Tensor& target, const Encoding& encoding);
 
   std::string peeked_;
 };
@@ -78,6 +87,7 @@ class PlainFile final : public Source {
   explicit PlainFile(FileName name);
   /// The file's size.
   double capacity() const override { return size_; }
+  void seek(std::uint64_t position);
 
  private:
   std::size_t read_some(void* out, std::size_t bytes) override;

@@ -68,7 +68,7 @@ TEST_CASE("save_tensor writes what NumPy reads") {
 }
 
 TEST_CASE("a bad .npy file is refused by name and cause") {
-  for (const std::string descr : {"<u2", "<U3", "<M8[s]", "|V2", "<f16", "<", ""})
+  for (const std::string descr : {"<u3", "<U3", "<M8[s]", "|V2", "<f16", "<", ""})
     CHECK_FAILS(loaded(npy_file(npy_dict(descr, "()"), "12")), "a.npy", "dtype \"" + descr);
   CHECK_FAILS(loaded(npy_file(npy_dict("|O", "(1,)"), "\x80\4")), "a.npy", "pickle");
   CHECK_FAILS(loaded(npy_file("{'descr': [('x', '<f4')]}", "")), "structured");

@@ -62,7 +62,8 @@ TEST_CASE("save aligns each tensor of a safetensors file") {
 
 TEST_CASE("a bad safetensors file is refused by name and cause") {
   const std::string two = entry("x", "U8", "2", "0,2");
-  CHECK_FAILS(loaded(entry("w", "F8_E4M3", "1", "0,1"), "1"), "a.safetensors", "F8_E4M3", "\"w\"");
+  CHECK_FAILS(loaded(entry("w", "F6_E2M3", "4", "0,3"), "123"), "a.safetensors", "F6_E2M3",
+              "\"w\"");
   CHECK_FAILS(loaded(two, "123"), "more data");
   CHECK_FAILS(loaded(two + ',' + entry("y", "U8", "2", "1,3"), "123"), "\"y\" overlaps");
   CHECK_FAILS(loaded(two + ',' + entry("y", "U8", "1", "3,4"), "1234"), "\"y\" follows a gap");

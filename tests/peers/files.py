@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import scipy.sparse
 import torch
 
 NUMPY_DTYPES = "? u1 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()
@@ -101,7 +103,36 @@ def torch_checks(folder: Path, x: Any) -> Iterator[tuple[str, bool]]:
     yield "Python's safetensors", same(imported(spool_load(bytes(path))), x)
 
 
+def widening_checks(folder: Path) -> Iterator[tuple[Any, tuple[str, bool]]]:
+    npy, path = folder / "a.npy", folder / "a.safetensors"
+    for dtype, wide in [("u2", "i4"), ("u4", "i8"), ("u8", "i8")]:
+        top = min(np.iinfo(dtype).max, np.iinfo(wide).max)
+        for x in [*samples(dtype), np.array([7, top], dtype)]:
+            for order in "<>":
+                np.save(npy, x.astype(order + dtype))
+                yield x, (".npy widens", same(imported(spool_load(bytes(npy))), x.astype(wide)))
+            safetensors.numpy.save_file({"x": x.copy()}, path)
+            yield x, ("safetensors widens", same(imported(spool_load(bytes(path))), x.astype(wide)))
+    for name in ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]:
+        codes = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}"))
+        safetensors.torch.save_file({"x": codes}, path)
+        values = imported(spool_load(bytes(path))).float()
+        yield codes, (name, np.array_equal(values, codes.float(), equal_nan=True))
+
+
+def member_checks(folder: Path) -> Iterator[tuple[Any, tuple[str, bool]]]:
+    npz, x = folder / "a.npz", np.arange(3.0)
+    scipy.sparse.save_npz(npz, scipy.sparse.csr_array(np.eye(3)))
+    members = dict(np.load(npz), objects=np.array([{}]), dates=np.zeros(2, "M8[s]"), text="a")
+    np.savez(npz, x=x, records=np.zeros(2, "f4,i2"), **members)
+    with zipfile.ZipFile(npz, "a") as archive:
+        archive.writestr("notes.json", "{}")
+    yield x, ("numbers among other members", same(imported(spool_load(bytes(npz))), x))
+
+
 def checks(folder: Path) -> Iterator[tuple[Any, tuple[str, bool]]]:
+    yield from widening_checks(folder)
+    yield from member_checks(folder)
     for dtype in NUMPY_DTYPES:
         for x in samples(dtype):
             yield from ((x, check) for check in numpy_checks(folder, x))
