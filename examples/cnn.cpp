@@ -1,5 +1,6 @@
 // Trains a convolutional network on Fashion-MNIST.
 #include "command_line.hpp"
+#include "epochs.hpp"
 #include "fashion_mnist.hpp"
 #include "fashion_models.hpp"
 #include "progress.hpp"
@@ -23,8 +24,9 @@ void train(const example::Settings& settings, example::RunLog& log, spool::Devic
   const spool::nn::Sequential net = example::make_cnn();
   net.to(device);
   spool::optim::Adam optimizer(net.parameters(), {.lr = settings.lr});
-  spool::optim::CosineAnnealingLR schedule(optimizer, settings.epochs * batches.size());
-  log.resume(net, optimizer, schedule);
+  example::Epochs epochs(optimizer, settings.epochs, batches.size());
+  if (const auto extra = log.start(net, optimizer, epochs.schedule))
+    epochs.resume(optimizer, *extra);
   std::cout << net << "\ntraining on " << device << std::endl;
 
   const auto classify = [&](const Tensor& images) { return net(images.unsqueeze(1)); };
@@ -37,16 +39,16 @@ void train(const example::Settings& settings, example::RunLog& log, spool::Devic
   });
 
   const auto start = std::chrono::steady_clock::now();
-  for (std::int64_t epoch = log.steps() / batches.size(); epoch < settings.epochs; ++epoch) {
+  for (std::int64_t epoch = epochs.done(); epoch < settings.epochs; ++epoch) {
     example::Progress progress("epoch " + std::to_string(epoch + 1), batches.size());
     for (const auto& batch : batches.epoch(epoch)) {
       log.add(step(batch[0], batch[1]));
-      schedule.step();
+      epochs.schedule.step();
       progress.show(batch.index + 1);
     }
     progress.erase();
     const double loss = log.recent_loss();
-    log.save(net, optimizer, schedule);
+    log.save(epochs.extra(), net, optimizer, epochs.schedule);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     std::printf("epoch %2d  loss %.4f  %.1f s\n", static_cast<int>(epoch + 1), loss,
                 elapsed.count());

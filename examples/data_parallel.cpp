@@ -1,7 +1,9 @@
 // Trains the Fashion-MNIST network on several ranks: scripts/example --ranks 2 data_parallel
 #include "command_line.hpp"
+#include "epochs.hpp"
 #include "fashion_mnist.hpp"
 #include "fashion_models.hpp"
+#include "output_paths.hpp"
 
 #include <spool/distributed.hpp>
 
@@ -36,14 +38,17 @@ void train(const Settings& settings, spool::Device device) {
        .rank = dist::rank(),
        .world_size = dist::world_size()});
   spool::optim::Adam optimizer(net.parameters(), {.lr = settings.lr});
-  spool::optim::CosineAnnealingLR schedule(optimizer, settings.epochs * batches.size());
-  if (settings.resume) parallel.load_checkpoint(settings.checkpoint, optimizer, schedule);
+  example::Epochs epochs(optimizer, settings.epochs, batches.size());
+  if (settings.resume)
+    epochs.resume(optimizer,
+                  parallel.load_checkpoint(settings.checkpoint, optimizer, epochs.schedule));
+  if (prints) example::check_writable(settings.checkpoint);  // Rank 0 writes it.
 
   if (prints)
     std::cout << "training on " << device << "; ranks: " << dist::world_size()
               << ", threads in each: " << spool::get_num_threads() << std::endl;
   const auto start = std::chrono::steady_clock::now();
-  for (auto epoch = schedule.last_epoch() / batches.size(); epoch < settings.epochs; ++epoch) {
+  for (auto epoch = epochs.done(); epoch < settings.epochs; ++epoch) {
     const Tensor total = spool::zeros({}, {.device = device});
     for (const auto& batch : batches.epoch(epoch)) {
       const auto& [indices, labels] = batch;
@@ -52,11 +57,11 @@ void train(const Settings& settings, spool::Device device) {
       const Tensor loss = spool::cross_entropy(net(training.pixels(indices)), labels);
       parallel.backward(loss, rows, batch.global_size);
       optimizer.step();
-      schedule.step();
+      epochs.schedule.step();
       if (rows > 0) total += loss.detach() * rows;
     }
     if (!settings.checkpoint.empty())
-      parallel.save_checkpoint(settings.checkpoint, optimizer, schedule);
+      parallel.save_checkpoint(settings.checkpoint, optimizer, epochs.schedule, epochs.extra());
     dist::all_reduce(total);
     if (!prints) continue;
     const auto loss = (total / training.size()).item<double>();

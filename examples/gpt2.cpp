@@ -46,7 +46,20 @@ void score(const example::Gpt& model, const Tensor& sequences) {
   std::printf("loss %.4f  perplexity %.2f\n", total / predicted, std::exp(total / predicted));
 }
 
+void check_settings(const Settings& settings, const example::RunLog& log) {
+  if (settings.training.steps == 0 && log.needs_training())
+    throw spool::Error("--resume and --curve need --steps");
+  if (!settings.logits.empty() && !settings.logits.ends_with(".npy"))
+    throw spool::Error("--logits must end in .npy");
+  if (!settings.save.empty() && !settings.save.ends_with(".safetensors") &&
+      !settings.save.ends_with(".npz"))
+    throw spool::Error("--save must end in .safetensors or .npz");
+  example::check_writable(settings.logits);
+  example::check_writable(settings.save);
+}
+
 void run(const Settings& settings, example::RunLog& log, spool::Device device) {
+  check_settings(settings, log);
   spool::manual_seed(settings.seed);
   const example::Gpt model = example::load_gpt2(settings.folder);
   model.to(device);
@@ -71,7 +84,7 @@ int main(int argc, char** argv) {
   app.add_option("--model", settings.folder, "The folder of config.json and model.safetensors")
       ->required();
   app.add_option("--tokens", settings.tokens,
-                 "A .npy file of int32 or int64 ids: one sequence, or one in each row")
+                 "A .npy file of integer ids: one sequence, or one in each row")
       ->required();
   app.option_defaults()->always_capture_default();
   settings.training.add_options(app);

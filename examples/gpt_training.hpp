@@ -39,7 +39,14 @@ struct GptTraining {
         {optim::LinearLR(optimizer, {.start_factor = 0.05, .total_iters = warm_up}),
          optim::CosineAnnealingLR(optimizer, steps + 1, {.eta_min = lr / 10})},
         {warm_up});
-    log.resume(model, optimizer, schedule);
+    // The one setting of the model that the shapes of its weights do not show.
+    const Tensor heads = spool::tensor(model.config.heads);
+    if (const auto extra = log.start(model, optimizer, schedule)) {
+      if (extra->contains("heads") && (extra->at("heads") != heads).any().item<bool>())
+        throw spool::Error("the checkpoint's model has another number of heads");
+      if (log.steps() >= steps)
+        std::cerr << "the checkpoint has " << log.steps() << " steps; raise --steps to train on\n";
+    }
 
     const std::int64_t length = std::min({context, model.config.context, tokens.size(0) - 1}) + 1;
     const Tensor offsets = spool::arange(length, {.device = tokens.device()});
@@ -64,7 +71,7 @@ struct GptTraining {
       progress.show(log.steps());
       if (log.steps() % 100 != 0 && log.steps() != steps) continue;
       const double loss = log.recent_loss();
-      log.save(model, optimizer, schedule);
+      log.save({{"heads", heads}}, model, optimizer, schedule);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       progress.erase();
       std::printf("step %5d  loss %.4f  %.1f s\n", static_cast<int>(log.steps()), loss,

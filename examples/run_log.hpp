@@ -1,5 +1,7 @@
 #pragma once
 
+#include "output_paths.hpp"
+
 #include <spool/spool.hpp>
 
 #include <CLI/CLI.hpp>
@@ -17,7 +19,7 @@ class RunLog {
   /// Adds --checkpoint, --resume and --curve to `app`.
   RunLog(CLI::App& app, const std::string& name) : checkpoint_(name + ".checkpoint.safetensors") {
     app.add_option("--checkpoint", checkpoint_, "The file that the run is saved to as it goes");
-    app.add_flag("--resume", resume_, "Go on from that file");
+    app.add_flag("--resume", resume_, "Go on from that file, with the learning rate that it has");
     app.add_option("--curve", curve_, "Draw the loss of each step in this SVG file");
   }
 
@@ -32,18 +34,27 @@ class RunLog {
     return recent.mean().item<double>();
   }
 
-  /// With --resume, restores the model, optimizer and schedule, and the steps so far.
-  void resume(auto&... parts) {
-    if (!resume_) return;
+  /// Whether an option asks for something that only training gives.
+  bool needs_training() const { return resume_ || !curve_.empty(); }
+
+  /// Call it before training. With --resume, it restores the model, optimizer and schedule and the
+  /// steps so far, and gives the checkpoint's extra tensors.
+  std::optional<spool::TensorMap> start(auto&... parts) {
+    if (checkpoint_.empty()) throw spool::Error("--checkpoint needs the name of a file");
+    check_writable(checkpoint_);
+    check_writable(curve_);
+    if (!resume_) return {};
     spool::TensorMap extra = spool::load_checkpoint(checkpoint_, parts...);
     if (!extra.contains("losses"))
       throw spool::Error(checkpoint_ + " was not saved by this example");
     losses_ = extra["losses"].to_vector<float>();
+    return extra;
   }
 
   /// Call it after `recent_loss`.
-  void save(const auto&... parts) const {
-    spool::save_checkpoint(checkpoint_, parts..., {{"losses", spool::from_vector(losses_)}});
+  void save(spool::TensorMap extra, const auto&... parts) const {
+    extra["losses"] = spool::from_vector(losses_);
+    spool::save_checkpoint(checkpoint_, parts..., extra);
   }
 
   /// With --curve, draws the losses as at most 400 means.

@@ -51,12 +51,15 @@ manual() {
   prints "$2" ./page
 }
 
-# cnn PROGRAM: one epoch, and a run that is resumed from it.
+# cnn PROGRAM: one epoch, and runs that are resumed from it.
 cnn() {
   trains '^test accuracy 0\.(8[7-9]|9)' "$1" --epochs 1
   refuses 'No such file' "$1" --resume --checkpoint missing.safetensors
   prints '^test accuracy 0\.(8[7-9]|9)' "$1" --epochs 1 --resume --curve loss.svg
   expect "<polyline .* points='[0-9.]+,[0-9.]+ " "$(cat loss.svg)"
+  prints '^epoch  2 ' "$1" --epochs 2 --batch 512 --resume
+  refuses '^error: cannot write nowhere/loss.svg' "$1" --curve nowhere/loss.svg --checkpoint new.safetensors
+  [[ ! -e new.safetensors ]]
 }
 
 # gpt PROGRAM: it learns a text, however that was saved, and a killed run resumes to the same end.
@@ -71,6 +74,8 @@ gpt() {
   wait || true
   "${run[@]}" windows.txt --resume >/dev/null
   cmp whole.safetensors gpt.checkpoint.safetensors
+  refuses 'number of heads' "${run[@]}" plain.txt --resume --heads 2
+  refuses 'cannot write nowhere/run' "${run[@]}" plain.txt --checkpoint nowhere/run
   iconv -t UTF-16 plain.txt >wide.txt
   refuses 'wide.txt is UTF-16' "${run[@]}" wide.txt
 }
@@ -83,6 +88,9 @@ gpt2() {
   tuned=$("${run[@]}" --steps 100 --lr 0.01 --save model.safetensors | tail -n 1)
   expect '^loss 0\.' "$tuned"
   [[ $("${run[@]}") == "$tuned" ]]
+  refuses 'need --steps' "${run[@]}" --resume
+  refuses 'must end in' "${run[@]}" --steps 100 --save model.bin
+  refuses 'cannot write nowhere/a.npy' "${run[@]}" --steps 100 --logits nowhere/a.npy
   refuses 'cannot open nowhere/config.json' "$1" --model nowhere --tokens ids.npy
 }
 
