@@ -222,6 +222,7 @@ Module::Module(const Module& other) : instance_(copy_of(*other.instance_)) {
   RecentParents::note(instance_, {other, *this, false, false});
 }
 
+// NOLINTNEXTLINE(*-move-constructor-init): a module that was moved from still works
 Module::Module(Module&& other) noexcept : instance_(other.instance_), link_(other.link_) {
   join_parent(other, true, false);
   RecentParents::note(instance_, {other, *this, true, false});
