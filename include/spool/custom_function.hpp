@@ -22,7 +22,8 @@ class SPOOL_API FunctionContext {
   FunctionContext& operator=(const FunctionContext&) = delete;
 
   /// In forward: keeps tensors for backward, after any kept before. Second derivatives flow through
-  /// those that are inputs or outputs, and any other counts as a constant.
+  /// those that are inputs or outputs. One that needs any other that was computed from an input
+  /// throws.
   void save_for_backward(const std::vector<Tensor>& tensors);
   /// A saved tensor, by its position.
   Tensor saved(std::size_t index) const;
@@ -39,12 +40,19 @@ class SPOOL_API FunctionContext {
   bool in_backward_ = false;
 };
 
+/// Options of `custom_function`.
+struct CustomFunctionOptions {
+  /// Backward always runs under NoGrad, and a derivative of what it gives is an Error.
+  bool once_differentiable = false;
+};
+
 namespace detail {
 
 using CustomStep = std::function<Tensors(FunctionContext&, const Tensors&)>;
 
 SPOOL_API Tensors run_custom(const std::string& name, const Tensors& inputs,
-                             const CustomStep& forward, CustomStep backward);
+                             const CustomStep& forward, CustomStep backward,
+                             const CustomFunctionOptions& options = {});
 
 /// Calls `function(first..., tensors...)`, with the tensors in the form of Args: one by one, or as
 /// a vector.
@@ -79,10 +87,11 @@ auto spread_gradients(F& backward, FunctionContext& context, const Tensors& grad
 /// `forward(context, inputs...)` runs under NoGrad. `backward(context, gradients...)` gets one
 /// gradient per output, and gives one per input, which may be undefined. Each returns a tensor, or
 /// a tuple or vector of tensors. Inputs may be passed as one vector, and a vector of outputs gets a
-/// vector of gradients. An output that shares memory with an input or another output is copied.
+/// vector of gradients. An output that shares memory with any other tensor is copied.
 template <class Forward, class Backward>
-auto custom_function(std::string name, Forward forward, Backward backward) {
-  return [name = std::move(name), forward = std::make_shared<Forward>(std::move(forward)),
+auto custom_function(std::string name, Forward forward, Backward backward,
+                     const CustomFunctionOptions& options = {}) {
+  return [name = std::move(name), options, forward = std::make_shared<Forward>(std::move(forward)),
           backward =
               std::make_shared<Backward>(std::move(backward))]<class... Args>(const Args&... args) {
     using detail::Tensors;
@@ -94,7 +103,8 @@ auto custom_function(std::string name, Forward forward, Backward backward) {
         },
         [backward](FunctionContext& context, const Tensors& gradients) {
           return detail::pack(detail::spread_gradients<R>(*backward, context, gradients));
-        }));
+        },
+        options));
   };
 }
 

@@ -31,9 +31,9 @@ SPOOL_API Tensors run_checkpoint(OfTensors function, const Tensors& inputs);
 }  // namespace detail
 
 /// `function(args...)`, without keeping what its ops save: backward runs it again, with the same
-/// random numbers, and with any side effect. It takes tensors or one vector of them, and returns a
-/// tensor, or a tuple or vector of tensors. It is copied, and what it refers to must last until
-/// backward.
+/// random numbers, and undoes what that run writes to other tensors. It takes tensors or one vector
+/// of them, and returns a tensor, or a tuple or vector of tensors. It is copied, and what it refers
+/// to must last until backward.
 template <class F, class... Args>
 auto checkpoint(F function, const Args&... args) {
   using R = decltype(detail::spread<Args...>(function, {}));

@@ -42,6 +42,8 @@ class SPOOL_API Recording {
     }
   }
 
+  /// A tensor that the function captures is then an input of its own, though it is an argument too.
+  void keep_arguments_apart();
   void run(std::span<const Total> results, std::span<Tensor> outputs);
   void assign(std::span<const Total> results, std::span<const Tensor> targets);
   ValueAndGrad differentiate(const Total& result, std::span<const Tensor* const> arguments);
@@ -139,6 +141,7 @@ template <class G>
 auto value_and_grad(Fused<G> fused) {
   return [fused = std::move(fused)](const auto&... args) {
     detail::Recording recording;
+    recording.keep_arguments_apart();
     const detail::Total result = detail::trace_call(recording, fused.function_, args...);
     const std::array<const Tensor*, sizeof...(args)> arguments{detail::tensor_or_null(args)...};
     return recording.differentiate(result, arguments);

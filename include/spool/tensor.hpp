@@ -53,13 +53,16 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
     std::swap(impl_, other.impl_);
     return *this;
   }
-  /// Assigning to a temporary, as in `x[0] = y`, writes its elements.
+  /// Assigning to a temporary, as in `x[0] = y`, writes its elements. It throws if nothing else
+  /// can see them, as when the temporary is a copy.
   Tensor& operator=(const Tensor& source) && {  // NOLINT(*-unhandled-self-assignment): copy_ does
+    check_assignable();
     copy_(source);
     return *this;
   }
   /// Assigning to a temporary, as in `x[0] = 1`, fills it.
   Tensor& operator=(Scalar value) && {
+    check_assignable();
     fill_(value);
     return *this;
   }
@@ -90,7 +93,7 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// The only element, converted to T.
   template <detail::Number T>
   T item() const {
-    return only_element().to<T>();
+    return exposed().only_element().to<T>();
   }
 
   /// All elements in row-major order, converted to T.
@@ -98,7 +101,7 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   std::vector<T> to_vector() const {
     if constexpr (detail::Element<T> && !std::is_same_v<T, bool>) {
       std::vector<T> values(static_cast<std::size_t>(numel()));
-      read(detail::dtype_of<T>(), values.data());
+      exposed().read(detail::dtype_of<T>(), values.data());
       return values;
     } else {
       using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
@@ -172,15 +175,25 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// A view with a new dimension of size 1.
   Tensor unsqueeze(std::int64_t dim) const;
   /// A view of position `index` along `dim`, without that dimension.
-  Tensor select(std::int64_t dim, std::int64_t index) const;
+  Tensor select(std::int64_t dim, std::int64_t index) const&;
   /// A view of Python's `start:stop:step` along `dim`; the step is positive.
   Tensor slice(std::int64_t dim, std::int64_t start = 0,
                std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
-               std::int64_t step = 1) const;
+               std::int64_t step = 1) const&;
   /// A view of the elements `[i, i + offset]` of two dimensions, as a new last dimension.
-  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const;
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const&;
   /// As `select(0, index)`.
-  Tensor operator[](std::int64_t index) const { return select(0, index); }
+  Tensor operator[](std::int64_t index) const& { return select(0, index); }
+
+  /// @name As above. The part of a temporary remembers if `=` on it would reach nobody.
+  /// @{
+  Tensor select(std::int64_t dim, std::int64_t index) &&;
+  Tensor slice(std::int64_t dim, std::int64_t start = 0,
+               std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
+               std::int64_t step = 1) &&;
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) &&;
+  Tensor operator[](std::int64_t index) && { return std::move(*this).select(0, index); }
+  /// @}
 
   /// Writes `source`, broadcast, cast and moved to this device as needed.
   Tensor copy_(const Tensor& source) const;
@@ -282,6 +295,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
 
   void release() noexcept;
   std::size_t add_hook(std::function<Tensor(const Tensor&)> hook) const;
+  void check_assignable() const;
+  Tensor exposed() const;
   Scalar only_element() const;
   void read(DType dtype, void* destination) const;
 

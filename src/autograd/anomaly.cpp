@@ -51,6 +51,10 @@ class NanFinder final : public Observer {
     if (!is_outside(view)) wrote(result);
   }
 
+  void list_held(Vector<const std::vector<Tensor>*>& lists) override {
+    lists.push_back(&op_.tensors);
+  }
+
   void end(bool failed) override {
     Op op = std::exchange(op_, {});
     if (failed || op.was_given_nan) return;
@@ -94,7 +98,6 @@ class NanFinder final : public Observer {
     }
   };
 
-  bool interrupts() const override { return true; }
   bool in_forward() const { return in_op() && op_.pass == nullptr; }
   /// Whether these elements are as they were before the op.
   bool is_outside(const View& view) const {

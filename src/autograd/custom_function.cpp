@@ -1,7 +1,9 @@
+#include "autograd/provenance.hpp"
 #include "autograd/record.hpp"
 
 #include <spool/custom_function.hpp>
 #include <spool/factories.hpp>
+#include <spool/operators.hpp>
 
 namespace spool {
 
@@ -35,15 +37,99 @@ std::size_t position_of(const Tensor& tensor, const Tensors& among) {
          among.begin();
 }
 
-/// A handle with no history. A write to shared memory would go past the tape, so that is copied.
-Tensor separate(const Tensor& output, const Tensors& inputs, const Tensors& earlier) {
-  const auto shares = [&](const Tensor& other) {
-    return other.defined() && impl(other).storage == impl(output).storage;
-  };
-  if (!output.defined()) return {};
-  const bool is_shared = std::any_of(inputs.begin(), inputs.end(), shares) ||
-                         std::any_of(earlier.begin(), earlier.end(), shares);
-  return is_shared ? output.detach().clone() : output.detach();
+bool shares_storage(const Tensor& tensor, std::span<const Tensor> others) {
+  return std::ranges::any_of(others, [&](const Tensor& other) {
+    return other.defined() && impl(other).storage == impl(tensor).storage;
+  });
+}
+
+/// Whether no tensor but those of `results` and `saved` can see the memory of `result`.
+bool is_private(const Tensor& result, const Tensors& results, const Tensors& saved) {
+  const Storage& storage = *impl(result).storage;
+  std::map<const TensorImpl*, std::size_t> handles;
+  Vector<const Tensors*> lists{&results, &saved};
+  Observer::tell(&Observer::list_held, lists);
+  for (const Tensors* list : lists) {
+    for (const Tensor& each : *list) {
+      if (each.defined() && impl(each).storage.get() == &storage) ++handles[&impl(each)];
+    }
+  }
+  return !storage.is_borrowed() && has_only_owners(storage, handles.size()) &&
+         std::ranges::all_of(handles,
+                             [](auto& each) { return has_only_owners(*each.first, each.second); });
+}
+
+/// Handles with no history. A write to shared memory would go past the tape, so that is copied.
+Tensors separated(const Tensors& results, const Tensors& saved) {
+  Tensors outputs(results.size());
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    const Tensor& result = results[k];
+    if (!result.defined()) continue;
+    const bool is_shared = shares_storage(result, outputs) || !is_private(result, results, saved);
+    outputs[k] = is_shared ? result.detach().clone() : result.detach();
+  }
+  return outputs;
+}
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  return a.shape() == b.shape() && ((a == b) | (a.isnan() & b.isnan())).all().item<bool>();
+}
+
+/// Says that some values depend on other tensors too, in a way that the tape has not seen.
+/// Slots: the values, whose gradients it passes on, then those tensors.
+class Unrecorded final : public Node {
+ public:
+  /// It is called with the tensors whose gradient a pass needs, and throws unless that is zero.
+  using Check = std::function<void(Mask sources)>;
+
+  /// Gives `values` such a history, if any of `sources` leads somewhere.
+  static void mark(std::span<Tensor> values, const std::vector<Slot>& sources, Check check) {
+    if (std::ranges::none_of(sources, [](const Slot& slot) { return bool(slot.edge); })) return;
+    const Ref<Node> node(new Unrecorded(std::move(check)));
+    node->output_count = static_cast<std::uint32_t>(values.size());
+    node->slots.resize(values.size());
+    node->slots.insert(node->slots.end(), sources.begin(), sources.end());
+    for (std::uint32_t k = 0; k < values.size(); ++k) {
+      if (!has_gradient(values[k])) continue;
+      node->slots[k] = slot_for(values[k]);
+      values[k] = values[k].detach();
+      impl(values[k]).edge = {node, k};
+    }
+    node->enter_tape();
+  }
+
+  static Slot slot_for(const Tensor& tensor) {
+    Slot slot;
+    if (!tensor.defined()) return slot;
+    slot.edge = edge_of(impl(tensor));
+    slot.describe(impl(tensor));
+    return slot;
+  }
+
+ private:
+  explicit Unrecorded(Check check) : Node("custom backward"), check_(std::move(check)) {}
+
+  void backward(Pass& pass) override {
+    Mask needed = 0;
+    for (std::size_t i = output_count; i < slots.size(); ++i) {
+      if (pass.needs(i)) needed |= Provenance::bit_of(i - output_count);
+    }
+    if (needed != 0) check_(needed);
+    for (std::size_t k = 0; k < output_count; ++k) {
+      if (pass.grad(k).defined()) pass.send(k, pass.take_grad(k));
+    }
+  }
+
+  Check check_;
+};
+
+/// `slots`, leading nowhere but for those of `sources`.
+std::vector<Slot> only(std::vector<Slot> slots, Mask sources) {
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if ((sources & Provenance::bit_of(i)) == 0) slots[i].edge = {};
+  }
+  return slots;
 }
 
 }  // namespace
@@ -52,7 +138,7 @@ Tensor separate(const Tensor& output, const Tensors& inputs, const Tensors& earl
 class CustomNode final : public Node {
  public:
   static Tensors apply(const std::string& name, const Tensors& inputs, const CustomStep& forward,
-                       CustomStep backward) {
+                       CustomStep backward, const CustomFunctionOptions& options) {
     FunctionContext context(name);
     std::vector<std::optional<std::uint64_t>> versions;
     for (const Tensor& input : inputs) {
@@ -61,20 +147,25 @@ class CustomNode final : public Node {
       versions.push_back(is_tracked ? std::optional(impl(input).storage->version()) : std::nullopt);
       if (input.defined()) Observer::tell(&Observer::read, impl(input));
     }
+    const bool is_recorded = std::ranges::any_of(inputs, wants_grad);
+    std::optional<Provenance> provenance;
+    if (is_recorded && !options.once_differentiable) provenance.emplace();
+    for (std::size_t i = 0; provenance && i < inputs.size(); ++i) {
+      if (context.needs_[i]) provenance->follow(inputs[i], i);
+    }
     const Tensors results = off_tape([&] { return forward(context, inputs); });
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (versions[i] && *versions[i] != impl(inputs[i]).storage->version())
         fail(name, "forward modified input ", i, " in place, which the tape cannot see; clone it");
     }
 
-    Tensors outputs;
-    for (const Tensor& result : results) {
-      outputs.push_back(separate(result, inputs, outputs));
-      if (result.defined()) Observer::tell(&Observer::returned, outputs.back());
+    Tensors outputs = separated(results, context.saved_);
+    for (const Tensor& output : outputs) {
+      if (output.defined()) Observer::tell(&Observer::returned, output);
     }
-    if (std::none_of(inputs.begin(), inputs.end(), wants_grad)) return outputs;
+    if (!is_recorded) return outputs;
     const Ref<Node> node(
-        new CustomNode(name, std::move(backward), inputs, context.saved_, results));
+        new CustomNode(name, std::move(backward), inputs, context.saved_, results, provenance));
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
       if (has_gradient(outputs[k])) impl(outputs[k]).edge = {node, k};
     }
@@ -82,12 +173,12 @@ class CustomNode final : public Node {
   }
 
   void backward(Pass& pass) override {
-    Tensors gradients = call_backward(pass);
-    if (gradients.size() != input_count_)
-      fail(name, "backward gave ", gradients.size(), " gradients for ", input_count_,
-           " inputs; give an undefined tensor for an input that has none");
+    Call call{own_name_, backward_, {}, output_count};
+    for (std::size_t i = 0; i < input_count_; ++i) call.needs.push_back(pass.needs(i));
+    Tensors gradients =
+        pass.create_graph() ? on_tape(std::move(call), arguments(pass)) : call(arguments(pass));
     for (std::size_t i = 0; i < input_count_; ++i) {
-      if (!gradients[i].defined() || !pass.needs(i)) continue;
+      if (!gradients[i].defined()) continue;
       check_gradient(name, "the gradient that backward gave for input " + std::to_string(i),
                      impl(gradients[i]), slots[i].value);
       pass.send(i, std::move(gradients[i]));
@@ -95,13 +186,71 @@ class CustomNode final : public Node {
   }
 
  private:
+  /// The user's backward, as a function of the outputs' gradients and then the saved tensors.
+  struct Call {
+    std::string name;
+    CustomStep step;
+    std::vector<bool> needs;
+    std::size_t gradient_count;
+
+    /// The gradients that are needed.
+    Tensors operator()(Tensors arguments) const {
+      Tensors gradients = given_by_user(std::move(arguments));
+      if (gradients.size() != needs.size())
+        fail(name, "backward gave ", gradients.size(), " gradients for ", needs.size(),
+             " inputs; give an undefined tensor for an input that has none");
+      for (std::size_t i = 0; i < needs.size(); ++i) {
+        if (!needs[i]) gradients[i] = Tensor();
+      }
+      for (Tensor& each : gradients) each = each.defined() ? unshared(std::move(each)) : each;
+      return gradients;
+    }
+
+    Tensors given_by_user(Tensors&& given) const {
+      Tensors arguments = std::move(given);
+      FunctionContext context(name);
+      context.in_backward_ = true;
+      context.needs_ = needs;
+      context.saved_.assign(arguments.begin() + gradient_count, arguments.end());
+      arguments.resize(gradient_count);
+      // With a buffer of its own, backward may write to a gradient.
+      for (Tensor& each : arguments)
+        each = each.defined() ? with_own_buffer(std::move(each)) : each;
+      return step(context, arguments);
+    }
+
+    /// Whether the numbers that it reads from `sources` have no bearing on its results, as when it
+    /// only logs them or branches on them. A branch may be at its edge, so either side will do.
+    bool ignores_numbers(const Tensors& arguments, Mask sources) const {
+      const GradMode mode(true);
+      const auto results = [&](Mask distorted, double side) {
+        Tensors copies = arguments;
+        for (Tensor& each : copies) {
+          if (has_gradient(each)) each = each.detach().requires_grad_().clone();
+        }
+        Provenance provenance;
+        for (std::size_t i = 0; i < copies.size(); ++i) {
+          if (copies[i].defined()) provenance.follow(copies[i], i);
+        }
+        provenance.distort(distorted, side);
+        return (*this)(std::move(copies));
+      };
+      const Tensors usual = results(0, 0);
+      return std::ranges::equal(results(sources, 1), usual, same_values) ||
+             std::ranges::equal(results(sources, -1), usual, same_values);
+    }
+  };
+
+  /// There is no `provenance` if the function is once differentiable.
   CustomNode(std::string own_name, CustomStep backward, const Tensors& inputs, const Tensors& saved,
-             const Tensors& results)
+             const Tensors& results, const std::optional<Provenance>& provenance)
       : Node({}),
         own_name_(std::move(own_name)),
         backward_(std::move(backward)),
         input_count_(inputs.size()),
-        outputs_(results.size()) {
+        outputs_(results.size()),
+        hidden_sources_(saved.size()),
+        once_differentiable_(!provenance) {
     name = own_name_;
     output_count = static_cast<std::uint32_t>(results.size());
     extend().is_custom = true;
@@ -112,43 +261,86 @@ class CustomNode final : public Node {
     for (const Tensor& tensor : saved) uses.push_back(save(tensor));
     connect(*this, uses);
     for (std::size_t i = 0; i < saved.size(); ++i) {
-      if (position_of(saved[i], inputs) != inputs.size()) continue;
+      if (!saved[i].defined() || position_of(saved[i], inputs) != inputs.size()) continue;
       const std::size_t k = position_of(saved[i], results);
       Slot& slot = slots[input_count_ + i];
       slot.is_output = k != results.size() && has_gradient(saved[i]);
       slot.edge = {{}, static_cast<std::uint32_t>(k)};
+      if (provenance && !slot.is_output) hidden_sources_[i] = provenance->possibly_of(slot.value);
+      // No version counts the writes to a workspace of the user's.
+      if (slot.value.storage->is_borrowed() && !shares_storage(saved[i], inputs))
+        slot.save(impl(saved[i].detach().clone()));
     }
   }
 
-  Tensors call_backward(Pass& pass) {
-    FunctionContext context(name);
-    context.in_backward_ = true;
-    for (std::size_t i = 0; i < input_count_; ++i) context.needs_.push_back(pass.needs(i));
-    for (std::size_t i = input_count_; i < slots.size(); ++i) context.saved_.push_back(unpack(i));
-    Tensors gradients(output_count);
+  std::vector<Slot> input_slots() const { return {slots.begin(), slots.begin() + input_count_}; }
+
+  Tensors arguments(Pass& pass) {
+    Tensors all(output_count);
     for (std::size_t k = 0; k < output_count; ++k) {
       if (!outputs_[k]) continue;
       const View& output = outputs_[k]->value;
-      // With a buffer of its own, backward may write to a gradient.
-      gradients[k] = pass.grad(k).defined() ? with_own_buffer(pass.take_grad(k))
-                                            : zeros(output.shape, {output.dtype, output.device});
+      all[k] = pass.grad(k).defined() ? pass.take_grad(k)
+                                      : zeros(output.shape, {output.dtype, output.device});
     }
-    return backward_(context, gradients);
+    for (std::size_t i = 0; i < hidden_sources_.size(); ++i) {
+      all.push_back(unpack(input_count_ + i));
+      if (!pass.create_graph() || hidden_sources_[i] == 0) continue;
+      Unrecorded::mark(
+          {&all.back(), 1}, only(input_slots(), hidden_sources_[i]), [op = own_name_, i](Mask) {
+            fail(op, "a second derivative needs that of saved tensor ", i,
+                 ", which forward computed off the tape; return it as an output too, compute it in "
+                 "backward from the inputs, or detach() it there if it counts as a constant");
+          });
+    }
+    return all;
+  }
+
+  /// Runs backward so that a derivative of its results is either right or an Error.
+  Tensors on_tape(Call call, const Tensors& arguments) const {
+    std::vector<Slot> sources;
+    std::ranges::transform(arguments, std::back_inserter(sources), Unrecorded::slot_for);
+    if (once_differentiable_) {
+      Tensors gradients = off_tape([&] { return call(arguments); });
+      std::ranges::copy(input_slots(), std::back_inserter(sources));
+      Unrecorded::mark(gradients, sources, [op = own_name_](Mask) {
+        fail(op, "the function is once differentiable, so it has no jvp and no second derivative");
+      });
+      return gradients;
+    }
+
+    Tensors values = arguments;
+    for (Tensor& each : values) each = each.defined() ? each.detach() : each;
+    Provenance provenance;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (sources[i].edge) provenance.follow(arguments[i], i);
+    }
+    Tensors gradients = call(arguments);
+    Unrecorded::mark(gradients, only(sources, provenance.escaped()), [call, values](Mask needed) {
+      if (call.ignores_numbers(values, needed)) return;
+      fail(call.name,
+           "backward computes with numbers from item, to_vector or data_ptr, which the tape cannot "
+           "see, so the function has no such derivative; write backward in Tensor ops");
+    });
+    return gradients;
   }
 
   std::string own_name_;
   CustomStep backward_;
   std::size_t input_count_;
   std::vector<std::optional<Slot>> outputs_;  ///< Describes those that have a gradient.
+  /// For each saved tensor that is neither input nor output, the inputs that it was computed from.
+  std::vector<Mask> hidden_sources_;
+  bool once_differentiable_;
 };
 
 Tensors run_custom(const std::string& name, const Tensors& inputs, const CustomStep& forward,
-                   CustomStep backward) {
+                   CustomStep backward, const CustomFunctionOptions& options) {
   // The scope's end may throw, and compilers leak a value that has been returned by then.
   Tensors outputs;
   {
     const OpScope scope(name);
-    outputs = CustomNode::apply(name, inputs, forward, std::move(backward));
+    outputs = CustomNode::apply(name, inputs, forward, std::move(backward), options);
   }
   return outputs;
 }

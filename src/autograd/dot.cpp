@@ -57,10 +57,6 @@ std::ostream& describe(std::ostream& out, const View& view) {
   return out << view.shape << ' ' << view.dtype;
 }
 
-const Node* recipe_of(const Node& node) {
-  return node.extras ? node.extras->recipe.get() : nullptr;
-}
-
 }  // namespace
 
 std::string to_dot(const std::vector<Tensor>& outputs,
@@ -75,10 +71,24 @@ std::string to_dot(const std::vector<Tensor>& outputs,
       labels[edge.node.get()] += escaped(name) + "\\n";
   }
 
+  // A segment and its recipe are drawn as one.
+  const std::vector<Node*> reached = reachable_nodes(roots);
+  std::unordered_map<const Node*, const Node*> segments;
+  for (const Node* node : reached) {
+    if (node->is_segment() && node->recipe() != nullptr) segments[node->recipe()] = node;
+  }
+  const auto with_recipe = [](const Node* node) {
+    return node->is_segment() && node->recipe() != nullptr ? node->recipe() : node;
+  };
+  const auto recipe_of = [&](const Node* node) {
+    const Node* recipe = with_recipe(node)->recipe();
+    return segments.contains(recipe) ? segments[recipe] : recipe;
+  };
+
   std::vector<const Node*> nodes;
   std::unordered_map<const Node*, std::size_t> numbers;
-  for (const Node* node : reachable_nodes(roots)) {
-    for (; node != nullptr && numbers.emplace(node, nodes.size()).second; node = recipe_of(*node))
+  for (const Node* node : reached) {
+    for (; node != nullptr && numbers.emplace(node, nodes.size()).second; node = recipe_of(node))
       nodes.push_back(node);
   }
 
@@ -90,9 +100,10 @@ std::string to_dot(const std::vector<Tensor>& outputs,
     const auto label = labels.find(node);
     dot << "  n" << number << " [label=\"" << (label != labels.end() ? label->second : "")
         << escaped(node->name);
-    if (const std::int64_t bytes = saved_bytes(*node)) dot << "\\nsaves " << bytes << " bytes";
+    if (const std::int64_t bytes = saved_bytes(*with_recipe(node)))
+      dot << "\\nsaves " << bytes << " bytes";
     dot << (node->is_leaf() ? "\", shape=ellipse];\n" : "\"];\n");
-    if (const Node* recipe = recipe_of(*node))
+    if (const Node* recipe = recipe_of(node))
       dot << "  n" << numbers.at(recipe) << " -> n" << number << " [style=dashed];\n";
     for (const Slot& slot : node->slots) {
       const auto source = numbers.find(slot.edge.node.get());

@@ -53,6 +53,7 @@ class KernelNode final : public Node {
   KernelNode(const Invocation& call, const Shape& shape, Device device, Mask needs)
       : Node(call.kernel.name),
         kernel_(call.kernel),
+        owner_(Ref<SharedKernel>::share(call.owner)),
         scalars_(call.scalars.begin(), call.scalars.end()),
         shape_(shape),
         device_(device) {
@@ -95,6 +96,16 @@ class KernelNode final : public Node {
     }
   }
 
+  std::uint64_t hash_of_numbers() const override {
+    std::uint64_t hash = 0;
+    for (std::size_t i = 0; i < kernel_.graph.scalar_count; ++i) {
+      const auto value = scalars_[i].to<std::complex<double>>();
+      for (const double part : {value.real(), value.imag()})
+        hash = mix(hash, std::bit_cast<std::uint64_t>(part));
+    }
+    return hash;
+  }
+
  private:
   std::size_t input_count() const { return kernel_.graph.input_count; }
   std::int64_t numel() const { return product(shape_, 0, shape_.size()); }
@@ -125,7 +136,8 @@ class KernelNode final : public Node {
     evaluate({.kernel = gradient.kernel,
               .inputs = inputs,
               .scalars = scalars_for(gradient),
-              .shape = &shape_},
+              .shape = &shape_,
+              .owner = owner_.get()},
              outputs);
     auto output = outputs.begin();
     for (Mask rest = gradient.computed; rest != 0; rest &= rest - 1)
@@ -200,6 +212,7 @@ class KernelNode final : public Node {
   }
 
   const Kernel& kernel_;
+  Ref<SharedKernel> owner_;
   Vector<Scalar> scalars_;
   Shape shape_;
   Device device_;
@@ -232,6 +245,7 @@ Tensor take_temporary(const Invocation& call, const ProgramOutput& output, const
     tensor->edge = {};
     tensor->base = {};
     tensor->untracked = Untracked::no;
+    will_share(*tensor);
     return std::move(candidate);
   }
   return {};
@@ -302,7 +316,8 @@ template <class Run>
 [[gnu::noinline]] void observe(const Invocation& call, std::span<const Tensor> outputs, Run run) {
   const OpScope scope(call.kernel.name);
   for (Mask rest = call.kernel.reads; rest != 0; rest &= rest - 1)
-    Observer::tell(&Observer::read, impl(*call.inputs[lowest(rest)], call.kernel.name));
+    Observer::tell(&Observer::fed, impl(*call.inputs[lowest(rest)], call.kernel.name), call.kernel,
+                   lowest(rest));
   run();
   for (const Tensor& output : outputs) Observer::tell(&Observer::wrote, output);
 }

@@ -20,6 +20,8 @@ struct Invocation {
   const Shape* shape = nullptr;
   /// Results are contiguous, rather than laid out as an input is.
   bool packed = false;
+  /// What owns the kernel, unless that lives for ever. A node that is recorded shares it.
+  SharedKernel* owner = nullptr;
 };
 
 /// The shape to which some of the inputs broadcast.

@@ -36,11 +36,13 @@ void call_hooks(const Node& node, std::uint32_t output, Tensor& gradient) {
     if (hook->output != output || hook->removed) continue;
     // Other tensors may be waiting for the same buffer, and the hook may write to it.
     gradient = with_own_buffer(std::move(gradient));
-    Tensor replacement = hook->function(gradient);
-    if (!replacement.defined()) continue;
-    check_gradient("backward", "the gradient that a hook returned", impl(replacement),
-                   impl(gradient));
-    gradient = std::move(replacement);
+    Slot given;
+    given.describe(impl(gradient));
+    if (Tensor replacement = hook->function(gradient); replacement.defined())
+      gradient = std::move(replacement);
+    check_gradient("backward", "the gradient that a hook returned or changed", impl(gradient),
+                   given.value);
+    gradient = unshared(std::move(gradient));
   }
 }
 
@@ -66,6 +68,7 @@ std::size_t Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   hooks.emplace_back(new Hook{++last_id, impl_->edge.output, std::move(hook)});
   std::erase_if(own, [](const std::weak_ptr<Hook>& each) { return each.expired(); });
   own.push_back(hooks.back());
+  Observer::tell(&Observer::added_hook, hooks.back());
   return hooks.back()->id;
 }
 

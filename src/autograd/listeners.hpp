@@ -11,8 +11,8 @@ namespace spool::detail {
 
 /// Has each `backward()` that gives `leaf` a gradient call `listener`, once, when `leaf.grad()` has
 /// all of it. That is as soon as every node that leads to the leaf has run, and every custom
-/// function too, since one may add to the leaf in a pass of its own. So a pass that throws later
-/// has already changed that gradient. An empty function removes the listener.
+/// function too, since one may add to the leaf in a pass of its own. A pass that throws later
+/// puts the old gradient back. An empty function removes the listener.
 ///
 /// The leaf owns the listener, which therefore must not own the leaf.
 void listen_for_gradient(const Tensor& leaf, GradientListener listener);

@@ -1,10 +1,7 @@
 #include "autograd/node.hpp"
 
 #include "autograd/observe.hpp"
-#include "autograd/pass.hpp"
 #include "autograd/tensor_impl.hpp"
-
-#include <spool/operators.hpp>
 
 #include <algorithm>
 
@@ -35,31 +32,34 @@ void Node::enter_tape() {
   Observer::tell(&Observer::entered_tape, *this);
 }
 
+void Node::precede_new_nodes() const { last_sequence = std::max(last_sequence, sequence); }
+
 NodeExtras& Node::extend() {
   if (!extras) extras = std::make_unique<NodeExtras>();
   return *extras;
 }
 
 void Node::fail_second_backward() const {
-  fail("backward", "a second backward reached ", name,
-       ", whose graph the first one freed; pass {.retain_graph = true} to the first");
+  fail("backward", "a second backward reached ", name, ", whose graph the first one freed",
+       spent
+           ? "; "
+           : ". If a tensor such as a hidden state is carried over from an earlier step, detach() "
+             "it. If the passes are meant to share the graph, ",
+       "pass {.retain_graph = true} to the first");
 }
 
 void Node::check_saved() const {
   for (const Slot& slot : slots) {
     if (!slot.is_stale()) continue;
     if (!slot.value.storage) fail_second_backward();
+    const bool is_parameter = slot.edge && slot.edge.node->is_leaf();
     fail("backward", "a tensor of shape ", slot.value.shape, " that ", name,
-         " saved has since been modified in place; clone it before writing, or use the "
-         "out-of-place op");
+         " saved has since been modified in place; ",
+         is_parameter ? "if an optimizer's step did that, detach() what is carried over from "
+                        "before the step; else "
+                      : "",
+         "clone it before writing, or use the out-of-place op");
   }
-}
-
-bool Node::is_intact() const {
-  return std::ranges::none_of(slots, [](const Slot& slot) {
-    return slot.is_stale() || (slot.edge && slot.edge.node->is_leaf() &&
-                               !static_cast<Leaf&>(*slot.edge.node).accepts(slot.value.shape));
-  });
 }
 
 void Node::free_saved() {
@@ -82,72 +82,6 @@ Tensor Node::unpack(std::size_t slot) {
   impl(tensor).edge = source.edge;
   if (source.is_output) impl(tensor).edge.node = Ref<Node>::share(this);
   return tensor;
-}
-
-void Leaf::backward(Pass& pass) { accumulate(pass.take_grad()); }
-
-std::unique_lock<std::mutex> Leaf::lock_gradient(bool replaces) {
-  std::unique_lock lock(mutex_);
-  if (watch_gradient != nullptr) watch_gradient(*this, grad_, replaces);
-  return lock;
-}
-
-bool Leaf::accepts(const Shape& shape) {
-  const std::lock_guard lock(mutex_);
-  return !takes_gradient_ || shape == shape_;
-}
-
-void Leaf::refuse(const Shape& shape) const {
-  fail("backward", "a leaf's shape changed from ", shape, " to ", shape_, " after it was used");
-}
-
-void Leaf::accumulate(Tensor gradient) {
-  const auto lock = lock_gradient();
-  if (!takes_gradient_) return;
-  if (impl(gradient).shape != shape_) refuse(gradient.shape());
-  if (impl(gradient).dtype != dtype_ || impl(gradient).device != device_)
-    gradient = gradient.to(dtype_).to(device_);
-  if (grad_.defined()) {
-    add_gradient(grad_, std::move(gradient));
-    gradient = grad_;
-    if (impl(gradient).contiguous) return;
-  }
-  grad_ = with_own_buffer(std::move(gradient));
-}
-
-Tensor Leaf::grad() {
-  const auto lock = lock_gradient();
-  return grad_;
-}
-
-Tensor Leaf::exchange_grad(Tensor replacement) {
-  const auto lock = lock_gradient(true);
-  return std::exchange(grad_, std::move(replacement));
-}
-
-Tensor Leaf::lend_grad() {
-  const auto lock = lock_gradient();
-  return takes_gradient_ && grad_.defined() && is_scratch(impl(grad_)) ? std::move(grad_)
-                                                                       : Tensor();
-}
-
-void Leaf::describe(const View& tensor) {
-  const std::lock_guard lock(mutex_);
-  shape_ = tensor.shape;
-  dtype_ = tensor.dtype;
-  device_ = tensor.device;
-}
-
-void Leaf::set_frozen(bool frozen) {
-  const std::lock_guard lock(mutex_);
-  takes_gradient_ = !frozen;
-}
-
-void Leaf::orphan() {
-  Tensor dropped;
-  const std::lock_guard lock(mutex_);
-  takes_gradient_ = false;
-  dropped = std::move(grad_);
 }
 
 }  // namespace spool::detail

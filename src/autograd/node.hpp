@@ -7,7 +7,6 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string_view>
 
 namespace spool::detail {
@@ -61,7 +60,8 @@ struct NodeExtras {
   /// The Recipe that makes the saved tensors again, and this node's number in it.
   Ref<Node> recipe;
   std::size_t position = 0;
-  bool is_custom = false;  ///< Its backward is a user's.
+  bool is_custom = false;   ///< Its backward is a user's.
+  bool is_segment = false;  ///< It stands for nodes that `recipe` makes again, and saves nothing.
 };
 
 /// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
@@ -82,10 +82,12 @@ class Node : public Counted {
 
   /// Gives the node its place on the tape, after every node that its slots lead to.
   void enter_tape();
+  /// Places the nodes that this thread makes from now on after this one.
+  void precede_new_nodes() const;
+  /// A hash of the C++ numbers that the op was given.
+  virtual std::uint64_t hash_of_numbers() const { return 0; }
   /// Throws unless all that was saved is still there, and unchanged.
   void check_saved() const;
-  /// Whether `check_saved` would pass, and its leaves would accept their gradients.
-  bool is_intact() const;
   void free_saved();
   /// Copies whatever it saved from `storage`, which is about to be written.
   void unshare(const Storage& storage);
@@ -95,10 +97,8 @@ class Node : public Counted {
 
   bool is_leaf() const { return sequence == 0; }
   bool has_listener() const { return extras && extras->listener; }
-  /// Whether a pass calls a user's code here, which may throw, or look at any gradient.
-  bool runs_user_code() const {
-    return extras && (!extras->hooks.empty() || extras->recipe || extras->is_custom);
-  }
+  Node* recipe() const { return extras ? extras->recipe.get() : nullptr; }
+  bool is_segment() const { return extras && extras->is_segment; }
   /// Its extras, made if need be.
   NodeExtras& extend();
 
@@ -113,55 +113,31 @@ class Node : public Counted {
   Node* next_to_destroy_ = nullptr;
 };
 
-/// A checkpointed function, which can make again what its nodes saved. No edge leads to it, but it
-/// enters the tape just before those nodes, and saves the function's inputs.
+/// What a checkpointed function made when it ran again.
+struct Recomputed {
+  /// The slots of each node that stayed on the tape, by `NodeExtras::position`.
+  std::vector<Vector<Slot>> saved;
+  /// Where each output of its segment leads, among the new nodes.
+  std::vector<Edge> results;
+};
+
+/// A checkpointed function, which can make its nodes again. No edge leads to it, but it enters the
+/// tape just before those nodes, and saves the function's inputs.
 class Recipe : public Node {
  public:
   using Node::Node;
-  /// The slots of each of those nodes, by `NodeExtras::position`.
-  virtual std::vector<Vector<Slot>> recompute() = 0;
+  virtual Recomputed recompute() = 0;
 
  private:
   void backward(Pass& /*pass*/) final {}
 };
 
-class Leaf;
-
-/// If set, it is told each time this thread is about to use a leaf's gradient, or only replace it.
-using GradientWatcher = void (*)(Leaf& leaf, const Tensor& gradient, bool replaces);
-SPOOL_THREAD_LOCAL inline GradientWatcher watch_gradient = nullptr;
-
-/// Where a leaf's gradient collects. Threads that run separate graphs may share one.
-class Leaf final : public Node {
- public:
-  explicit Leaf(const View& tensor) : Node("leaf") { describe(tensor); }
-
-  void backward(Pass& pass) override;
-  void accumulate(Tensor gradient);
-  /// Whether `accumulate` accepts a gradient of this shape; `set_data` may have changed its own.
-  bool accepts(const Shape& shape);
-  [[noreturn]] void refuse(const Shape& shape) const;
-
-  Tensor grad();
-  Tensor exchange_grad(Tensor replacement);
-  /// Takes the gradient away if a kernel may add to it in place; else gives an undefined tensor.
-  Tensor lend_grad();
-  /// Sets the shape, dtype and device that the gradient must have.
-  void describe(const View& tensor);
-  /// While frozen it takes no gradient, even from ops that were recorded earlier.
-  void set_frozen(bool frozen);
-  /// The tensor is gone. Dropping its gradient breaks the cycle that `create_graph` makes.
-  void orphan();
-
- private:
-  std::unique_lock<std::mutex> lock_gradient(bool replaces = false);
-
-  std::mutex mutex_;
-  Tensor grad_;
-  Shape shape_;
-  DType dtype_ = float32;
-  Device device_;
-  bool takes_gradient_ = true;
-};
+/// Whether `object` has no owners but `known` ones, which no other thread can drop.
+inline bool has_only_owners(const Counted& object, std::size_t known) {
+  for (std::size_t i = 1; i < known; ++i) object.disown();
+  const bool only = object.unique();
+  for (std::size_t i = 1; i < known; ++i) object.retain();
+  return only;
+}
 
 }  // namespace spool::detail

@@ -10,12 +10,6 @@ void Observer::detach() {
   if (*link != nullptr) *link = next_;
 }
 
-bool Observer::any_interrupts() {
-  const Observer* each = observers;
-  while (each != nullptr && !each->interrupts()) each = each->next_;
-  return each != nullptr;
-}
-
 int OpScope::open(std::string_view name, const Pass* pass) {
   for (Observer* each = observers; each != nullptr; each = each->next_) ++each->depth_;
   try {

@@ -5,10 +5,14 @@
 
 #include <spool/tensor.hpp>
 
+#include <memory>
 #include <string_view>
 
 namespace spool::detail {
 
+struct Hook;
+struct Kernel;
+class Leaf;
 class Node;
 class Observer;
 class Pass;
@@ -16,7 +20,8 @@ class Pass;
 /// The first of this thread's observers. With none, the hot path tests this and does no more.
 SPOOL_THREAD_LOCAL inline Observer* observers = nullptr;
 
-/// Is told what its thread does while it lives: the profiler, the anomaly mode or a checkpoint.
+/// Is told what its thread does while it lives: the profiler, the anomaly mode, a checkpoint or a
+/// custom function.
 class Observer {
  public:
   Observer() : next_(std::exchange(observers, this)) {}
@@ -31,8 +36,6 @@ class Observer {
   static void tell(Method method, Args&&... args) {
     for (Observer* each = observers; each != nullptr; each = each->next_) (each->*method)(args...);
   }
-  /// Whether one of them may end a backward pass that would else finish.
-  static bool any_interrupts();
 
   /// An outermost op starts. With a `pass`, it is the node that the pass is running.
   virtual void begin(std::string_view /*op*/, const Pass* /*pass*/) {}
@@ -40,18 +43,32 @@ class Observer {
   virtual void end(bool /*failed*/) {}
   virtual void allocated(const Tensor& /*tensor*/) {}
   virtual void read(const View& /*input*/) {}
+  /// An elementwise kernel reads this, as its input number `position`.
+  virtual void fed(const View& input, const Kernel& /*kernel*/, std::size_t /*position*/) {
+    read(input);
+  }
+  /// C++ code is about to get these elements, or a pointer to them. It gets what this leaves there.
+  virtual void exposes(Tensor& /*tensor*/) {}
+  /// An in-place op is about to write these elements.
+  virtual void will_write(const Tensor& /*target*/) {}
+  /// `set_data` is about to give this tensor other elements.
+  virtual void will_rebind(const Tensor& /*tensor*/) {}
+  virtual void will_replace_gradient(Leaf& /*leaf*/) {}
   /// An elementwise kernel wrote this.
   virtual void wrote(const Tensor& /*output*/) {}
   /// Any other op made this, perhaps as a view.
   virtual void returned(const Tensor& /*result*/) {}
   virtual void entered_tape(Node& /*node*/) {}
+  virtual void made_leaf(Leaf& /*leaf*/) {}
+  virtual void added_hook(const std::shared_ptr<Hook>& /*hook*/) {}
+  /// Adds the handles that it holds to `lists`, as no user sees those.
+  virtual void list_held(Vector<const std::vector<Tensor>*>& /*lists*/) {}
 
  protected:
   bool in_op() const { return depth_ != 0; }
 
  private:
   friend class OpScope;
-  virtual bool interrupts() const { return false; }
 
   Observer* next_;
   int depth_ = 0;

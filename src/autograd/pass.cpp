@@ -19,7 +19,7 @@ SPOOL_THREAD_LOCAL Pass* outermost_pass = nullptr;
 /// Drops a checkpointed node's saved tensors again, however the scope ends.
 struct Restored {
   Node& node;
-  bool has_recipe = node.extras && node.extras->recipe;
+  bool has_recipe = node.recipe() != nullptr;
   ~Restored() {
     if (has_recipe) node.free_saved();
   }
@@ -49,13 +49,14 @@ class Pass::Running {
   Pass* previous_;
 };
 
-std::vector<Node*> reachable_nodes(std::span<const Edge> roots) {
+std::vector<Node*> reachable_nodes(std::span<const Edge> roots, const Node* after) {
   std::priority_queue<std::pair<std::uint64_t, Node*>> pending;
   for (const Edge& root : roots) pending.emplace(root.node->sequence, root.node.get());
   std::vector<Node*> nodes;
   while (!pending.empty()) {
     Node* node = pending.top().second;
     pending.pop();
+    if (after != nullptr && node->sequence <= after->sequence) break;
     if (!nodes.empty() && nodes.back() == node) continue;
     nodes.push_back(node);
     for (const Slot& slot : node->slots) {
@@ -81,6 +82,12 @@ Tensor with_own_buffer(Tensor gradient) {
   return gradient;
 }
 
+Tensor unshared(Tensor gradient) {
+  const TensorImpl& view = impl(gradient);
+  if (view.unique() && view.storage->exclusive() && !view.leaf) return gradient;
+  return gradient.clone();
+}
+
 Tensor sum_to(Tensor gradient, const Shape& shape) {
   const Shape& from = impl(gradient).shape;
   if (from == shape) return gradient;
@@ -103,7 +110,10 @@ void Pass::seed(std::string_view op, const Tensor& output, const Tensor& gradien
       fail(op, "the gradient has shape ", gradient.shape(), ", but the tensor has shape ",
            root.shape);
     check_same_device(op, root, impl(gradient));
-    deliver(edge, gradient.to(root.dtype));
+    // A handle of its own, which no `set_data` in a hook can change.
+    Tensor start = gradient.detach();
+    if (create_graph_) impl(start).edge = edge_of(impl(gradient));
+    deliver(edge, start.to(root.dtype));
   } else {
     if (root.numel != 1)
       fail(op, "the tensor has shape ", root.shape,
@@ -118,6 +128,9 @@ void Pass::seed(std::string_view op, const Tensor& output, const Tensor& gradien
 void Pass::deliver(const Edge& edge, Tensor gradient) {
   Tensor& total = waiting_[Place(edge)];
   if (total.defined()) {
+    if (impl(total).numel != impl(gradient).numel) [[unlikely]]
+      fail("backward", "a leaf's shape changed between two uses: ", total.shape(), " and ",
+           gradient.shape());
     add_gradient(total, std::move(gradient));
   } else {
     total = std::move(gradient);
@@ -129,40 +142,10 @@ void Pass::send(std::size_t slot, Tensor gradient) {
   if (needs(slot)) deliver(node_->slots[slot].edge, sum_to(std::move(gradient), shape(slot)));
 }
 
-// A borrowed gradient changes before the pass is over, so first make sure that the pass can finish.
-bool Pass::borrow_leaf_grad(const Edge& edge) {
-  auto& leaf = static_cast<Leaf&>(*edge.node);
-  if (!leaf.grad().defined()) return false;
-  if (!sure_to_finish_) {
-    const std::vector<Node*> nodes = reachable_nodes(roots_);
-    const auto rest = std::find(nodes.begin(), nodes.end(), node_);
-    sure_to_finish_ = outermost_ == this && !Observer::any_interrupts() &&
-                      std::all_of(rest, nodes.end(), [](const Node* node) {
-                        return !node->runs_user_code() && node->is_intact();
-                      });
-  }
-  if (!*sure_to_finish_) return false;
-  if (leaf.has_listener()) met_listener_ = true;
-  borrowed_.push_back(edge);
-  const auto entry = waiting_.try_emplace(Place(edge)).first;
-  entry->second = leaf.lend_grad();
-  if (entry->second.defined()) return true;
-  borrowed_.pop_back();
-  waiting_.erase(entry);
-  return false;
-}
-
 Tensor Pass::existing(std::size_t slot) {
   if (create_graph_) return {};
-  const Edge& edge = node_->slots[slot].edge;
-  auto entry = waiting_.find(Place(edge));
-  if (entry == waiting_.end()) {
-    constexpr std::int64_t worth_borrowing = 1024;
-    const bool may_borrow = !selective_ && edge.node->is_leaf() &&
-                            product(shape(slot), 0, shape(slot).size()) >= worth_borrowing;
-    if (!may_borrow || !borrow_leaf_grad(edge)) return {};
-    entry = waiting_.find(Place(edge));
-  }
+  const auto entry = waiting_.find(Place(node_->slots[slot].edge));
+  if (entry == waiting_.end()) return {};
   const TensorImpl& total = impl(entry->second);
   const View& expected = node_->slots[slot].value;
   const bool matches = total.shape == expected.shape && total.dtype == expected.dtype &&
@@ -172,6 +155,9 @@ Tensor Pass::existing(std::size_t slot) {
 
 void Pass::advance() {
   node_ = waiting_.begin()->first.node;
+  for (; !splices_.empty() && splices_.back().sequence >= node_->sequence; splices_.pop_back()) {
+    for (const Node* node : splices_.back().needed) needed_.erase(node);
+  }
   grads_.clear();
   grads_.resize(node_->output_count);
   for (auto entry = waiting_.begin(); entry != waiting_.end() && entry->first.node == node_;
@@ -181,7 +167,7 @@ void Pass::advance() {
 }
 
 std::vector<Tensor> Pass::totals() const {
-  if (node_->is_leaf()) return {static_cast<Leaf&>(*node_).grad()};
+  if (node_->is_leaf()) return {share_->total, share_->gradient};
   std::vector<Tensor> totals;
   for (const Slot& slot : node_->slots) {
     const auto entry = slot.edge ? waiting_.find(Place(slot.edge)) : waiting_.end();
@@ -200,18 +186,37 @@ void Pass::apply_hooks() {
   }
 }
 
-void Pass::restore(Node& node) {
-  auto& recipe = static_cast<Recipe&>(*node.extras->recipe);
-  const Place place(Edge{node.extras->recipe});
-  auto entry = recomputed_.find(place);
-  if (entry == recomputed_.end()) {
-    // A recipe that is later than the running node has no node left to run.
-    std::erase_if(recomputed_, [&](auto& each) { return each.first.sequence > node_->sequence; });
-    const Restored inputs{recipe};
-    if (inputs.has_recipe) restore(recipe);
-    entry = recomputed_.emplace(place, recipe.recompute()).first;
+Recomputed& Pass::recomputed(const Ref<Node>& recipe) {
+  const Place place(Edge{recipe});
+  if (const auto entry = recomputed_.find(place); entry != recomputed_.end()) return entry->second;
+  // A recipe that is later than the running node has no node left to run.
+  std::erase_if(recomputed_, [&](auto& each) { return each.first.sequence > node_->sequence; });
+  const Restored inputs{*recipe};
+  if (inputs.has_recipe) restore(*recipe);
+  return recomputed_.emplace(place, static_cast<Recipe&>(*recipe).recompute()).first->second;
+}
+
+bool Pass::leads_to_target(const Node& node) const {
+  return std::ranges::any_of(
+      node.slots, [&](const Slot& slot) { return needed_.contains(slot.edge.node.get()); });
+}
+
+void Pass::splice(const std::vector<Edge>& results) {
+  splices_.push_back({node_->sequence, node_->extras->recipe, results});
+  if (selective_) {
+    const std::vector<Node*> nodes = reachable_nodes(results, node_);
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if (leads_to_target(**node)) needed_.insert(splices_.back().needed.emplace_back(*node));
+    }
   }
-  Vector<Slot> fresh = std::move(entry->second[node.extras->position]);
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    if (grads_[k].defined() && (!selective_ || needed_.contains(results[k].node.get())))
+      deliver(results[k], take_grad(k));
+  }
+}
+
+void Pass::restore(Node& node) {
+  Vector<Slot> fresh = std::move(recomputed(node.extras->recipe).saved[node.extras->position]);
   for (std::size_t i = 0; i < fresh.size(); ++i) {
     if (!fresh[i].saved) continue;
     node.slots[i].value = std::move(fresh[i].value);
@@ -228,17 +233,16 @@ void Pass::run_node() {
 }
 
 void Pass::run_special_node() {
+  if (node_->is_segment()) return node_->backward(*this);
   const Restored restored{*node_};
   if (restored.has_recipe) restore(*node_);
   node_->check_saved();
-  if (node_->has_listener()) reports().owe(*node_);
   {
     const OpScope scope(node_->name, this);
     node_->backward(*this);
   }
   if (!retain_graph_) node_->free_saved();
   if (!retain_graph_ && restored.has_recipe) node_->extras->recipe = {};
-  if (node_->has_listener() && outermost_ == this) reports().report(*node_);
 }
 
 Reports& Pass::reports() {
@@ -253,27 +257,41 @@ void Pass::run_complete_leaves() {
   while (Node* leaf = reports().take_complete(next)) {
     auto entry = waiting_.extract(Place(Edge{Ref<Node>::share(leaf)}));
     if (entry) {
-      node_ = leaf;
-      grads_.clear();
-      grads_.push_back(std::move(entry.mapped()));
-      apply_hooks();
-      run_node();
+      call_hooks(*leaf, 0, entry.mapped());
+      Share share{static_cast<Leaf*>(leaf), std::move(entry.mapped())};
+      accumulate({&share, 1});
     }
     reports().report(*leaf);
   }
 }
 
-// A hook or a check may throw, so all run before any gradient changes.
+void Pass::accumulate(std::span<Share> shares) {
+  grads_.clear();
+  grads_.resize(1);
+  if (met_listener_ && replaced_.capacity() < replaced_.size() + shares.size())
+    replaced_.reserve(2 * replaced_.size() + shares.size());
+  Accumulation accumulation(shares);
+  for (Share& share : shares) {
+    node_ = share.leaf;
+    share_ = &share;
+    if (node_->has_listener()) reports().owe(*node_);
+    const OpScope scope(node_->name, this);
+    Accumulation::add(share);
+  }
+  accumulation.commit();
+  if (met_listener_) std::ranges::move(shares, std::back_inserter(replaced_));
+}
+
 void Pass::run_leaves() {
+  Vector<Share> shares;
+  shares.reserve(waiting_.size());
   for (auto& [place, gradient] : waiting_) {
     if (place.node->extras) call_hooks(*place.node, 0, gradient);
-    auto& leaf = static_cast<Leaf&>(*place.node);
-    if (!leaf.accepts(gradient.shape())) leaf.refuse(gradient.shape());
+    shares.push_back({static_cast<Leaf*>(place.node), std::move(gradient)});
   }
-  while (!waiting_.empty()) {
-    advance();
-    run_node();
-  }
+  accumulate(shares);
+  if (!met_listener_ || outermost_ != this) return;
+  for (const Share& share : shares) reports().report(*share.leaf);
 }
 
 void Pass::finish() {
@@ -284,8 +302,8 @@ void Pass::finish() {
   if (reports_) reports_->finish();
 }
 
-void Pass::accumulate_into_leaves() {
-  try {
+void Pass::accumulate_into_leaves() try {
+  {
     const Running running(*this);
     while (!waiting_.empty() && !waiting_.begin()->first.node->is_leaf()) {
       advance();
@@ -294,16 +312,11 @@ void Pass::accumulate_into_leaves() {
       if (met_listener_) run_complete_leaves();
     }
     run_leaves();
-  } catch (...) {
-    const GradMode mode(false);
-    for (const Edge& edge : borrowed_) {
-      const auto entry = waiting_.find(Place(edge));
-      if (entry != waiting_.end() && entry->second.defined())
-        static_cast<Leaf&>(*edge.node).accumulate(std::move(entry->second));
-    }
-    throw;
   }
   finish();
+} catch (...) {
+  for (Share& share : replaced_) share.leaf->exchange_grad(std::move(share.total));
+  throw;
 }
 
 std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets, bool allow_unused) {
@@ -314,10 +327,6 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets, bool allow
     positions.emplace(targets[i].node.get(), i);
     needed_.insert(targets[i].node.get());
   }
-  const auto leads_to_target = [&](const Node& node) {
-    return std::any_of(node.slots.begin(), node.slots.end(),
-                       [&](const Slot& slot) { return needed_.contains(slot.edge.node.get()); });
-  };
   const std::vector<Node*> nodes = reachable_nodes(roots_);
   std::vector<bool> is_reached(targets.size());
   const auto reach = [&](const Edge& edge) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "autograd/leaf.hpp"
 #include "autograd/listeners.hpp"
-#include "autograd/node.hpp"
 
 #include <compare>
 #include <map>
@@ -14,8 +14,9 @@ namespace spool::detail {
 ///
 /// Nodes run in falling order of `sequence`, which puts each after all that used its outputs. So
 /// the pass counts no dependencies and writes nothing into the graph: it holds only the gradients
-/// that are waiting. Leaves come last, so a pass that throws earlier leaves their gradients alone.
-/// Only a leaf with a listener comes sooner.
+/// that are waiting. Leaves come last and together, so a pass that throws leaves their gradients
+/// alone. Only a leaf with a listener comes sooner, and gets its old gradient back if the pass
+/// throws.
 class Pass {
  public:
   Pass(bool retain_graph, bool create_graph)
@@ -41,10 +42,16 @@ class Pass {
   }
   const Shape& shape(std::size_t slot) const { return node_->slots[slot].value.shape; }
   Tensor saved(std::size_t slot) const { return node_->unpack(slot); }
-  /// The gradient so far of a slot's tensor, if a kernel may add to it in place of a `send`.
+  /// This pass's gradient so far of a slot's tensor, if a kernel may add to it in place of a
+  /// `send`.
   Tensor existing(std::size_t slot);
   /// Adds to the gradient of a slot's tensor, summing over any dimensions that it was broadcast to.
   void send(std::size_t slot, Tensor gradient);
+  /// What `recipe` makes. It runs once for all the nodes that ask.
+  Recomputed& recomputed(const Ref<Node>& recipe);
+  /// Has new nodes run in place of this one: the gradient of each output goes to one of `results`.
+  /// They are later than this node, and beyond each other lead only where it does.
+  void splice(const std::vector<Edge>& results);
   /// @}
 
   /// @name For observers
@@ -65,6 +72,14 @@ class Pass {
     auto operator<=>(const Place&) const = default;
   };
 
+  /// Keeps spliced nodes until they have run.
+  struct Splice {
+    std::uint64_t sequence;  ///< Of the node that they replace.
+    Ref<Node> recipe;
+    std::vector<Edge> results;
+    std::vector<const Node*> needed = {};
+  };
+
   class Running;
 
   void deliver(const Edge& edge, Tensor gradient);
@@ -76,12 +91,13 @@ class Pass {
   void run_special_node();
   /// Gives a checkpointed node what it saved.
   void restore(Node& node);
+  bool leads_to_target(const Node& node) const;
+  void accumulate(std::span<Share> shares);
   void run_leaves();
   /// Accumulates and reports each leaf with a listener that no remaining node leads to.
   void run_complete_leaves();
   Reports& reports();
   void finish();
-  bool borrow_leaf_grad(const Edge& edge);
 
   bool retain_graph_;
   bool create_graph_;
@@ -92,25 +108,30 @@ class Pass {
 
   bool selective_ = false;
   std::unordered_set<const Node*> needed_;
-  Vector<Edge> borrowed_;
-  std::optional<bool> sure_to_finish_;
+  const Share* share_ = nullptr;  ///< If the running node is a leaf.
+  /// With listeners: the leaves that have run, and the gradients that they had.
+  std::vector<Share> replaced_;
 
   Vector<Ref<Node>> retainers_;
   /// What recipes made and their nodes have yet to take.
-  std::map<Place, std::vector<Vector<Slot>>> recomputed_;
+  std::map<Place, Recomputed> recomputed_;
+  std::vector<Splice> splices_;
   /// Differs from this one if a hook or a custom function started this one.
   Pass* outermost_ = this;
   bool met_listener_ = false;
   std::unique_ptr<Reports> reports_;
 };
 
-/// Every node that `roots` lead to, each once, latest first.
-std::vector<Node*> reachable_nodes(std::span<const Edge> roots);
+/// Every node that `roots` lead to, each once, latest first; with `after`, those that are later
+/// than it.
+std::vector<Node*> reachable_nodes(std::span<const Edge> roots, const Node* after = nullptr);
 
 /// total += gradient, in place only if nothing else holds the buffer.
 void add_gradient(Tensor& total, Tensor gradient);
 /// `gradient`, or a copy if it is not contiguous or shares its buffer.
 Tensor with_own_buffer(Tensor gradient);
+/// A gradient from a user's code, or a copy if that code could still change it.
+Tensor unshared(Tensor gradient);
 /// Sums `gradient` down to a shape that broadcasts to its own.
 Tensor sum_to(Tensor gradient, const Shape& shape);
 

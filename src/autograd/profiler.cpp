@@ -37,18 +37,20 @@ class Timeline final : public Observer {
     if (failed) return;
     wait_for_gpus();
     call_.seconds = now() - call_.start;
-    auto& [name, total] = *totals.try_emplace(name_).first;
-    call_.name = &name;
-    calls.push_back(call_);
-    ++total.calls;
-    total.seconds += call_.seconds;
-    total.bytes += call_.bytes;
+    add(name_, call_);
   }
 
   void allocated(const Tensor& tensor) override {
     const View& view = impl(tensor);
     read(view);
-    call_.bytes += static_cast<std::int64_t>(view.bytes());
+    const auto bytes = static_cast<std::int64_t>(view.bytes());
+    if (in_op()) {
+      call_.bytes += bytes;
+      if (view.storage.get() == unwritten_) unwritten_ = nullptr;  // The address is used again.
+    } else {
+      add(allocation_row, {.start = now(), .bytes = bytes});
+      unwritten_ = view.storage.get();
+    }
   }
   void read(const View& input) override {
     const Device device = input.device;
@@ -60,6 +62,7 @@ class Timeline final : public Observer {
     call_.start += now() - before;
   }
   void wrote(const Tensor& output) override {
+    if (impl(output).storage.get() == unwritten_) adopt_allocation();
     if (const Device device = output.device(); device.is_cuda()) {
       if (std::find(gpus_.begin(), gpus_.end(), device) == gpus_.end()) gpus_.push_back(device);
     }
@@ -71,6 +74,29 @@ class Timeline final : public Observer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// Where memory counts that was allocated outside any op.
+  static constexpr const char* allocation_row = "allocate";
+
+  void add(const std::string& op, Call call) {
+    auto& [name, total] = *totals.try_emplace(op).first;
+    call.name = &name;
+    calls.push_back(call);
+    ++total.calls;
+    total.seconds += call.seconds;
+    total.bytes += call.bytes;
+    unwritten_ = nullptr;
+  }
+
+  /// The last call only allocated what the running op fills, so it is part of that.
+  void adopt_allocation() {
+    const auto row = totals.find(allocation_row);
+    call_.bytes += calls.back().bytes;
+    row->second.bytes -= calls.back().bytes;
+    calls.pop_back();
+    if (--row->second.calls == 0) totals.erase(row);
+    unwritten_ = nullptr;
+  }
+
   double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
   void wait_for_gpus() const {
     if (watch_gradient != nullptr) return;  // A step is being captured, and may not wait.
@@ -81,6 +107,7 @@ class Timeline final : public Observer {
   std::vector<Device> gpus_;
   std::string name_;
   Call call_;
+  const Storage* unwritten_ = nullptr;  ///< What the last call allocated, if it did no more.
 };
 
 }  // namespace detail
@@ -130,6 +157,7 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
   }
   rows.push_back(all);
   std::ostringstream table;
+  table.imbue(std::locale::classic());
   const auto print = [&](const std::string& name, auto... columns) {
     table << std::left << std::setw(static_cast<int>(width)) << name << std::right;
     ((table << ' ' << std::setw(12) << columns), ...);

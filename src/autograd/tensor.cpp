@@ -18,7 +18,8 @@ void give_storage(const Tensor& tensor, std::int64_t elements) {
   Observer::tell(&Observer::allocated, tensor);
 }
 
-/// A hash of which memory a view covers, whatever order it takes that in if it has no gaps.
+}  // namespace
+
 std::uint64_t footprint(const View& view) {
   std::uint64_t hash =
       mix(mix(reinterpret_cast<std::uintptr_t>(view.data), static_cast<std::uint64_t>(view.dtype)),
@@ -28,7 +29,16 @@ std::uint64_t footprint(const View& view) {
   return hash;
 }
 
-}  // namespace
+View distinct_elements(const View& view) {
+  Shape shape = view.shape;
+  Shape strides = view.strides;
+  std::int64_t offset = 0;
+  for (std::size_t d = 0; d < view.rank() && view.numel != 0; ++d) {
+    if (strides[d] == 0) shape[d] = 1;
+    if (strides[d] < 0) offset += (shape[d] - 1) * std::exchange(strides[d], -strides[d]);
+  }
+  return view.restrided(shape, strides, offset);
+}
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   auto* result = new TensorImpl;
@@ -89,7 +99,17 @@ std::int64_t Tensor::numel() const { return impl(*this, "numel").numel; }
 DType Tensor::dtype() const { return impl(*this, "dtype").dtype; }
 Device Tensor::device() const { return impl(*this, "device").device; }
 bool Tensor::is_contiguous() const { return impl(*this, "is_contiguous").contiguous; }
-void* Tensor::data_ptr() const { return impl(*this, "data_ptr").data; }
+
+void* Tensor::data_ptr() const {
+  const TensorImpl& self = impl(*this, "data_ptr");
+  return detail::observers == nullptr ? self.data : exposed().impl_->data;
+}
+
+Tensor Tensor::exposed() const {
+  Tensor seen = *this;
+  if (defined()) detail::Observer::tell(&detail::Observer::exposes, seen);
+  return seen;
+}
 
 std::int64_t Tensor::size(std::int64_t dim) const {
   const Shape& shape = impl(*this, "size").shape;
@@ -108,7 +128,10 @@ Tensor Tensor::requires_grad_(bool required) const {
   if (required && !detail::is_differentiable(dtype()))
     fail("requires_grad_", "dtype ", dtype(),
          " has no gradient; only floating-point and complex tensors do");
-  if (!impl_->leaf) impl_->leaf = detail::Ref(new detail::Leaf(*impl_));
+  if (!impl_->leaf) {
+    impl_->leaf = detail::Ref(new detail::Leaf(*impl_));
+    detail::Observer::tell(&detail::Observer::made_leaf, *impl_->leaf);
+  }
   impl_->leaf->set_frozen(!required);
   impl_->edge = {detail::Ref<detail::Node>::share(required ? impl_->leaf.get() : nullptr)};
   impl_->base = {};
@@ -122,11 +145,17 @@ void Tensor::zero_grad() const {
   if (impl(*this, "zero_grad").leaf) impl_->leaf->exchange_grad({});
 }
 
-Tensor Tensor::detach() const { return detail::make_tensor(impl(*this, "detach")); }
+Tensor Tensor::detach() const {
+  will_share(impl(*this, "detach"));
+  return detail::make_tensor(*impl_);
+}
 
 void Tensor::set_data(const Tensor& data) const {
   const detail::View view = impl(data, "set_data");
   if (!is_leaf()) fail("set_data", "the tensor is not a leaf; use detach()");
+  detail::Observer::tell(&detail::Observer::will_rebind, *this);
+  will_share(*data.impl_);
+  will_share(*impl_);
   if (impl_->leaf) {
     if (!detail::is_differentiable(view.dtype))
       fail("set_data", "dtype ", view.dtype, " has no gradient, and this tensor has one");

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "autograd/hooks.hpp"
-#include "autograd/node.hpp"
+#include "autograd/leaf.hpp"
 #include "backend/backend.hpp"
 #include "core/access.hpp"
 #include "core/check.hpp"
@@ -61,6 +61,8 @@ struct TensorImpl : Counted, View {
   Ref<Leaf> leaf;
   std::unique_ptr<Attachments> attachments;
   Untracked untracked = Untracked::no;
+  /// It is part of a temporary that nothing else saw, and no view has been taken of it in turn.
+  std::atomic<bool> is_stray = false;
 };
 
 /// Throws in the name of `op` if the tensor is undefined.
@@ -69,7 +71,7 @@ inline TensorImpl& impl(const Tensor& tensor, std::string_view op = "Tensor") {
   if (pointer == nullptr)
     fail(op,
          "the tensor is undefined: it was default-constructed or moved from, or is a gradient that "
-         "backward has not made");
+         "backward has not made, and that set_grad would set");
   return *pointer;
 }
 
@@ -86,6 +88,16 @@ inline bool is_exclusive(const TensorImpl& tensor) {
 }
 /// As `is_exclusive`, and off the tape.
 inline bool is_scratch(const TensorImpl& tensor) { return !tensor.edge && is_exclusive(tensor); }
+
+/// Notes that another tensor is about to see this one's elements.
+inline void will_share(TensorImpl& tensor) {
+  if (tensor.is_stray.load(std::memory_order_relaxed)) tensor.is_stray = false;
+}
+
+/// A hash of which memory a view covers, whatever order it takes that in if it has no gaps.
+std::uint64_t footprint(const View& view);
+/// The same elements, each once and in rising order of address along each dimension.
+View distinct_elements(const View& view);
 
 void check_same_device(std::string_view op, const View& a, const View& b);
 

@@ -1,9 +1,13 @@
 // In-place ops through views. A write through a view gives the view's base a new history, and the
 // other views of that base take theirs from it when they are next used.
 #include "autograd/record.hpp"
+#include "autograd/short_lock.hpp"
 
 namespace spool::detail {
 namespace {
+
+constinit std::mutex refresh_mutex;
+const bool survives_fork = hold_across_fork<refresh_mutex>();
 
 void link_to_base(TensorImpl& view, TensorImpl& base);
 
@@ -76,6 +80,7 @@ bool hides_history(const TensorImpl& tensor) {
 
 Tensor make_view(const Tensor& source, View view) {
   TensorImpl& parent = impl(source);
+  will_share(parent);
   Tensor tensor = make_tensor(std::move(view));
   TensorImpl& result = impl(tensor);
   if (!grad_enabled || parent.untracked != Untracked::no) {
@@ -97,11 +102,12 @@ Tensor as_result(Tensor view) {
 }
 
 void refresh_edge(TensorImpl& view) {
-  // Recursive, since dropping the old edge may destroy a user's hook.
-  static std::recursive_mutex mutex;
-  const std::lock_guard lock(mutex);
+  edge_of(*view.base);
+  Edge old;  // Dropped after the lock, as that may free tensors and destroy a user's hook.
+  const std::lock_guard lock(refresh_mutex);
   const std::uint32_t rewrites = view.base->rewrites;
   if (view.rewrites == rewrites) return;
+  old = view.edge;
   if (TensorImpl* base = base_of(view)) link_to_base(view, *base);
   view.rewrites = rewrites;
 }

@@ -1,90 +1,30 @@
-// Activation checkpointing. The function's nodes go on the tape as ever, and only lose what they
-// saved, so hooks, captured parameters, `grad` and `create_graph` need nothing special.
+// Activation checkpointing. The function runs on the tape as ever. Then its nodes fold into one,
+// and those that have to stay lose what they saved.
 #include "derivatives/common.hpp"
+#include "derivatives/function_run.hpp"
+#include "derivatives/random_replay.hpp"
 #include "ops/step.hpp"
-
-#include <unordered_map>
-#include <unordered_set>
 
 namespace spool::detail {
 namespace {
 
 constexpr std::string_view op = "checkpoint";
 
-/// Memory from outside the function that it read, such as a parameter's.
-struct Source {
-  Ref<Storage> storage;
-  std::uint64_t version;
-  Shape shape;
-  DType dtype;
-
-  bool changed() const { return storage->version() != version; }
-  bool operator==(const Source& other) const { return storage == other.storage; }
-};
-
 /// Throws if the second run read a look-alike in place of a source of the first, as it does once a
 /// variable that it captured by reference has been rebound.
-void check_not_replaced(const std::vector<Source>& first, const std::vector<Source>& second) {
-  const auto lacks = [](const std::vector<Source>& sources, const Source& source) {
+void check_not_replaced(const std::vector<OutsideMemory>& first,
+                        const std::vector<OutsideMemory>& second) {
+  const auto lacks = [](const std::vector<OutsideMemory>& sources, const OutsideMemory& source) {
     return std::find(sources.begin(), sources.end(), source) == sources.end();
   };
-  for (const Source& old : first) {
-    const auto replaces_it = [&](const Source& each) {
+  for (const OutsideMemory& old : first) {
+    const auto replaces_it = [&](const OutsideMemory& each) {
       return each.shape == old.shape && each.dtype == old.dtype && lacks(first, each);
     };
     if (lacks(second, old) && std::any_of(second.begin(), second.end(), replaces_it))
       fail(op, "the function read another tensor of shape ", old.shape,
            " in backward than in forward; pass it as an argument");
   }
-}
-
-/// Notes the nodes and the sources of one run of the function.
-class Run final : public Observer {
- public:
-  void entered_tape(Node& node) override { nodes_.push_back(Ref<Node>::share(&node)); }
-  void allocated(const Tensor& tensor) override { own_.insert(impl(tensor).storage.get()); }
-  void read(const View& input) override {
-    if (!own_.contains(input.storage.get()) && !sources_.contains(input.storage.get()))
-      sources_[input.storage.get()] = {input.storage, input.storage->version(), input.shape,
-                                       input.dtype};
-  }
-
-  /// Ends the run, and gives the nodes that hold saved tensors.
-  std::vector<Ref<Node>> take_savers() {
-    detach();
-    std::erase_if(nodes_, [](const Ref<Node>& node) {
-      return std::none_of(node->slots.begin(), node->slots.end(),
-                          [](const Slot& slot) { return static_cast<bool>(slot.value.storage); });
-    });
-    return std::move(nodes_);
-  }
-
-  /// Without those that the function itself writes, such as running statistics.
-  std::vector<Source> sources() const {
-    std::vector<Source> sources;
-    for (const auto& [storage, source] : sources_) {
-      if (!source.changed() && !storage->unique()) sources.push_back(source);
-    }
-    return sources;
-  }
-
- private:
-  std::vector<Ref<Node>> nodes_;
-  std::unordered_set<const Storage*> own_;
-  std::unordered_map<const Storage*, Source> sources_;
-};
-
-/// All that must be the same in two runs for one's saved tensors to serve the other's nodes.
-std::string outline(const std::vector<Ref<Node>>& nodes) {
-  std::ostringstream text;
-  for (const Ref<Node>& node : nodes) {
-    text << node->name;
-    for (const Slot& slot : node->slots) {
-      if (slot.saved) text << slot.value.shape << slot.value.dtype << slot.value.device;
-      text << ',';
-    }
-  }
-  return text.str();
 }
 
 void check_not_captured() {
@@ -105,70 +45,144 @@ class Checkpoint final : public Recipe {
   }
 
   Tensors first_run(const Tensors& inputs) {
-    const RandomPosition start = random_position();
-    Run run;
+    RandomLog random;
+    FunctionRun run(found_, false);
     const Tensors outputs = call(inputs);
-    const std::vector<Ref<Node>> savers = run.take_savers();
-    if (savers.empty()) return outputs;
+    run.stop();
+    random_jumps_ = random.jumps;
+    const bool may_collapse = !found_.has_new_history() && !run.gave_away_leaf();
+    found_.drop_tape();
+    const std::vector<std::size_t> savers = run.savers();
+    const bool is_repeatable = check_repeatable(!savers.empty()) && !run.read_passing_tensor();
+    outline_ = run.outline();
+    Interior interior(*this, run.nodes, outputs);
+    // Another thread may have drawn for the function. Without a second run, its nodes keep all.
+    if (!is_repeatable || (interior.uses_foreign_node() && random.has_gaps())) {
+      run.hand_on({});
+      return outputs;
+    }
 
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      if (slots[i].saved && slots[i].value.storage->version() != slots[i].version)
-        fail(op, "the function modified input ", i,
-             " in place, so it cannot be run again; let it clone the input");
-    }
-    if (random_position() != start) {
-      check_not_captured();
-      random_start_ = start;
-    }
-    outline_ = outline(savers);
+    run.drop_unused();
+    for (const auto& [part, storage] : run.parts_read) parts_read_.push_back(part);
+    structure_ = interior.structure();
+    numbers_ = interior.numbers();
+    // Where nothing was saved, a few nodes are not worth a second run.
+    const std::size_t least = savers.empty() ? 16 : 1;
+    const Ref<Node> segment = may_collapse ? interior.collapse(*this, least, ports_) : Ref<Node>();
+    run.drop_unused();
     for (std::size_t k = 0; k < savers.size(); ++k) {
-      savers[k]->extend().recipe = Ref<Node>::share(this);
-      savers[k]->extras->position = k;
-      savers[k]->free_saved();
+      const Ref<Node>& node = run.nodes[savers[k]];
+      if (!node) continue;
+      node->extend().position = staying_savers_.size();
+      staying_savers_.push_back(k);
+      node->extras->recipe = Ref<Node>::share(this);
+      node->free_saved();
     }
     sources_ = sources_of(run);
+    run.hand_on(segment);
     return outputs;
   }
 
-  std::vector<Vector<Slot>> recompute() override {
+  Recomputed recompute() override {
     check_saved();
-    for (const Source& source : sources_) {
+    for (const OutsideMemory& source : sources_) {
       if (source.changed())
         fail("backward", "a tensor of shape ", source.shape,
              " that a checkpoint's function read has since been modified in place");
     }
-    std::optional<RandomReplay> replay;
-    if (random_start_) {
-      check_not_captured();
-      replay.emplace(*random_start_);
+    if (!random_jumps_.empty()) check_not_captured();
+    // The function finds its state as it first did, and leaves no trace.
+    Snapshot present;
+    present.keep_all_of(found_);
+    Recomputed recomputed;
+    try {
+      found_.restore();
+      recomputed = run_again(present);
+    } catch (...) {
+      present.restore();
+      throw;
     }
-    const GradMode mode(true);
-    const Autocast precision(autocast_);
-    Tensors inputs;
-    for (const Slot& slot : slots) {
-      inputs.push_back(slot.saved ? make_tensor(slot.value) : Tensor());
-      if (slot.edge) inputs.back().requires_grad_();
-    }
-    Run run;
-    call(inputs);
-    const std::vector<Ref<Node>> savers = run.take_savers();
-    if (outline(savers) != outline_)
-      fail(op, "the function ran other ops in backward than in forward; it must do the same twice");
-    check_not_replaced(sources_, sources_of(run));
-
-    // Copies: the function may have kept some of these nodes.
-    std::vector<Vector<Slot>> saved;
-    for (const Ref<Node>& node : savers) {
-      for (Slot& slot : saved.emplace_back(node->slots)) slot.edge = {};
-    }
-    return saved;
+    present.restore();
+    return recomputed;
   }
 
  private:
+  /// Whether the function can run again. It throws if not, and that is `required`.
+  bool check_repeatable(bool required) const {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (!slots[i].is_stale()) continue;
+      if (!required) return false;
+      fail(op, "the function modified input ", i,
+           " in place, so it cannot be run again; let it clone the input");
+    }
+    if (required && !random_jumps_.empty()) check_not_captured();
+    return random_jumps_.empty() || !in_captured_step();
+  }
+
+  Recomputed run_again(Snapshot& present) {
+    RandomReplay replay(random_jumps_, random_position());
+    const GradMode mode(true);
+    const Autocast precision(autocast_);
+    // New leaves, so that a pass inside the function ends at them.
+    Tensors inputs;
+    std::unordered_map<const Node*, Edge> true_edges;
+    for (const Slot& slot : slots) {
+      inputs.push_back(slot.saved ? make_tensor(slot.value) : Tensor());
+      if (slot.edge) true_edges[impl(inputs.back().requires_grad_()).leaf.get()] = slot.edge;
+    }
+    precede_new_nodes();
+    FunctionRun run(present, true);
+    const Tensors outputs = call(inputs);
+    run.stop();
+    const Interior interior(*this, run.nodes, outputs);
+    const bool is_alike = interior.structure() == structure_;
+    if (run.outline() != outline_ || (!ports_.empty() && !is_alike))
+      fail(op, "the function ran other ops in backward than in forward; it must do the same twice");
+    if (is_alike && interior.numbers() != numbers_)
+      fail(op,
+           "the function used other numbers in backward than in forward; capture what changes by "
+           "value");
+    check_not_replaced(sources_, sources_of(run));
+    check_same_parts(run);
+
+    const std::vector<std::size_t> savers = run.savers();
+    for (const Ref<Node>& node : run.nodes) {
+      for (Slot& slot : node->slots) {
+        if (slot.saved && !slot.is_stale() && present.covers(slot.value.storage.get()))
+          slot.save(impl(make_tensor(slot.value).clone()));
+        const auto input = true_edges.find(slot.edge.node.get());
+        if (!ports_.empty() && input != true_edges.end()) slot.edge = input->second;
+      }
+    }
+    Recomputed recomputed;
+    for (const std::size_t k : staying_savers_) {
+      // Copies: the function may have kept some of these nodes.
+      for (Slot& slot : recomputed.saved.emplace_back(run.nodes[savers[k]]->slots)) slot.edge = {};
+    }
+    for (const Port port : ports_) recomputed.results.push_back(interior.edge_at(port));
+    return recomputed;
+  }
+
+  /// Throws if `run` read another part of some tensor than the first run, as `x[t]` does for a new
+  /// t.
+  void check_same_parts(const FunctionRun& run) const {
+    std::unordered_set<const Storage*> same;
+    for (const OutsideMemory& source : sources_) same.insert(source.storage.get());
+    // An enclosing checkpoint makes the inputs anew.
+    for (std::size_t i = 0; recipe() == nullptr && i < slots.size(); ++i)
+      same.insert(slots[i].value.storage.get());
+    for (const auto& [part, storage] : run.parts_read) {
+      if (same.contains(storage) && !std::ranges::binary_search(parts_read_, part))
+        fail(op,
+             "the function read another part of a tensor in backward than in forward; capture what "
+             "changes by value");
+    }
+  }
+
   /// Without the inputs, which the slots check, and which an enclosing checkpoint can drop.
-  std::vector<Source> sources_of(const Run& run) const {
-    std::vector<Source> sources = run.sources();
-    std::erase_if(sources, [&](const Source& source) {
+  std::vector<OutsideMemory> sources_of(const FunctionRun& run) const {
+    std::vector<OutsideMemory> sources = run.sources();
+    std::erase_if(sources, [&](const OutsideMemory& source) {
       return std::any_of(slots.begin(), slots.end(),
                          [&](const Slot& slot) { return slot.value.storage == source.storage; });
     });
@@ -177,13 +191,24 @@ class Checkpoint final : public Recipe {
 
   Tensors call(Tensors inputs) const {
     for (Tensor& input : inputs) input = input.defined() ? alias(input) : input;
-    return function_.call(inputs);
+    Tensors outputs = function_.call(inputs);
+    // A view's node may be made on first use, and that has to be within the run.
+    for (const Tensor& output : outputs) {
+      if (output.defined()) edge_of(impl(output));
+    }
+    return outputs;
   }
 
   OfTensors function_;
-  std::vector<Source> sources_;
-  std::optional<RandomPosition> random_start_;  ///< None if the function draws nothing.
-  std::string outline_;
+  std::vector<OutsideMemory> sources_;
+  std::vector<std::uint64_t> parts_read_;  ///< Sorted.
+  Snapshot found_;  ///< What the first run read of the tensors that it changed.
+  std::vector<RandomJump> random_jumps_;
+  std::uint64_t outline_ = 0;
+  std::uint64_t structure_ = 0;
+  std::uint64_t numbers_ = 0;
+  std::vector<Port> ports_;  ///< What its segment's outputs stand for; empty if it has none.
+  std::vector<std::size_t> staying_savers_;  ///< By `NodeExtras::position`, which saver that is.
   bool autocast_ = autocast_enabled;
 };
 

@@ -1,24 +1,11 @@
 #pragma once
 
 #include "autograd/record.hpp"
-#include "ops/factories.hpp"
 
 #include <spool/derivatives.hpp>
 #include <spool/factories.hpp>
 
 namespace spool::detail {
-
-/// Sets the random stream for a scope, and then puts it back where it stood.
-class RandomReplay {
- public:
-  explicit RandomReplay(RandomPosition start) { set_random_position(start); }
-  RandomReplay(const RandomReplay&) = delete;
-  RandomReplay& operator=(const RandomReplay&) = delete;
-  ~RandomReplay() { set_random_position(resumed_); }
-
- private:
-  RandomPosition resumed_ = random_position();
-};
 
 /// A view of all of x, with a node of its own. So a function that is given it cannot mistake it for
 /// another argument, or for a tensor that it captured.

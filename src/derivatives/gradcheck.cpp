@@ -1,4 +1,5 @@
 #include "derivatives/common.hpp"
+#include "derivatives/random_replay.hpp"
 
 #include <cmath>
 #include <iomanip>
@@ -33,6 +34,7 @@ std::string locate(std::size_t part, const Tensor& x, const std::string& name) {
   auto rest = static_cast<std::int64_t>(part / parts_per_element(x));
   for (std::size_t d = index.size(); d-- > 0; rest /= x.shape()[d]) index[d] = rest % x.shape()[d];
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   if (is_complex(x.dtype())) text << (part % 2 == 0 ? "the real" : "the imaginary") << " part of ";
   if (!index.empty()) text << "element " << index << " of ";
   return text.str() + name;
@@ -118,6 +120,7 @@ struct Check {
               std::abs(row[c] - numeric) <= options.atol + options.rtol * std::abs(numeric))
             continue;
           std::ostringstream text;
+          text.imbue(std::locale::classic());
           text << std::setprecision(9) << "the derivative of " << locate(r, output, output_name(k))
                << " for " << locate(c, x[j], input_name(j)) << " is " << row[c]
                << " by backward, but " << numeric << " by finite differences";
@@ -136,6 +139,7 @@ struct Check {
     if (std::none_of(inputs.begin(), inputs.end(), is_varied))
       fail(op, "no input requires a gradient, so there is nothing to check");
     const GradMode mode(true);
+    const RandomReplay own_stream(random_start);
     const Tensors x = fresh_leaves(inputs);
     for (std::size_t j = 0; j < x.size(); ++j) {
       const std::string problem = is_varied(x[j]) ? mismatch(x, j) : "";

@@ -1,1 +1,1 @@
-sources += files('checkpoint.cpp', 'gradcheck.cpp', 'products.cpp')
+sources += files('checkpoint.cpp', 'gradcheck.cpp', 'products.cpp', 'segment.cpp', 'snapshot.cpp')

@@ -162,6 +162,7 @@ void prepare_write(std::string_view op, const Tensor& target) {
   if (view.repeats())
     fail(op, "several elements of the target share memory, as after expand(); clone() it first");
   note_step_write(view);
+  Observer::tell(&Observer::will_write, target);
 }
 
 void write(std::string_view op, const Tensor& target, const Tensor& source) {

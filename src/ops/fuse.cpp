@@ -1,5 +1,7 @@
 #include "autograd/record.hpp"
+#include "autograd/short_lock.hpp"
 #include "ops/dispatch.hpp"
+#include "ops/recent_kernels.hpp"
 #include "program/trace.hpp"
 
 #include <spool/factories.hpp>
@@ -8,6 +10,29 @@
 #include <optional>
 
 namespace spool::detail {
+namespace {
+
+constinit std::mutex cache_mutex;
+constinit RecentKernels* cache = nullptr;  // Never freed, as a static's destructor may fuse.
+const bool survives_fork = hold_across_fork<cache_mutex>();
+
+/// Functions that run the same ops share a kernel, whatever lambda they are.
+Ref<SharedKernel> kernel_of(const Graph& graph) {
+  const std::uint64_t hash = graph.hash();
+  {
+    const std::lock_guard lock(cache_mutex);
+    if (cache == nullptr) cache = new RecentKernels;
+    if (Ref<SharedKernel> found = cache->find(graph, hash)) return found;
+  }
+  // Kernels are made and freed outside the lock. Threads that race may each make one.
+  Ref kernel(new SharedKernel("fuse", graph));
+  RecentKernels::Kernels evicted;
+  const std::lock_guard lock(cache_mutex);
+  evicted = cache->insert(kernel, hash);
+  return kernel;
+}
+
+}  // namespace
 
 struct Recording::State {
   State() {
@@ -19,20 +44,32 @@ struct Recording::State {
   static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }
   static void operator delete(void* state, std::size_t bytes) { Pool::release(state, bytes); }
 
-  /// Ends the recording. Functions that run the same ops share a kernel, whatever lambda they are.
+  /// Ends the recording.
   Invocation finish() {
-    static const auto* const kernels = new Memo<Graph, Kernel, 1024>;
     trace.reset();
     inputs.reserve(arguments.tensors.size());
     for (const Tensor& tensor : arguments.tensors) inputs.push_back(&tensor);
-    return {kernels->get(graph, graph.hash(), [&] { return Kernel("fuse", graph); }), inputs,
-            arguments.scalars};
+    shared = kernel_of(graph);
+    for (const GraphNode& node : graph.nodes) {
+      if (node.prim != Prim::input) continue;
+      const View& input = impl(*inputs[node.index]);
+      if (input.dtype != node.dtype || input.shape.empty() != (node.kind == Kind::zero_dim))
+        fail("fuse", "set_data changed the dtype or shape of a tensor that the function had used");
+    }
+    return invocation(shared->kernel, arguments.scalars);
+  }
+
+  /// A call of the function's kernel, or of one that is derived from it.
+  Invocation invocation(const Kernel& kernel, std::span<const Scalar> scalars) const {
+    return {.kernel = kernel, .inputs = inputs, .scalars = scalars, .owner = shared.get()};
   }
 
   Graph graph;
   Arguments arguments;
   std::optional<Trace> trace{std::in_place, graph, &arguments};
   Vector<const Tensor*> inputs;
+  Ref<SharedKernel> shared;
+  bool keeps_arguments_apart = false;
 };
 
 Recording::Recording() : state_(new State) {}
@@ -41,8 +78,12 @@ Recording::~Recording() { delete state_; }
 
 Expr Recording::input(const Tensor& tensor) {
   impl(tensor, "fuse");
-  return state_->trace->new_input(tensor);
+  const Expr value = state_->trace->new_input(tensor);
+  if (state_->keeps_arguments_apart) state_->arguments.apart = first(state_->graph.input_count);
+  return value;
 }
+
+void Recording::keep_arguments_apart() { state_->keeps_arguments_apart = true; }
 
 void Recording::run(std::span<const Total> results, std::span<Tensor> outputs) {
   for (const Total& result : results) state_->trace->output(result.value, result.reduce);
@@ -54,7 +95,7 @@ void Recording::run(std::span<const Total> results, std::span<Tensor> outputs) {
   if (std::all_of(reads.begin(), reads.end(), spans_as_first)) return evaluate(call, outputs);
   // Results of different shapes cannot share a loop.
   for (std::size_t k = 0; k < outputs.size(); ++k)
-    outputs[k] = evaluate({call.kernel.only_output(k), call.inputs, call.scalars});
+    outputs[k] = evaluate(state_->invocation(call.kernel.only_output(k), call.scalars));
 }
 
 void Recording::assign(std::span<const Total> results, std::span<const Tensor> targets) {
@@ -116,7 +157,7 @@ ValueAndGrad Recording::differentiate(const Total& result,
   Vector<Scalar> scalars = state_->arguments.scalars;
   scalars.emplace_back(count_elements(shape));
   Vector<Tensor> outputs(kernel.program.outputs.size());
-  evaluate({kernel, forward.inputs, scalars}, outputs);
+  evaluate(state_->invocation(kernel, scalars), outputs);
 
   ValueAndGrad answer{outputs[0], std::vector<Tensor>(arguments.size())};
   for (std::size_t i = 0, input = 0, output = 1; i < arguments.size(); ++i) {

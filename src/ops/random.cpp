@@ -1,11 +1,13 @@
 // Random tensors: a back end makes Philox bits, and a fused function shapes them.
 #include "autograd/observe.hpp"
 #include "autograd/record.hpp"
+#include "autograd/short_lock.hpp"
 #include "autograd/tensor_impl.hpp"
 #include "backend/philox.hpp"
 #include "core/dtype.hpp"
 #include "ops/dispatch.hpp"
 #include "ops/factories.hpp"
+#include "ops/random_stream.hpp"
 #include "ops/step.hpp"
 
 #include <spool/fuse.hpp>
@@ -23,38 +25,87 @@ namespace {
 
 constinit std::mutex stream_mutex;
 constinit RandomPosition stream{};
+const bool survives_fork = hold_across_fork<stream_mutex>();
 
-RandomPosition reserve_blocks(std::int64_t count) {
+RandomPosition reserve_blocks(std::int64_t count, RandomScope* scope = RandomScope::innermost) {
+  if (scope != nullptr) return scope->reserve(count);
   const std::lock_guard lock(stream_mutex);
-  return std::exchange(
-      stream,
-      {stream[0], static_cast<std::int64_t>(stream[1] + static_cast<std::uint64_t>(count))});
+  return std::exchange(stream, advanced(stream, count));
 }
 
-/// Uniform bits as int32 or int64.
-Tensor random_bits(const Shape& shape, DType dtype, Device device) {
-  Tensor bits = allocate(shape, dtype, device);
-  const View& view = impl(bits);
-  const std::int64_t blocks = ceil_div(static_cast<std::int64_t>(view.bytes()), 16);
-  if (blocks == 0) return bits;
-  if (in_captured_step()) {
-    const Tensor position = feed(device, int64, 2, [blocks](void* out) {
-      *static_cast<RandomPosition*>(out) = reserve_blocks(blocks);
-    });
-    backend_of(device).random_bits(view, impl(position).as<std::int64_t>(), true);
-  } else {
-    backend_of(device).random_bits(view, reserve_blocks(blocks).data(), false);
+void set_position(RandomPosition position, RandomScope* scope) noexcept {
+  if (scope != nullptr) return scope->set(position);
+  const std::lock_guard lock(stream_mutex);
+  stream = position;
+}
+
+/// Uniform bits as int32 or int64. The first tensor comes from the stream. The others come from
+/// the same place in the streams of other seeds, so they cost the stream nothing.
+template <std::size_t N>
+std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device device) {
+  std::array<Tensor, N> sets;
+  for (Tensor& bits : sets) bits = allocate(shape, dtype, device);
+  const std::int64_t blocks = ceil_div(static_cast<std::int64_t>(impl(sets[0]).bytes()), 16);
+  if (blocks == 0) return sets;
+  const auto reserve = [blocks](void* out) {
+    auto* positions = static_cast<RandomPosition*>(out);
+    const auto [seed, counter] = positions[0] = reserve_blocks(blocks);
+    for (std::size_t k = 1; k < N; ++k)
+      positions[k] = {static_cast<std::int64_t>(random_word(seed, -k)), counter};
+  };
+  std::array<RandomPosition, N> positions{};
+  const bool is_fed = in_captured_step();
+  const Tensor fed = is_fed ? feed(device, int64, 2 * N, reserve) : Tensor();
+  if (!is_fed) reserve(positions.data());
+  for (std::size_t k = 0; k < N; ++k) {
+    backend_of(device).random_bits(
+        impl(sets[k]), is_fed ? impl(fed).as<std::int64_t>() + 2 * k : positions[k].data(), is_fed);
   }
-  return bits;
+  return sets;
+}
+
+Tensor random_bits(const Shape& shape, DType dtype, Device device) {
+  return random_bit_sets<1>(shape, dtype, device)[0];
+}
+
+/// The binary digits of a floating-point dtype.
+int digits_of(DType dtype) {
+  constexpr std::array digits{11, 8, 24, 53};
+  return digits.at(static_cast<std::size_t>(dtype) - static_cast<std::size_t>(float16));
+}
+
+/// Throws unless `dtype` holds each integer from `least` to `most`.
+void check_holds(std::string_view op, DType dtype, std::int64_t least, std::int64_t most) {
+  for (const std::int64_t bound : {least, most}) check_fits(op, bound, dtype);
+  if (is_integer(dtype)) return;
+  const std::int64_t top = dtype == boolean ? 1 : std::int64_t{1} << digits_of(real_type(dtype));
+  const std::int64_t bottom = dtype == boolean ? 0 : -top;
+  if (least >= bottom && most <= top) return;
+  if (least == most && tensor(least).to(dtype).item<long double>() == least) return;
+  fail(op, "dtype ", dtype, " does not hold every integer from ", least, " to ", most,
+       ", only those from ", bottom, " to ", top, "; use a wider dtype");
+}
+
+/// The upper word of the product of two unsigned words.
+Expr upper_product(Expr a, Expr b) {
+  const auto lower = [](Expr word) { return word & 0xFFFF'FFFF; };
+  const auto upper = [&](Expr word) { return lower(word >> 32); };
+  const Expr middle = upper(a) * lower(b) + upper(lower(a) * lower(b));
+  return upper(a) * upper(b) + upper(middle) + upper(lower(a) * upper(b) + lower(middle));
+}
+
+/// The unsigned `range` times the fraction whose 128 bits are `a` and then `b`, rounded down.
+Expr fraction_of(Expr range, Expr a, Expr b) {
+  const Expr part = a * range;
+  const Expr carries = ((part + upper_product(b, range)) ^ INT64_MIN) < (part ^ INT64_MIN);
+  return upper_product(a, range) + carries.to(int64);
 }
 
 DType bits_for(DType dtype) { return dtype == float64 ? int64 : int32; }
 
 /// In [0, 1), on a grid that `dtype` holds exactly, so that rounding cannot give 1.
 Expr unit_interval(Expr bits, DType dtype) {
-  constexpr std::array digits{11, 8, 24, 53};
-  const std::int64_t grid = std::int64_t{1} << digits.at(static_cast<std::size_t>(dtype) -
-                                                         static_cast<std::size_t>(float16));
+  const std::int64_t grid = std::int64_t{1} << digits_of(dtype);
   return (bits & (grid - 1)).to(compute_type(dtype)) * (1.0 / static_cast<double>(grid));
 }
 
@@ -77,6 +128,7 @@ Tensor normal(const Shape& shape, DType dtype, Device device) {
 /// Draws a real tensor, or the two parts of a complex one, each times `part_scale`.
 Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), double part_scale,
             const Shape& shape, const TensorOptions& options) {
+  const OpScope scope(op);
   const DType dtype = options.dtype.value_or(float32);
   const Device device = options.device.value_or(cpu);
   check_dtype(op, dtype, dtypes::floating | dtypes::complex);
@@ -89,11 +141,14 @@ Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), do
 
 }  // namespace
 
+RandomPosition RandomScope::reserve(std::int64_t count) { return reserve_blocks(count, outer_); }
+
+void RandomScope::set(RandomPosition position) noexcept { set_position(position, outer_); }
+
 RandomPosition detail::random_position() { return reserve_blocks(0); }
 
 void detail::set_random_position(RandomPosition position) noexcept {
-  const std::lock_guard lock(stream_mutex);
-  stream = position;
+  set_position(position, RandomScope::innermost);
 }
 
 void manual_seed(std::uint64_t seed) { set_random_position({static_cast<std::int64_t>(seed), 0}); }
@@ -121,25 +176,37 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
+  const OpScope scope("randint");
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const DType dtype = options.dtype.value_or(int64);
-  for (const std::int64_t bound : {low, high - 1}) check_fits("randint", bound, dtype);
-  // A range of 2^63 or more wraps to a negative number; then a draw outside it is moved by that
-  // much.
-  const auto range =
-      static_cast<std::int64_t>(static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low));
-  const auto place = fuse([&](Expr bits) {
-    return (range > 0 ? bits % range + low : where(bits >= low && bits < high, bits, bits - range))
-        .to(dtype);
+  const Device device = options.device.value_or(cpu);
+  check_holds("randint", dtype, low, high - 1);
+  const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
+  const auto range = static_cast<std::int64_t>(count);  // Negative from 2^63 on.
+  // So many of the 2^64 words would make some values more likely than others.
+  const auto surplus = static_cast<std::int64_t>(-count % count);
+  const auto is_inside = [&](Expr bits) { return bits >= low && bits < high; };
+  const auto placed = [&](Expr bits) {
+    return range > 0 ? bits % range + low : where(is_inside(bits), bits, bits - range);
+  };
+  if (surplus == 0 || count <= std::uint64_t{1} << 32) {
+    return fuse([&](Expr bits) { return placed(bits).to(dtype); })(
+               random_bits(shape, int64, device))
+        .requires_grad_(options.requires_grad);
+  }
+  const auto evenly = fuse([&](Expr bits, Expr a, Expr b) {
+    const Expr is_fair = range > 0 ? bits >= INT64_MIN + surplus : is_inside(bits);
+    return where(is_fair, placed(bits), fraction_of(Expr(range).to(int64), a, b) + low).to(dtype);
   });
-  return place(random_bits(shape, int64, options.device.value_or(cpu)))
+  return std::apply(evenly, random_bit_sets<3>(shape, int64, device))
       .requires_grad_(options.requires_grad);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
+  const OpScope scope("randperm");
   const DType dtype = options.dtype.value_or(int64);
   if (count < 0) fail("randperm", "the count must not be negative, not ", count);
-  if (count > 0) check_fits("randperm", count - 1, dtype);
+  if (count > 0) check_holds("randperm", dtype, 0, count - 1);
   const Tensor order = feed(options.device.value_or(cpu), int64, count, [count](void* out) {
     auto* values = static_cast<std::int64_t*>(out);
     const auto [seed, counter] = reserve_blocks(count);

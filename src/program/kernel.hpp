@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/memo.hpp"
+#include "core/ref.hpp"
 #include "program/program.hpp"
 
 #include <memory>
@@ -27,7 +28,7 @@ struct Prepared {
 };
 
 /// An elementwise function, ready to run, with the backward kernels that were asked of it.
-/// Kernels are cached for the life of the process, so the tape points to them without owning them.
+/// An op's kernels live for ever. A fused function's is a `SharedKernel`.
 struct Kernel {
   /// With `reuses_output`, the backward pass reads the result where it would else recompute it.
   Kernel(std::string_view name, Graph graph, bool reuses_output = false);
@@ -64,6 +65,15 @@ struct Kernel {
   Memo<std::size_t, Kernel, 2> single_outputs_;
   Memo<GradientRequest, Kernel, 2> with_gradients_;
   Memo<const char*, std::unique_ptr<Prepared>, 2> prepared_;
+};
+
+/// A kernel that lives, with all that was derived from it, while a cache, a call or a node holds
+/// it.
+struct SharedKernel : Counted {
+  SharedKernel(std::string_view name, const Graph& graph) : kernel(name, graph) {}
+  static void destroy(SharedKernel* shared) noexcept { delete shared; }
+
+  Kernel kernel;
 };
 
 /// One backward pass of a forward kernel with n inputs and m outputs.

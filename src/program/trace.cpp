@@ -97,7 +97,8 @@ Expr Trace::tensor(const Tensor& value) {
     fail("elementwise", "an op's functor cannot use a Tensor; make it an input");
   for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
     const GraphNode& node = graph_.nodes[i];
-    if (node.prim == Prim::input && same_tensor(arguments_->tensors[node.index], value))
+    if (node.prim == Prim::input && !has(arguments_->apart, node.index) &&
+        same_tensor(arguments_->tensors[node.index], value))
       return expr(static_cast<NodeId>(i));
   }
   return new_input(value);

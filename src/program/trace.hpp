@@ -12,6 +12,7 @@ namespace spool::detail {
 struct Arguments {
   Vector<Tensor> tensors;
   Vector<Scalar> scalars;
+  Mask apart = 0;  ///< The tensors whose input a later use of the same tensor does not share.
 };
 
 /// While it lives, ops on Expr values in this thread append to its Graph.

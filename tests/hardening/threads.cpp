@@ -7,6 +7,7 @@
 #include <barrier>
 #include <future>
 #include <set>
+#include <thread>
 
 using namespace testing;
 
@@ -71,7 +72,7 @@ TEST_CASE("threads add to the gradients of one model", "[threads]") {
   }
 }
 
-TEST_CASE("threads add in place to a large shared gradient", "[threads]") {
+TEST_CASE("threads add to a large shared gradient", "[threads]") {
   const Tensor weight = ones({40, 40}, on(float64, true));
   const Tensor rows = make({0, 1}, int64);
   at_once([&](int id) {
@@ -84,6 +85,25 @@ TEST_CASE("threads add in place to a large shared gradient", "[threads]") {
     return 0;
   });
   CHECK_CLOSE(weight.grad().slice(0, 0, 5).mean(1), {450, 450, 250, 250, 200});
+}
+
+TEST_CASE("a gradient is whole whenever another thread reads it", "[threads]") {
+  const Tensor weight = ones({2000}, on(float64, true));
+  weight.sum().backward();
+  std::atomic<int> writers = 2;
+  const auto bad_reads = at_once([&](int id) {
+    for (int i = 0; id < 2 && i < 200; ++i) (weight * 2 + weight[0] * 0).sum().backward();
+    if (id < 2) --writers;
+    int bad = 0;
+    while (id >= 2 && writers != 0) {
+      const Tensor seen = weight.grad();
+      if (!seen.defined() || (seen.amax() != seen.amin()).item<bool>()) ++bad;
+      std::this_thread::yield();
+    }
+    return bad;
+  });
+  CHECK(bad_reads == std::array<int, thread_count>{});
+  CHECK_CLOSE(weight.grad(), Values(2000, 801));
 }
 
 TEST_CASE("threads train models of their own", "[threads]") {

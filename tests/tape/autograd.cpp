@@ -17,16 +17,16 @@ TEST_CASE("gradients accumulate until they are dropped") {
   CHECK(!x.grad().defined());
 }
 
-TEST_CASE("backward adds into an existing gradient with no temporary") {
+TEST_CASE("backward adds to an existing gradient with one buffer more") {
   const Tensor x = full({100'000}, 2, on(float32, true));
   const Tensor y = full({100'000}, 3, on(float32));
   (x * y).sum().backward();
-  const void* buffer = x.grad().data_ptr();
   const Tensor loss = (x * y + x * x).sum();
+  const std::int64_t before = memory_stats(device).live_bytes;
   reset_peak_memory_stats(device);
   loss.backward();
-  CHECK(memory_stats(device).peak_bytes < memory_stats(device).live_bytes + 10'000);
-  CHECK(x.grad().data_ptr() == buffer);
+  CHECK(memory_stats(device).peak_bytes < before + 410'000);
+  CHECK(memory_stats(device).live_bytes == before);
   CHECK_CLOSE(x.grad(), full_like(x, 10));
 }
 
@@ -298,7 +298,6 @@ TEST_CASE("the results of one node may each start a pass") {
   for (const Tensor& part : x.chunk(2)) part.backward();
   CHECK_CLOSE(x.grad(), {1, 1});
 
-  // Large enough to be added to in place, from the second round on.
   const Tensor a = zeros({2000}, on(float64, true));
   const Tensor b = zeros({2000}, on(float64, true));
   for (int round = 0; round < 2; ++round) {
@@ -336,7 +335,6 @@ TEST_CASE("a pass that one leaf refuses changes no other, and an unused input fr
   CHECK_FAILS(grad({parts[0]}, {leaves[0], parts[1]}), "input 1", "allow_unused");
   CHECK_CLOSE(grad({parts[0]}, {leaves[0], parts[1]}, {.allow_unused = true})[0], {2, 0});
 
-  // This gradient is large enough to be added to in place.
   const Tensor weight = ones({64, 64}, on(float64, true));
   const Tensor bias = ones({64}, on(float64, true));
   weight.sum().backward();

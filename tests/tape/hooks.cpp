@@ -12,7 +12,7 @@ namespace {
 
 using Log = std::vector<std::string>;
 
-/// Large enough for kernels to add straight into its gradient, which starts at 100.
+/// Its gradient starts at 100.
 Tensor large_leaf() {
   const Tensor w = ones({64, 64}, on(float64, true));
   w.set_grad(full_like(w, 100));
