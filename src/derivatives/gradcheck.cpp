@@ -63,7 +63,7 @@ struct Check {
   RandomPosition random_start = random_position();
 
   Tensors call(const Tensors& x) const {
-    const RandomReplay replay(random_start);
+    RandomReplay replay(random_start);
     return defined_outputs(op, f, x);
   }
 
@@ -139,7 +139,7 @@ struct Check {
     if (std::none_of(inputs.begin(), inputs.end(), is_varied))
       fail(op, "no input requires a gradient, so there is nothing to check");
     const GradMode mode(true);
-    const RandomReplay own_stream(random_start);
+    RandomReplay own_stream(random_start);
     const Tensors x = fresh_leaves(inputs);
     for (std::size_t j = 0; j < x.size(); ++j) {
       const std::string problem = is_varied(x[j]) ? mismatch(x, j) : "";
@@ -164,7 +164,7 @@ bool gradgradcheck(const OfTensors& f, const Tensors& x, const GradcheckOptions&
   const GradMode mode(true);
   Tensors extended = x;
   {
-    const RandomReplay replay(random_position());
+    RandomReplay replay(random_position());
     for (const Tensor& output : defined_outputs(op, f, fresh_leaves(x)))
       extended.push_back(output.requires_grad() ? randn_like(output).requires_grad_() : Tensor());
   }
