@@ -37,7 +37,7 @@ class SPOOL_API Scalar {
   /// `boolean`, `int64`, `float64` or `complex128`.
   constexpr DType dtype() const { return dtype_; }
 
-  /// Converts as a cast between tensors does.
+  /// Converts as a cast between tensors does: a real number saturates an integer of 32 or 64 bits.
   template <detail::Number T>
   T to() const {
     if constexpr (std::is_same_v<T, bool>) {
@@ -47,12 +47,21 @@ class SPOOL_API Scalar {
     } else if constexpr (std::is_floating_point_v<T>) {
       return dtype_ <= int64 ? static_cast<T>(integer_) : static_cast<T>(real_);
     } else {
-      return static_cast<T>(dtype_ <= int64 ? integer_ : truncated());
+      if (dtype_ <= int64) return static_cast<T>(integer_);
+      return static_cast<T>(saturated<std::conditional_t<(sizeof(T) < 4), std::int32_t, T>>());
     }
   }
 
  private:
   std::int64_t truncated() const;
+
+  template <class T>
+  T saturated() const {
+    using Limits = std::numeric_limits<T>;
+    if (real_ <= static_cast<double>((Limits::min)())) return (Limits::min)();
+    if (real_ >= static_cast<double>((Limits::max)())) return (Limits::max)();
+    return real_ >= 0x1p63 ? static_cast<T>(real_) : static_cast<T>(truncated());
+  }
 
   std::int64_t integer_ = 0;
   double real_ = 0;
