@@ -12,6 +12,13 @@ namespace spool {
 
 using namespace detail;
 
+namespace {
+
+/// 2 if the distance between two numbers overflows, which that between their halves does not.
+double unit_between(double start, double end) { return std::isinf(end - start) ? 2 : 1; }
+
+}  // namespace
+
 Tensor detail::iota(std::int64_t count, Device device) {
   Tensor positions = allocate({count}, int64, device);
   if (count != 0) backend_of(device).iota(impl(positions));
@@ -68,22 +75,25 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   const DType dtype = options.dtype.value_or(default_type(natural));
   check_dtype("arange", natural == complex128 ? natural : dtype,
               dtypes::integer | dtypes::floating);
+  const double unit = unit_between(start.to<double>(), end.to<double>());
+  const double first = start.to<double>() / unit, stride = step.to<double>() / unit;
   // Long double holds every int64, so the count of an integer range is exact.
-  const long double span = natural == int64 ? end.to<long double>() - start.to<long double>()
-                                            : end.to<double>() - start.to<double>();
-  const long double steps = natural == int64 ? span / step.to<long double>()
-                                             : static_cast<double>(span) / step.to<double>();
+  const long double steps =
+      natural == int64 ? (end.to<long double>() - start.to<long double>()) / step.to<long double>()
+                       : (end.to<double>() / unit - first) / stride;
   if (!(steps >= 0 && steps < 0x1p62L) || !std::isfinite(step.to<double>()))
     fail("arange", "steps of ", step.to<double>(), " do not lead from ", start.to<double>(), " to ",
          end.to<double>());
   const auto count = static_cast<std::int64_t>(std::ceil(steps));
   if (count != 0) {
     check_fits("arange", start, dtype);
-    if (dtype != int64)
-      check_fits("arange", start.to<double>() + static_cast<double>(count - 1) * step.to<double>(),
-                 dtype);
+    if (dtype != int64 || natural != int64)
+      check_fits("arange", (first + static_cast<double>(count - 1) * stride) * unit, dtype);
   }
-  const auto affine = fuse([&](Expr i) { return (i.to(natural) * step + start).to(dtype); });
+  const auto affine = fuse([&](Expr i) {
+    return (natural == int64 ? i * step + start : (i.to(float64) * stride + first) * unit)
+        .to(dtype);
+  });
   return affine(iota(count, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
 }
 
@@ -96,11 +106,13 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   if (steps < 0) fail("linspace", "the number of steps must not be negative, not ", steps);
   const DType dtype = options.dtype.value_or(float32);
   for (const double bound : {start, end}) check_fits("linspace", bound, dtype);
-  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
+  const double unit = unit_between(start, end), first = start / unit, last = end / unit;
+  const double step = steps > 1 ? (last - first) / static_cast<double>(steps - 1) : 0;
   // Each half counts from its own end, so that both ends are exact.
   const auto place = fuse([&](Expr index) {
     const Expr i = index.to(float64);
-    return where(index < (steps + 1) / 2, start + i * step, end - (steps - 1 - i) * step).to(dtype);
+    const Expr is_early = index < (steps + 1) / 2;
+    return (where(is_early, first + i * step, last - (steps - 1 - i) * step) * unit).to(dtype);
   });
   return place(iota(steps, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
 }

@@ -183,8 +183,10 @@ std::vector<OpRow> analytic_rows() {
                                       : greatest(x, y) + softplus_of(-std::fabs(x - y))),
                           1.5),
                  REAL(1)),
-      with_floor(function("silu", REAL(x / (1 + std::exp(-x))), 3.5), REAL(1e-29L)),
-      with_floor(function("gelu", REAL(x * std::erfc(-x / std::sqrt(2.0L)) / 2), 2.5), REAL(1)),
+      function("silu", REAL(std::max(x, -1e6L) / (1 + std::exp(-x))), 3.5),
+      with_floor(
+          function("gelu", REAL(std::max(x, -1e6L) * std::erfc(-x / std::sqrt(2.0L)) / 2), 2.5),
+          REAL(1)),
       function("softplus", REAL(x > 20 ? x : softplus_of(x)), 2.5),
       function("elu", REAL(x > 0 ? x : std::expm1(x)), 2),
       function("leaky_relu", REAL(x > 0 ? x : x * 0.01L), 1.5),

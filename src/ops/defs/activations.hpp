@@ -21,12 +21,22 @@ struct Sigmoid {
   static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * (1 - out) * out}; }
 };
 
+/// For a gate that has saturated long before: x, but finite, so that 0 times it is 0.
+inline Expr within_gate(Expr x) { return clamp(x, -1e4, 1e4); }
+/// As `within_gate`, on the side where the gate is shut.
+inline Expr above_gate(Expr x) { return where(x < -1e4, -1e4, x); }
+
 struct Silu {
   static constexpr OpInfo info = real_function("silu", "out = x sigmoid(x)");
-  static Expr forward(Expr x) { return x / (1 + exp(-x)); }
+  static Expr forward(Expr x) {
+    // exp(-x) overflows before the result underflows, so there a part of it is applied last.
+    const Expr is_far = x < -widest_exponent(x) * std::numbers::ln2;
+    const Expr quotient = above_gate(x) / (1 + exp(where(is_far, number_like(x, -32), 0) - x));
+    return where(is_far, quotient * std::exp(-32.0), quotient);
+  }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
     const Expr gate = sigmoid(x);
-    return {g * gate * (1 + x * (1 - gate))};
+    return {g * gate * (1 + within_gate(x) * (1 - gate))};
   }
 };
 
@@ -60,8 +70,8 @@ struct Softplus {
       Attribute{"beta", 1, "the sharpness of the bend"},
       Attribute{"threshold", 20, "where beta x is over this, the result is x"}};
   static Expr forward(Expr x, Expr beta, Expr threshold) {
-    const Expr z = x * beta;
-    return where(z > threshold, x, (relu(z) + log1p(exp(-abs(z)))) / beta);
+    const Expr z = x * beta;  // It may overflow, but by then the result is x at any threshold.
+    return where(z > minimum(threshold, 1e4), x, (relu(z) + log1p(exp(-abs(z)))) / beta);
   }
   static Grads<3> backward(Expr g, Expr x, Expr beta, Expr threshold, Expr /*out*/) {
     return {where(x * beta > threshold, g, g * sigmoid(x * beta))};
@@ -81,9 +91,10 @@ struct NormalCdf : Primitive<Prim::normal_cdf> {
 struct Gelu {
   static constexpr OpInfo info = real_function("gelu", "out = x (1 + erf(x / sqrt(2))) / 2");
   static constexpr std::array attributes{Attribute{"approximate", 0, "1 for the form with tanh"}};
-  static Expr forward(Expr x) { return x * elementwise<NormalCdf>(x); }
+  static Expr forward(Expr x) { return above_gate(x) * elementwise<NormalCdf>(x); }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
-    return {g * (elementwise<NormalCdf>(x) + x * NormalCdf::density(x))};
+    const Expr b = within_gate(x);
+    return {g * (elementwise<NormalCdf>(b) + b * NormalCdf::density(b))};
   }
   static Tensor call(const Call& c) {
     return gelu(c[0], {c.flag("approximate") ? "tanh" : "none"});
@@ -95,10 +106,9 @@ struct GeluTanh {
   static constexpr OpInfo info = Gelu::info;
   static constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   static constexpr double cubic = linear * 0.044715;
-  static Expr forward(Expr x) { return x / (1 + exp(x * (x * x * -cubic - linear))); }
+  static Expr forward(Expr x) { return above_gate(x) / (1 + exp(x * (x * x * -cubic - linear))); }
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
-    // The gate is saturated beyond the bounds, and the powers of x stay finite.
-    const Expr b = clamp(x, -100, 100);
+    const Expr b = within_gate(x);
     const Expr gate = sigmoid(b * (b * b * cubic + linear));
     return {g * gate * (1 + b * (1 - gate) * (b * b * (3 * cubic) + linear))};
   }

@@ -10,10 +10,13 @@ struct Exp {
   static constexpr OpInfo info{"exp", "out = e ^ x", inexact_types, Promotion::floating};
   static Expr forward(Expr x) {
     if (!is_complex(x.dtype())) return prim(Prim::exp, x);
-    const Expr length = exp(real(x));
+    // A length that overflows may have parts that do not, so it comes as two factors.
+    const Expr is_long = real(x) > (widest_exponent(x) + 1) * std::numbers::ln2;
+    const Expr length = exp(where(is_long, real(x) * 0.5, real(x)));
+    const Expr rest = where(is_long, length, 1);
     const Expr angle = imag(x);
-    return make_complex(length * prim(Prim::cos, angle),
-                        where(angle == 0, angle, length * prim(Prim::sin, angle)));
+    return make_complex(length * prim(Prim::cos, angle) * rest,
+                        where(angle == 0, angle, length * prim(Prim::sin, angle) * rest));
   }
   static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g * conj(out)}; }
 };
@@ -49,7 +52,8 @@ struct LogAddExp {
     return maximum(x, y) + log1p(exp(where(x == y, 0, -abs(x - y))));
   }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
-    return {g * sigmoid(x - y), g * sigmoid(y - x)};
+    const Expr lead = where(x == y && isinf(x), 0, x - y);
+    return {g * sigmoid(lead), g * sigmoid(-lead)};
   }
 };
 
@@ -67,7 +71,8 @@ struct Rsqrt {
 struct Erf : Primitive<Prim::erf> {
   static constexpr OpInfo info = real_function("erf", "out = the error function of x");
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
-    return {g * (2 * std::numbers::inv_sqrtpi) * exp(-x * x)};
+    const Expr b = clamp(x, -100, 100);  // Beyond, every derivative is 0.
+    return {g * exp(-b * b) * (2 * std::numbers::inv_sqrtpi)};
   }
 };
 

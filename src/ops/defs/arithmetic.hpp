@@ -20,8 +20,14 @@ struct Mul {
   static constexpr OpInfo info{"mul", "out = x * y", dtypes::all, Promotion::modular};
   static Expr forward(Expr x, Expr y) {
     if (!is_complex(x.dtype())) return prim(Prim::mul, x, y);
-    return make_complex(real(x) * real(y) - imag(x) * imag(y),
-                        real(x) * imag(y) + imag(x) * real(y));
+    const auto times_y = [&](Expr re, Expr im) {
+      return make_complex(re * real(y) - im * imag(y), re * imag(y) + im * real(y));
+    };
+    // A product of two parts may be up to sqrt(2) times the larger part of the result.
+    const Expr whole = times_y(real(x), imag(x));
+    const Expr half = times_y(real(x) * 0.5, imag(x) * 0.5);
+    return make_complex(where(isfinite(real(whole)), real(whole), real(half) * 2),
+                        where(isfinite(imag(whole)), imag(whole), imag(half) * 2));
   }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
     return {g * conj(y), g * conj(x)};
@@ -35,18 +41,21 @@ struct Div {
     if (!is_complex(x.dtype())) return prim(Prim::div, x, y);
     // Smith's method: dividing by y's larger part first keeps its square from overflowing.
     const Expr swapped = abs(real(y)) < abs(imag(y));
-    const Expr large = where(swapped, imag(y), real(y));
-    const Expr small = where(swapped, real(y), imag(y));
-    const Expr a = where(swapped, imag(x), real(x));
-    const Expr b = where(swapped, real(x), imag(x));
+    const Expr x_scale = moderating_scale(real(x), imag(x));
+    const Expr y_scale = moderating_scale(real(y), imag(y));
+    const Expr large = where(swapped, imag(y), real(y)) * y_scale;
+    const Expr small = where(swapped, real(y), imag(y)) * y_scale;
+    const Expr a = where(swapped, imag(x), real(x)) * x_scale;
+    const Expr b = where(swapped, real(x), imag(x)) * x_scale;
     const Expr ratio = small / large;
     const Expr scale = large + small * ratio;
     const Expr im = where(swapped, a * ratio - b, b - a * ratio);
-    return where(y == 0, make_complex(a / 0, b / 0),
-                 make_complex((a + b * ratio) / scale, im / scale));
+    const Expr undo = y_scale / x_scale;
+    return where(y == 0, make_complex(a / abs(large), b / abs(large)),
+                 make_complex((a + b * ratio) / scale * undo, im / scale * undo));
   }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
-    return {g / conj(y), -g * conj(x / y / y)};
+    return {g / conj(y), times_quotient(-g, conj(x / y), conj(y))};
   }
 };
 
@@ -88,13 +97,13 @@ struct Fmod {
 struct Square {
   static constexpr OpInfo info{"square", "out = x * x", numeric_types};
   static Expr forward(Expr x) { return x * x; }
-  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * conj(2 * x)}; }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * conj(x) * 2}; }
 };
 
 struct Reciprocal {
   static constexpr OpInfo info{"reciprocal", "out = 1 / x", inexact_types, Promotion::floating};
   static Expr forward(Expr x) { return 1 / x; }
-  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {-g * conj(out * out)}; }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {-g * conj(out) * conj(out)}; }
 };
 
 struct Lerp {
@@ -103,7 +112,28 @@ struct Lerp {
                                      Input{"weight", "0 at the start and 1 at the end"}};
   static Expr forward(Expr x, Expr y, Expr weight) { return prim(Prim::lerp, x, y, weight); }
   static Grads<3> backward(Expr g, Expr x, Expr y, Expr weight, Expr /*out*/) {
-    return {g * (1 - weight), g * weight, g * (y - x)};
+    const Expr scale = moderating_scale(x, y);
+    return {g * (1 - weight), g * weight, g * (y * scale - x * scale) / scale};
+  }
+};
+
+/// The gradient for y, where `out` is a multiple of x ^ y.
+inline Expr exponent_gradient(Expr g, Expr x, Expr y, Expr out) {
+  const Expr flat = (x == 0 && y >= 0) || (out == 0 && (x == 0 || x == HUGE_VAL));
+  return where(flat, 0, g * (out * log(where(flat, 1, x))));
+}
+
+/// Each derivative of `pow` for its base, and no op of the registry. Once the factor is 0, so are
+/// all further derivatives, though their powers are infinite at 0.
+struct Monomial {
+  static constexpr OpInfo info = real_function("pow", "out = factor x ^ y");
+  static Expr forward(Expr factor, Expr x, Expr y) {
+    return factor * pow(where(factor == 0, 1, x), y);
+  }
+  static Grads<3> backward(Expr g, Expr factor, Expr x, Expr y, Expr out) {
+    const Expr is_regular = factor != 0 || x != 0 || y >= 0;
+    return {g * elementwise<Monomial>(is_regular.to(x.dtype()), x, y),
+            g * elementwise<Monomial>(factor * y, x, y - 1), exponent_gradient(g, x, y, out)};
   }
 };
 
@@ -112,9 +142,12 @@ struct Pow {
   static constexpr auto inputs = x_and_y("the base", "the exponent");
   static Expr forward(Expr x, Expr y) { return prim(Prim::pow, x, y); }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr out) {
-    const Expr flat = x == 0 && y >= 0;
-    return {where(y == 0, 0, g * (y * pow(x, y - 1))),
-            where(flat, 0, g * (out * log(where(flat, 1, x))))};
+    // Where x ^ (y - 1) is out of range and x ^ y is nearer to it, the division by x comes last.
+    const Expr bits = abs(log2(where(x == 0 || isinf(x), 1, abs(x))) * (y - 1));
+    const Expr is_far = y < 0.5 && bits > widest_exponent(x) && isfinite(y);
+    const Expr slope = elementwise<Monomial>(y, x, where(is_far, y, y - 1));
+    return {where(y == 0 && !isfinite(g), 0, g) * slope / where(is_far, x, 1),
+            exponent_gradient(g, x, y, out)};
   }
 };
 
@@ -140,9 +173,9 @@ struct PowFixed {
   }
   static Grads<2> backward(Expr g, Expr x, Expr /*y*/, Expr out) {
     if (Halves == 1) return {g * (0.5 / out)};
-    if (Halves == -2) return {-g * conj(out * out)};
+    if (Halves == -2) return {Reciprocal::backward(g, x, out)[0]};
     if (Halves == 2) return {g};
-    return {g * conj(Halves == 4 ? 2 * x : 3 * (x * x))};
+    return {Halves == 4 ? g * conj(x) * 2 : g * conj(x) * conj(x) * 3};
   }
 };
 

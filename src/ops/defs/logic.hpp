@@ -80,7 +80,9 @@ struct IsClose {
                                          Attribute{"equal_nan", 0, "1 makes NaN close to NaN"}};
   static Expr forward(Expr x, Expr y, Expr rtol, Expr atol, Expr equal_nan) {
     const Expr distance = abs(x - y);
-    return x == y || (distance <= real(atol) + real(rtol) * abs(y) && distance < HUGE_VAL) ||
+    // The magnitude of a finite complex number may overflow.
+    const Expr relative = is_complex(y.dtype()) ? real(rtol) * abs(y * 0.5) * 2 : rtol * abs(y);
+    return x == y || (distance <= real(atol) + relative && distance < HUGE_VAL) ||
            (equal_nan != 0 && isnan(x) && isnan(y));
   }
   static Tensor call(const Call& c) {

@@ -73,10 +73,10 @@ struct Abs {
   static Expr forward(Expr x) {
     return is_complex(x.dtype()) ? prim(Prim::hypot, real(x), imag(x)) : prim(Prim::abs, x);
   }
-  static Grads<1> backward(Expr g, Expr x, Expr out) {
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
     if (!is_complex(x.dtype())) return {where(x > 0, g, where(x < 0, -g, 0))};
-    const Expr length = where(out == 0, 1, out);
-    return {make_complex(g * (real(x) / length), g * (imag(x) / length))};
+    const auto [re, im] = along_radius(g, real(x), imag(x));
+    return {make_complex(re, im)};
   }
 };
 

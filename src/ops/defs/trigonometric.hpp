@@ -33,7 +33,12 @@ struct Acos : Primitive<Prim::acos> {
 
 struct Atan : Primitive<Prim::atan> {
   static constexpr OpInfo info = real_function("atan", "out = the angle whose tangent is x");
-  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / (1 + x * x)}; }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) {
+    // Where the 1 no longer counts, the square could overflow.
+    const Expr is_large = abs(x) > 0x1p28;
+    const Expr moderate = where(is_large, 0, x);
+    return {g / where(is_large, x, 1 + moderate * moderate) / where(is_large, x, 1)};
+  }
 };
 
 struct Atan2 {
@@ -41,18 +46,21 @@ struct Atan2 {
   static constexpr std::array inputs{Input{"y", "the ordinate"}, Input{"x", "the abscissa"}};
   static Expr forward(Expr y, Expr x) { return prim(Prim::atan2, y, x); }
   static Grads<2> backward(Expr g, Expr y, Expr x, Expr /*out*/) {
-    const Expr radius = hypot(y, where(x == 0 && y == 0, 1, x));
-    return {g * (x / radius / radius), -g * (y / radius / radius)};
+    // At infinity the gradient is 0, as it is taken to be at the origin.
+    const Expr is_infinite = isinf(x) || isinf(y);
+    const Expr a = where(is_infinite, 0, x), b = where(is_infinite, 0, y);
+    const Expr is_flat = a == 0 && b == 0;
+    const Expr radius = hypot(b, where(is_flat, 1, a));
+    const Expr weight = where(is_flat, 0, g);
+    return {times_quotient(weight, a / radius, radius),
+            times_quotient(-weight, b / radius, radius)};
   }
 };
 
 struct Hypot {
   static constexpr OpInfo info = real_function("hypot", "out = sqrt(x ^ 2 + y ^ 2)");
   static Expr forward(Expr x, Expr y) { return prim(Prim::hypot, x, y); }
-  static Grads<2> backward(Expr g, Expr x, Expr y, Expr out) {
-    const Expr length = where(out == 0, 1, out);
-    return {g * (x / length), g * (y / length)};
-  }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) { return along_radius(g, x, y); }
 };
 
 struct Sinh : Primitive<Prim::sinh> {
