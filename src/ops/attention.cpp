@@ -20,13 +20,20 @@ constexpr std::string_view attention_op = "scaled_dot_product_attention";
 /// Holds a score for every pair of positions.
 Tensor attend_by_matmul(const Tensor& query, const Tensor& key, const Tensor& value,
                         const AttentionOptions& options) {
-  const Tensor& mask = options.attn_mask;
-  const Tensor products = matmul(widened(query), widened(key).transpose(-1, -2));
+  const auto wide = [](const Tensor& x) {
+    return cast_keeping_repeats(x, compute_type(x.dtype()));
+  };
+  const Tensor mask = wants_grad(options.attn_mask) ? wide(options.attn_mask) : options.attn_mask;
+  // A scale that shrinks comes first, as a product could overflow where its score does not.
+  const double scale = *options.scale;
+  const bool shrinks = std::abs(scale) < 1;
+  const Tensor products =
+      matmul(shrinks ? wide(query) * scale : wide(query), wide(key).transpose(-1, -2));
   if (mask.defined() && !broadcasts_to(mask.shape(), products.shape()))
     fail(attention_op, "a mask of shape ", mask.shape(),
          " does not broadcast to the scores' shape ", products.shape());
   const auto score = fuse([&](Expr product, Expr row, Expr column) {
-    Expr result = product * *options.scale;
+    Expr result = shrinks ? product : product * scale;
     if (mask.defined())
       result = mask.dtype() == boolean ? where(mask, result, -HUGE_VAL)
                                        : (result + mask).to(result.dtype());
@@ -41,7 +48,9 @@ Tensor attend_by_matmul(const Tensor& query, const Tensor& key, const Tensor& va
   } else {
     weights = softmax(scores, -1);
   }
-  return matmul(dropout(weights.to(value.dtype()), options.dropout_p), value);
+  // float16 has too little range for the weights of many keys, and for their gradients.
+  const Tensor values = value.dtype() == float16 ? wide(value) : value;
+  return matmul(dropout(weights.to(values.dtype()), options.dropout_p), values).to(value.dtype());
 }
 
 /// Uninitialised, with the heads side by side in memory, which is how projections take them.
@@ -88,22 +97,41 @@ Tensor attend_in_blocks(const Tensor& query, const Tensor& key, const Tensor& va
       });
 }
 
+void check_shapes(const Shape& q, const Shape& k, const Shape& v) {
+  const auto back = [](const Shape& shape, std::size_t n) { return shape[shape.size() - n]; };
+  if (std::min({q.size(), k.size(), v.size()}) < 2 || back(q, 1) != back(k, 1) ||
+      back(k, 2) != back(v, 2))
+    fail(attention_op, "shapes ", q, ", ", k, " and ", v,
+         " are not (..., queries, features), (..., keys, features) and (..., keys, outputs)");
+  const auto check_pair = [&](const char* first, const Shape& a, const char* second,
+                              const Shape& b) {
+    if (batches_broadcast(a, b)) return;
+    if (std::min(a.size(), b.size()) > 3 && back(a, 3) != back(b, 3) && back(a, 3) != 1 &&
+        back(b, 3) != 1)
+      fail(attention_op, "the ", first, " of shape ", a, " has ", back(a, 3), " heads, and the ",
+           second, " of shape ", b, " has ", back(b, 3),
+           "; the numbers of heads must be equal or 1, so repeat each head that a group shares");
+    fail(attention_op, "the batches or heads of the ", first, ", of shape ", a, ", and of the ",
+         second, ", of shape ", b, ", do not broadcast");
+  };
+  check_pair("query", q, "key", k);
+  check_pair("query", q, "value", v);
+  check_pair("key", k, "value", v);
+}
+
 }  // namespace
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   constexpr std::string_view op = attention_op;
   const OpScope scope(op);
-  const Tensor q = autocast_down(query), k = autocast_down(key), v = autocast_down(value);
+  const Tensor q = autocast_down(query, key, value), k = autocast_down(key, query, value),
+               v = autocast_down(value, query, key);
   const Autocast suspended(false);
   check_alike(op, q, k);
   check_alike(op, q, v);
   check_dtype(op, q.dtype(), dtypes::floating);
-  if (std::min({q.dim(), k.dim(), v.dim()}) < 2 || q.size(-1) != k.size(-1) ||
-      k.size(-2) != v.size(-2) || !batches_broadcast(q.shape(), k.shape()) ||
-      !batches_broadcast(q.shape(), v.shape()) || !batches_broadcast(k.shape(), v.shape()))
-    fail(op, "shapes ", q.shape(), ", ", k.shape(), " and ", v.shape(),
-         " are not (..., queries, features), (..., keys, features) and (..., keys, outputs)");
+  check_shapes(q.shape(), k.shape(), v.shape());
   if (options.attn_mask.defined()) {
     check_same_device(op, impl(q), impl(options.attn_mask));
     check_dtype(op, options.attn_mask.dtype(), dtypes::floating | DTypeSet{boolean});

@@ -3,11 +3,15 @@
 #include "autograd/observe.hpp"
 #include "autograd/record.hpp"
 #include "ops/dispatch.hpp"
+#include "ops/factories.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
 #include <spool/nn/functional.hpp>
+
+#include <cstring>
+#include <unordered_map>
 
 namespace spool {
 namespace detail {
@@ -36,7 +40,90 @@ void scatter_into(const Selector& selector, const Tensor& total, const Tensor& v
 
 bool scatters(DType dtype) { return dtype == sum_type(dtype) && !is_complex(dtype); }
 
+/// An element of a checked index that is not in [low, high). Only the CPU can tell without waiting.
+std::optional<std::int64_t> known_outside(const Tensor& index, std::int64_t low,
+                                          std::int64_t high) {
+  if (!index.device().is_cpu()) return {};
+  const std::span all(impl(index).as<std::int64_t>(), static_cast<std::size_t>(index.numel()));
+  const auto found =
+      std::ranges::find_if(all, [&](std::int64_t i) { return i < low || i >= high; });
+  return found == all.end() ? std::nullopt : std::optional(*found);
+}
+
+/// For where the kernel would name other numbers than the user's, or be too late.
+void check_range(const Selector& selector, const Tensor& x, const Tensor& index) {
+  const std::int64_t length = impl(x).shape[selector.dim];
+  if (const auto bad = known_outside(index, -length, length))
+    fail(selector.op, "index ", *bad, " is out of range for a dimension of size ", length);
+}
+
+/// Where each selected element lies in `memory_of(x)`, as a vector; beyond it for a bad index.
+Tensor selected_offsets(const Selector& selector, const Tensor& x, const Tensor& index) {
+  const View& view = impl(x);
+  const std::int64_t length = view.shape[selector.dim];
+  const auto locate = fuse([&](Expr i) {
+    return where(i >= -length && i < length,
+                 where(i < 0, i + length, i) * view.strides[selector.dim], view.extent());
+  });
+  Tensor offsets = locate(selector.shared ? list_along(index, selector.dim, view.rank()) : index);
+  for (std::size_t d = 0; d < view.rank(); ++d) {
+    if (d == selector.dim || view.shape[d] == 1) continue;
+    offsets = std::move(offsets) +
+              list_along(iota(view.shape[d], view.device) * view.strides[d], d, view.rank());
+  }
+  return offsets.flatten().contiguous();
+}
+
+/// Adds into the CPU's `memory` where no kernel does: sums what goes to each element, and stores
+/// it.
+void add_at_offsets(const Selector& flat, const Tensor& memory, const Tensor& values,
+                    const Tensor& offsets) {
+  std::unordered_map<std::int64_t, std::int64_t> first_picks;
+  const Tensor slots = allocate(offsets.shape(), int64, cpu);
+  for (std::int64_t k = 0; k < offsets.numel(); ++k) {
+    impl(slots).as<std::int64_t>()[k] =
+        first_picks.try_emplace(impl(offsets).as<std::int64_t>()[k], k).first->second;
+  }
+  const Tensor totals = add_at(flat, offsets.shape(), values, slots, take(flat, memory, offsets));
+  const std::int64_t size = element_size(memory.dtype());
+  for (const auto& [offset, slot] : first_picks)
+    std::memcpy(impl(memory).data + offset * size, impl(totals).data + slot * size, size);
+}
+
+/// Adds `values` into `target` where the index selects, off the tape. Neither overlaps the target.
+void add_in_place(const Selector& selector, const Tensor& target, const Tensor& values,
+                  const Tensor& index) {
+  const GradMode mode(false);
+  const bool has_kernel = scatters(target.dtype());
+  if (has_kernel && target.is_contiguous()) return scatter_into(selector, target, values, index);
+  if (!picks_few(target, index.numel()) || !(has_kernel || target.device().is_cpu()))
+    return write(selector.op, target, add_at(selector, target.shape(), values, index, target));
+  const Selector flat{selector.op, 0, true};
+  const Tensor offsets = selected_offsets(selector, target, index);
+  (has_kernel ? scatter_into : add_at_offsets)(flat, memory_of(target), values.flatten(), offsets);
+}
+
 }  // namespace
+
+Tensor list_along(const Tensor& list, std::size_t dim, std::size_t rank) {
+  Shape shape;
+  for (std::size_t d = 0; d < rank; ++d) shape.push_back(d == dim ? list.numel() : 1);
+  return list.reshape(shape);
+}
+
+Tensor offsets_of(const Tensor& positions, const Shape& shape, const Shape& strides) {
+  return fuse([&](Expr rest) {
+    Expr offset = 0;
+    for (std::size_t d = shape.size(); d-- > 1;) {
+      const Expr outer = floor_divide(rest, shape[d]);
+      offset = offset + (rest - outer * shape[d]) * strides[d];
+      rest = outer;
+    }
+    return offset + rest * strides[0];
+  })(positions);
+}
+
+Tensor memory_of(const Tensor& x) { return make_tensor(impl(x).repacked({impl(x).extent()})); }
 
 Tensor checked_index(std::string_view op, const Tensor& index, const Tensor& x) {
   const View& view = impl(index, op);
@@ -51,7 +138,13 @@ Tensor take(const Selector& selector, const Tensor& x, const Tensor& index) {
   Shape shape = x.shape();
   shape[selector.dim] = picks.count;
   const Tensor out = allocate(shape, x.dtype(), x.device());
-  if (out.numel() != 0) {
+  if (out.numel() != 0 && !x.is_contiguous() && picks_few(x, out.numel())) {
+    check_range(selector, x, index);
+    const Tensor memory = memory_of(x), offsets = selected_offsets(selector, x, index);
+    backend_of(x.device())
+        .gather(impl(memory), {1, memory.numel(), 1}, picks_of({selector.op, 0, true}, offsets),
+                impl(out));
+  } else if (out.numel() != 0) {
     const Tensor packed = x.detach().contiguous();
     backend_of(x.device())
         .gather(impl(packed), Lanes::along(impl(x).shape, selector.dim), picks, impl(out));
@@ -154,8 +247,40 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
 }
 
 Tensor Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
-  const OpScope scope("scatter_add_");
-  return copy_into("scatter_add_", *this, scatter_add(dim, index, source));
+  constexpr std::string_view op = "scatter_add_";
+  const OpScope scope(op);
+  Tensor positions = checked_index(op, index, *this);
+  check_alike(op, *this, source);
+  if (this->dim() == 0) return copy_into(op, *this, scatter_add(dim, index, source));
+  if (has_number_for_vector(*this, index) && source.dim() <= 1)
+    return scatter_add_(dim, index.flatten(), source.flatten());
+  const bool recorded =
+      is_differentiable(dtype()) && (write_changes_history(*impl_) || wants_grad(source));
+  if (recorded) check_rewritable(op, *impl_);
+
+  const Selector selector{op, existing_dim(op, dim, this->dim()), false};
+  const Tensor corner = spanned_by(op, detach(), index, selector.dim);
+  Tensor values = spanned_by(op, source, index, {});
+  for (Tensor* operand : {&values, &positions}) {
+    if (may_overlap(*impl_, impl(*operand))) *operand = operand->clone();
+  }
+  check_range(selector, corner, positions);
+  prepare_write(op, *this);
+  const std::array uses{Use(*this), Use(values), save(positions)};
+  const auto backward = [selector](Pass& pass) {
+    const Tensor picks = pass.saved(2);
+    if (pass.needs(1))
+      pass.send(1,
+                take(selector, spanned_by(selector.op, pass.grad(), picks, selector.dim), picks));
+    pass.send(0, pass.take_grad());
+  };
+  const Edge edge = recorded ? make_edge(op, uses, backward) : Edge();
+  for (const Use& use : uses) Observer::tell(&Observer::read, impl(*use.tensor));
+  impl_->storage->bump_version();
+  add_in_place(selector, corner, values, positions);
+  Observer::tell(&Observer::wrote, *this);
+  if (recorded) rewrite_history(*this, edge);
+  return *this;
 }
 
 Tensor one_hot(const Tensor& labels, std::int64_t num_classes) {
@@ -178,9 +303,14 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<std::int
   const OpScope scope(op);
   const Tensor checked = checked_index(op, ids, weight).flatten();
   if (weight.dim() != 2) fail(op, "a weight of shape ", weight.shape(), " is not (rows, features)");
-  Tensor rows = take({op, 0, true, true}, weight, checked);
+  const std::int64_t count = weight.size(0);
+  if (const auto bad = known_outside(checked, 0, count))
+    fail(op, "id ", *bad, " is out of range for a table of ", count, " rows");
+  // A GPU reports a bad index later, and a negative id must be one.
+  Tensor rows = take({op, 0, true}, weight,
+                     ids.device().is_cpu() ? checked : where(checked < 0, count, checked));
   if (padding_idx) {
-    const std::int64_t row = padding_row(op, *padding_idx, weight.size(0));
+    const std::int64_t row = padding_row(op, *padding_idx, count);
     rows = where((checked == row).unsqueeze(1), rows.detach(), rows);
   }
   return as_result(rows.reshape(inserted(ids.shape(), ids.dim(), weight.size(1))));

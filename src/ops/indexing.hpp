@@ -18,6 +18,18 @@ struct Selector {
 /// `index` as contiguous int64, after checking its dtype and that it is on the device of `x`.
 Tensor checked_index(std::string_view op, const Tensor& index, const Tensor& x);
 
+/// A vector as a tensor of this rank, in which it lies along `dim`.
+Tensor list_along(const Tensor& list, std::size_t dim, std::size_t rank);
+
+/// Where the elements at some row-major positions of `shape` lie under `strides`.
+Tensor offsets_of(const Tensor& positions, const Shape& shape, const Shape& strides);
+
+/// The memory of x from its first element to its last as a vector, off the tape.
+Tensor memory_of(const Tensor& x);
+
+/// Whether finding `count` elements of x by their offsets costs less than a contiguous copy of x.
+inline bool picks_few(const Tensor& x, std::int64_t count) { return count < x.numel() / 2; }
+
 /// The elements of x that a checked index selects. Differentiable.
 Tensor take(const Selector& selector, const Tensor& x, const Tensor& index);
 

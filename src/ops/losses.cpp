@@ -6,6 +6,7 @@
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
 
+#include <cfloat>
 #include <cmath>
 
 namespace spool {
@@ -22,7 +23,27 @@ Reduce parse_reduction(std::string_view op, std::string_view reduction) {
   return Reduce::none;
 }
 
-/// One pass forward and one backward, of `loss(input, target)` in float32 or wider.
+/// weight * loss, where no weight is no loss even if that is infinite.
+struct Weighted {
+  static constexpr OpInfo info{"mul"};
+  static Expr forward(Expr weight, Expr loss) {
+    return weight * where(weight == 0 && loss == HUGE_VAL, 0, loss);
+  }
+  static Grads<2> backward(Expr g, Expr weight, Expr loss, Expr /*out*/) {
+    return {elementwise<Weighted>(g, loss), g * weight};
+  }
+};
+
+/// A loss is a product of two factors, and passes each through this as early as it can. While it is
+/// `active`, no term overflows, nor their sum, unless their mean does.
+struct Shrink {
+  static constexpr double factor = 0x1p-32;
+  Expr operator()(Expr value) const { return active ? value * factor : value; }
+
+  bool active;
+};
+
+/// One pass forward and one backward, of `loss(input, target, shrink)` in float32 or wider.
 template <class Loss>
 Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& target,
                         std::string_view reduction, Loss loss) {
@@ -36,10 +57,20 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
   const Reduce reduce = parse_reduction(op, reduction);
   const DType dtype = promote_types(input.dtype(), target.dtype());
   const DType wide = compute_type(dtype);
-  const auto fused = fuse([&](Expr x, Expr y) {
-    return Total{loss(x.to(wide), y.to(wide)).to(wide), reduce};
-  });
-  return named(op, fused(input, target)).to(autocast_enabled ? wide : dtype);
+  const auto total = [&](Shrink shrink) {
+    return fuse([&](Expr x, Expr y) {
+      return Total{loss(x.to(wide), y.to(wide), shrink).to(wide), reduce};
+    })(input, target);
+  };
+  Tensor result = named(op, total({false}));
+  if (reduce == Reduce::mean && dtype != float16)
+    result = without_overflow(result, [&] { return total({true}) / std::pow(Shrink::factor, 2); });
+  return result.to(autocast_enabled ? wide : dtype);
+}
+
+/// value - peak, for one of a row's values and one of `peaks`. A value of +inf is 0 below its peak.
+Expr below_peak(Expr value, Expr peak, const Tensor& peaks) {
+  return known_finite(peaks) ? value - peak : where(value == HUGE_VAL, 0, value - peak);
 }
 
 /// The loss of each row, as a column of float32 or wider. Forward makes nothing of the logits'
@@ -47,13 +78,24 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
 Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored,
                   double smoothing) {
   constexpr std::string_view op = "cross_entropy";
-  const RowExponentials row(rows, false);
+  RowExponentials row(rows, false);
+  if (rows.numel() != 0 && !known_finite(row.peaks)) {
+    // Logits of +inf share all the probability.
+    const Tensor infinities = (rows == HUGE_VAL).sum(1, true);
+    row.sums = where(row.peaks == HUGE_VAL, infinities, row.sums);
+  }
   const Tensor losses = off_tape([&] {
     const auto usable = fuse([&](Expr label) { return where(label == ignored, 0, label); });
-    const Tensor means = smoothing != 0 ? widened(rows).mean(1, true) : Tensor();
+    const Tensor half_means = smoothing != 0 ? widened(rows).mean(1, true) * 0.5 : Tensor();
     const auto loss = fuse([&](Expr label, Expr picked, Expr peak, Expr total) {
-      Expr score = picked - peak;
-      if (smoothing != 0) score = (1 - smoothing) * score + smoothing * (means - peak);
+      Expr score = below_peak(picked, peak, row.peaks);
+      if (smoothing != 0) {
+        // Halves, as a share of a difference that overflows may not.
+        score = smoothing * where(peak == HUGE_VAL, -HUGE_VAL, peak * -0.5 + half_means);
+        if (smoothing != 1)
+          score = score + (1 - smoothing) * below_peak(picked * 0.5, peak * 0.5, row.peaks);
+        score = score * 2;
+      }
       return where(label == ignored, 0, log(total) - score);
     });
     return loss(labels, take({op, 1, false, true}, rows, usable(labels)), row.peaks, row.sums);
@@ -72,14 +114,19 @@ Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored
                        where(column == label, probability - (1 - smoothing), probability) * g)
               .to(x.dtype());
         };
-        if (pass.create_graph())
-          return pass.send(0, fuse(slope)(softmax(where(pass.saved(1) == ignored, 0, x), 1),
-                                          classes, narrow(pass.saved(1)), pass.grad()));
+        const Tensor peaks = pass.saved(2);
+        if (pass.create_graph()) {
+          const auto shifted = fuse([&](Expr value, Expr peak, Expr label) {
+            return where(label == ignored, 0, below_peak(value, peak, peaks));
+          });
+          return pass.send(0, fuse(slope)(softmax(shifted(x, peaks, pass.saved(1)), 1), classes,
+                                          narrow(pass.saved(1)), pass.grad()));
+        }
         const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
-          return slope(exp(value - peak) / total, rest...);
+          return slope(exp(below_peak(value, peak, peaks)) / total, rest...);
         });
-        pass.send(0, from_saved(x, pass.saved(2), pass.saved(3), classes, narrow(pass.saved(1)),
-                                pass.grad()));
+        pass.send(0,
+                  from_saved(x, peaks, pass.saved(3), classes, narrow(pass.saved(1)), pass.grad()));
       });
 }
 
@@ -95,37 +142,59 @@ Tensor detail::cross_entropy(const Tensor& logits, const Tensor& target,
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
     fail(op, "label_smoothing must be from 0 to 1, not ", options.label_smoothing);
   const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
-  if (logits.dim() == 0 || erased(logits.shape(), class_dim) != target.shape())
+  if (logits.dim() == 0) fail(op, "0-d logits have no classes");
+  if (erased(logits.shape(), class_dim) != target.shape()) {
+    const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
     fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
-         "; pass (batch, classes) and (batch)");
+         ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
+         erased(logits.shape(), class_dim),
+         has_classes_last ? "; if they are last, permute the logits, or flatten to (batch, classes)"
+                          : "");
+  }
   const Tensor rows =
       logits.dim() == 2 ? logits.contiguous() : Reduction(op, logits, class_dim, true).rows(logits);
   const Tensor labels = checked.reshape({rows.size(0), 1});
   const Tensor losses = row_losses(rows, labels, options.ignore_index, options.label_smoothing);
 
-  Tensor result = reduce == Reduce::none ? as_result(losses.reshape(target.shape())) : losses.sum();
-  if (reduce == Reduce::mean)
-    result = result / fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
+  Tensor result;
+  if (reduce == Reduce::mean) {
+    // The sum could overflow.
+    const Tensor counted =
+        fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
+    result = named(op, fuse([&](Expr mean, Expr count) {
+                     return mean / (count.to(mean.dtype()) / labels.numel());
+                   })(losses.mean(), counted));
+  } else {
+    result = reduce == Reduce::sum ? losses.sum() : as_result(losses.reshape(target.shape()));
+  }
   return autocast_enabled ? result : result.to(logits.dtype());
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
-  return elementwise_loss("mse_loss", input, target, options.reduction,
-                          [](Expr x, Expr y) { return square(x - y); });
+  return elementwise_loss(
+      "mse_loss", input, target, options.reduction,
+      [](Expr x, Expr y, Shrink shrink) { return square(shrink(x) - shrink(y)); });
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
-  return elementwise_loss("l1_loss", input, target, options.reduction,
-                          [](Expr x, Expr y) { return abs(x - y); });
+  return elementwise_loss(
+      "l1_loss", input, target, options.reduction,
+      [](Expr x, Expr y, Shrink shrink) { return shrink(abs(shrink(x) - shrink(y))); });
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
   const double delta = options.delta;
   if (!(delta > 0)) fail("huber_loss", "delta must be positive, not ", delta);
-  return elementwise_loss("huber_loss", input, target, options.reduction, [&](Expr x, Expr y) {
+  const auto loss = [&](Expr x, Expr y, Shrink shrink) {
+    // The distance may overflow where a small delta times it does not, so that is taken in halves.
     const Expr is_far = abs(x - y) >= delta;
-    return where(is_far, delta * (abs(x - y) - delta / 2), square(where(is_far, 0, x - y)) * 0.5);
-  });
+    const Expr near = shrink(where(is_far, 0, x - y));
+    // A delta beyond the dtype must not reach the gradient as 0 times infinity.
+    const double slope = std::min<double>(delta, x.dtype() == float64 ? DBL_MAX : FLT_MAX);
+    const Expr half = shrink(abs(x * 0.5 - y * 0.5) - slope / 4);
+    return where(is_far, shrink(Expr(slope).to(x.dtype())) * half * 2, near * (near * 0.5));
+  };
+  return elementwise_loss("huber_loss", input, target, options.reduction, loss);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
@@ -135,10 +204,15 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   if (factor.defined() && !broadcasts_to(factor.shape(), impl(target, op).shape))
     fail(op, "pos_weight of shape ", factor.shape(), " does not broadcast to the target's shape ",
          target.shape());
-  return elementwise_loss(op, logits, target, options.reduction, [&](Expr x, Expr y) {
-    return (factor.defined() ? y * factor : y) * softplus(-x, 1, HUGE_VAL) +
-           (1 - y) * softplus(x, 1, HUGE_VAL);
-  });
+  // Its gradient is summed before it is rounded.
+  const Tensor wide_factor = factor.defined() ? widened(factor) : factor;
+  const auto loss = [&](Expr x, Expr y, Shrink shrink) {
+    const auto term = [&](Expr weight, Expr logit) {
+      return elementwise<Weighted>(shrink(weight), shrink(softplus(logit, 1, HUGE_VAL)));
+    };
+    return term(scaled(y, wide_factor), -x) + term(1 - y, x);
+  };
+  return elementwise_loss(op, logits, target, options.reduction, loss);
 }
 
 }  // namespace spool

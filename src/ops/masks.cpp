@@ -59,7 +59,16 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
   constexpr std::string_view op = "masked_select";
   const OpScope scope(op);
   const Shape shape = masked_shape(op, x, mask);
-  return take({op, 0, true}, x.expand(shape).flatten(), true_positions(op, mask.expand(shape)));
+  const Selector flat{op, 0, true};
+  const Tensor source = x.expand(shape), positions = true_positions(op, mask.expand(shape));
+  if (source.is_contiguous() || !picks_few(source, positions.numel()))
+    return take(flat, source.flatten(), positions);
+  const Tensor out =
+      take(flat, memory_of(source), offsets_of(positions, shape, impl(source).strides));
+  return record(op, out, {source, save(positions)}, [flat](Pass& pass) {
+    const Shape& whole = pass.shape(0);
+    pass.send(0, add_at(flat, {count_elements(whole)}, pass.grad(), pass.saved(1)).reshape(whole));
+  });
 }
 
 Tensor nonzero(const Tensor& x) {

@@ -23,6 +23,10 @@ Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
   return batch;
 }
 
+std::array<std::pair<std::int64_t, std::int64_t>, 2> halves_of(std::int64_t size) {
+  return {{{0, size / 2}, {size / 2, size}}};
+}
+
 Tensor conjugate(const Tensor& x) { return is_complex(x.dtype()) ? conj(x) : x; }
 Tensor adjoint(const Tensor& x) { return conjugate(x).transpose(-1, -2); }
 
@@ -52,6 +56,48 @@ void multiply_batches(const View& a, const View& b, const View& out, bool accumu
   }
 }
 
+/// out += the sum of a * b along their last dimension, in blocks that stay in the cache. The two
+/// have one shape, and `out` has it with a last size of 1.
+void add_dot_products(const Tensor& a, const Tensor& b, const Tensor& out) {
+  const auto add = fuse([](Expr total, Expr part) { return total + part.to(total.dtype()); });
+  if (out.numel() == 1)
+    return add.assign({out}, out, fuse([](Expr x, Expr y) { return sum(x * y); })(a, b));
+  if (a.numel() <= (a.device().is_cpu() ? 1 << 16 : 1 << 24))
+    return add.assign({out}, out, (a * b).sum(-1, true));
+  Shape sizes = a.shape();
+  const std::int64_t last = a.dim() - 1;
+  sizes[last] /= 64;  // Long sums fill the vectors.
+  const std::int64_t d = std::max_element(sizes.begin(), sizes.end()) - sizes.begin();
+  for (const auto& [from, to] : halves_of(a.size(d))) {
+    add_dot_products(a.slice(d, from, to), b.slice(d, from, to),
+                     d == last ? out : out.slice(d, from, to));
+  }
+}
+
+/// out += a b for integers, which no BLAS takes.
+void add_integer_product(const Tensor& a, const Tensor& b, const Tensor& out) {
+  const std::int64_t depth = a.size(-1);
+  // Each outer product is a launch, which only a large result with long rows repays.
+  const bool reads_rows_well = impl(b).strides[b.dim() - 1] == 1 || a.size(-2) >= 16;
+  const bool is_wide = out.numel() >= 4096 && out.size(-1) >= 32 && reads_rows_well;
+  if (depth > 8 && !is_wide && impl(out).rank() < Shape::max_rank) {
+    Shape terms = out.shape();
+    terms.push_back(depth);
+    return add_dot_products(a.unsqueeze(-2).expand(terms),
+                            b.transpose(-1, -2).unsqueeze(-3).expand(terms), out.unsqueeze(-1));
+  }
+  const auto add_product =
+      fuse([](Expr total, Expr column, Expr row) { return total + column * row; });
+  for (std::int64_t k = 0; k < depth; ++k)
+    add_product.assign({out}, out, a.slice(-1, k, k + 1), b.slice(-2, k, k + 1));
+}
+
+/// Whether x is expanded so that BLAS needs a copy, which would dwarf the result.
+bool needs_huge_copy(const Tensor& x, const Tensor& out) {
+  return x.numel() > std::max<std::int64_t>(1 << 18, out.numel()) && impl(x).repeats() &&
+         MatrixLayout::of(impl(x)).leading == 0;
+}
+
 /// out = a b, or out += a b, off the tape. `out` is contiguous, and the batches broadcast to its
 /// own.
 void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) {
@@ -59,18 +105,18 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumula
   const View& result = impl(out);
   const std::int64_t depth = a.size(-1);
   if (result.numel == 0) return;
+  const bool in_parts = depth > 1 && (needs_huge_copy(a, out) || needs_huge_copy(b, out));
   if (depth == 0 || is_integer(result.dtype)) {
-    // No BLAS takes integers, so they add up one outer product at a time.
-    if (!accumulate) out.zero_();
-    const auto add_product =
-        fuse([](Expr total, Expr column, Expr row) { return total + column * row; });
-    for (std::int64_t k = 0; k < depth; ++k)
-      add_product.assign({out}, out, a.slice(-1, k, k + 1), b.slice(-2, k, k + 1));
-  } else if (!backend_of(result.device).multiplies(result.dtype)) {
+    add_integer_product(a, b, accumulate ? out : out.zero_());
+  } else if (!backend_of(result.device).multiplies(result.dtype) ||
+             (in_parts && is_narrow(result.dtype))) {
     const Tensor wide =
         accumulate ? out.to(float32) : allocate(result.shape, float32, result.device);
-    multiply(a.to(float32), b.to(float32), wide, accumulate);
+    multiply(cast_keeping_repeats(a, float32), cast_keeping_repeats(b, float32), wide, accumulate);
     out.copy_(wide);
+  } else if (in_parts) {
+    for (const auto& [from, to] : halves_of(depth))
+      multiply(a.slice(-1, from, to), b.slice(-2, from, to), out, accumulate || from != 0);
   } else {
     multiply_batches(impl(for_blas(a)), impl(for_blas(b)), result, accumulate);
   }
@@ -83,6 +129,11 @@ void send_product(Pass& pass, std::size_t slot, const Tensor& left, const Tensor
     const Tensor total = pass.existing(slot);
     if (total.defined() && total.is_contiguous()) return multiply(left, right, total, true);
   }
+  // A broadcast operand's gradient is a sum over the batch, of terms that must not be rounded.
+  if (is_narrow(left.dtype()) &&
+      count_elements(batch_of(pass.shape(slot))) != count_elements(batch_of(pass.grad().shape())))
+    return pass.send(
+        slot, sum_to(matmul(widened(left), widened(right)), pass.shape(slot)).to(left.dtype()));
   // The gradient of a transposed operand is made transposed, so that its leaf needs no copy.
   if (operand_is_transposed)
     return pass.send(slot,
@@ -123,7 +174,7 @@ Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
 
 Tensor matmul(const Tensor& left, const Tensor& right) {
   const OpScope scope("matmul");
-  const Tensor a = autocast_down(left), b = autocast_down(right);
+  const Tensor a = autocast_down(left, right), b = autocast_down(right, left);
   check_factors("matmul", a, b);
   if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
     fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
@@ -140,8 +191,9 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
 
 Tensor linear(const Tensor& input, const Tensor& weights, const Tensor& offsets) {
   const OpScope scope("linear");
-  const Tensor x = autocast_down(input), weight = autocast_down(weights),
-               bias = autocast_down(offsets);
+  const Tensor x = autocast_down(input, weights, offsets);
+  const Tensor weight = autocast_down(weights, input, offsets);
+  const Tensor bias = autocast_down(offsets, input, weights);
   check_factors("linear", x, weight);
   if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
     fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",

@@ -31,51 +31,60 @@ class Normalization {
 
   std::int64_t count() const { return reduction_.count; }
 
-  Reduction::Spread spread(const Tensor& x) const {
-    if (centred_) return reduction_.spread(x);
-    const Tensor zero = zeros(reduction_.kept, {float64, x.device()});
-    return {zero, reduction_.moments(x, zero).second};
-  }
+  Reduction::Spread spread(const Tensor& x) const { return reduction_.spread(x, centred_, eps_); }
 
-  /// `weight` and `bias` broadcast to x.
+  /// `weight` and `bias` broadcast to x. What is standardised is x times the spread's scale.
   Tensor apply(const Tensor& x, const Reduction::Spread& spread, const Tensor& weight,
                const Tensor& bias) const {
     const DType wide = compute_type(x.dtype());
     // The mean has two parts, because its rounding could be as large as the spread.
     const auto [centre, rate, shift] = fuse([&](Expr mean, Expr squares) {
-      const Expr inverse = rsqrt(squares / count() + eps_);
+      const Expr unit = scaled(Expr(1), spread.scale).to(float64);
+      const Expr inverse = rsqrt(squares / count() + eps_ * unit * unit);
       return std::array{mean.to(wide), inverse.to(wide),
                         ((mean.to(wide) - mean) * inverse).to(wide)};
     })(spread.mean, spread.squares);
     const Tensor out = off_tape([&, &centre = centre, &rate = rate, &shift = shift] {
-      return fuse([&](Expr value) {
+      return fuse([&](Expr element) {
+        const Expr value = scaled(element, spread.scale);
         return affine(centred_ ? (value - centre) * rate + shift : value * rate, weight, bias)
             .to(x.dtype());
       })(x);
     });
-    return record(
-        reduction_.op, out,
-        {save(x), save(weight), bias, save(spread.mean), save(centre), save(rate), save(shift)},
-        [*this, bias_type = bias.defined() ? bias.dtype() : wide](Pass& pass) {
-          pass.create_graph() ? differentiably(pass, bias_type) : backward(pass, bias_type);
-        });
+    return record(reduction_.op, out,
+                  {save(x), save(weight), bias, save(spread.mean), save(centre), save(rate),
+                   save(shift), save(spread.scale)},
+                  [*this, bias_type = bias.defined() ? bias.dtype() : wide](Pass& pass) {
+                    pass.create_graph() ? differentiably(pass, bias_type)
+                                        : backward(pass, bias_type);
+                  });
   }
 
  private:
+  /// `Reduction::moments` of x times `scale`.
+  std::pair<Tensor, Tensor> moments(const Tensor& x, const Tensor& scale, const Tensor& mean,
+                                    const Tensor& weights) const {
+    if (x.dtype() == float64) return reduction_.moments(scaled(x, scale), mean, weights);
+    const auto [total, moment] = reduction_.moments(x, unscaled(mean, scale), weights);
+    return {total, scaled(moment, scale)};
+  }
+
   void backward(Pass& pass, DType bias_type) const {
     const Tensor x = pass.saved(0), weight = pass.saved(1), mean = pass.saved(3);
     const Tensor centre = pass.saved(4), rate = pass.saved(5), shift = pass.saved(6);
+    const Tensor scale = pass.saved(7);
     const Tensor& g = pass.grad();
     // Where the parameters are constant along each lane, the lanes' sums give their gradients too.
     const bool per_lane = broadcasts_to(pass.shape(1), reduction_.kept) &&
                           broadcasts_to(pass.shape(2), reduction_.kept);
-    const Tensor scaled =
+    const Tensor weighted =
         per_lane || !weight.defined()
             ? g
             : fuse([](Expr a, Expr b) { return widened(a) * b; })(g, weight).to(rate.dtype());
-    const auto [total, moment] = reduction_.moments(x, mean, scaled);
-    const auto standard =
-        fuse([&](Expr value, Expr factor) { return ((value - centre) * rate + shift) * factor; });
+    const auto [total, moment] = moments(x, scale, mean, weighted);
+    const auto standard = fuse([&](Expr value, Expr factor) {
+      return ((scaled(value, scale) - centre) * rate + shift) * factor;
+    });
     if (pass.needs(1))
       pass.send(
           1, sum_to(per_lane ? moment * rate : standard(x, g), pass.shape(1)).to(weight.dtype()));
@@ -91,9 +100,10 @@ class Normalization {
     })(rate, total, moment);
     // The rate and the tilt stay apart, as their product could underflow.
     const auto slope = fuse([&](Expr value, Expr upstream, Expr a, Expr b, Expr c) {
-      return (upstream * a - ((value - centre) * rate * b + c)).to(x.dtype());
+      const Expr offset = scaled(value, scale) - centre;
+      return scaled(upstream * a - (offset * rate * b + c), scale).to(x.dtype());
     });
-    pass.send(0, slope(x, scaled, gain, tilt, level));
+    pass.send(0, slope(x, weighted, gain, tilt, level));
   }
 
   void differentiably(Pass& pass, DType bias_type) const {
@@ -101,15 +111,18 @@ class Normalization {
     const auto centre = [&](const Tensor& values) {
       return centred_ ? values - values.mean(dims_, true) : values;
     };
-    const Tensor offsets = centre(widened(x) - pass.saved(4));
+    const Tensor scale = pass.saved(7);
+    const Tensor offsets = centre(scaled(widened(x), scale) - pass.saved(4));
     // Scaled by the saved rate, a constant that cancels, no square overflows.
     const Tensor unit = pass.saved(5);
-    const Tensor rate = unit * rsqrt(square(offsets * unit).mean(dims_, true) + eps_ * unit * unit);
+    const Tensor eps = scaled(scaled(eps_ * unit, scale) * unit, scale);
+    const Tensor rate = unit * rsqrt(square(offsets * unit).mean(dims_, true) + eps);
     const Tensor standard = offsets * rate;
-    const Tensor scaled = weight.defined() ? g * weight : g;
-    if (pass.needs(0))
-      pass.send(0, (rate * (centre(scaled) - standard * (scaled * standard).mean(dims_, true)))
-                       .to(x.dtype()));
+    const Tensor weighted = weight.defined() ? g * weight : g;
+    if (pass.needs(0)) {
+      const Tensor slope = centre(weighted) - standard * (weighted * standard).mean(dims_, true);
+      pass.send(0, scaled(rate * slope, scale).to(x.dtype()));
+    }
     if (pass.needs(1)) pass.send(1, sum_to(g * standard, pass.shape(1)).to(weight.dtype()));
     if (pass.needs(2)) pass.send(2, sum_to(g, pass.shape(2)).to(bias_type));
   }
@@ -191,12 +204,19 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   if (x.numel() == 0) return only_affine(x, scale, offset);
 
   if (!options.training) {
+    // The gradients of narrow parameters are summed before they are rounded.
+    const auto wide = [](const Tensor& each) { return each.defined() ? widened(each) : each; };
+    const Tensor factor = wide(scale), term = wide(offset), means = wide(per_channel(running_mean));
+    // The distance from a huge mean may overflow, and half of it cannot.
+    const bool halves = !known_within(means, 0, 0x1p100);
     const auto standardise = fuse([&](Expr value, Expr mean, Expr rate) {
-      return affine((widened(value) - mean) * rate, scale, offset).to(x.dtype());
+      const Expr standard =
+          halves ? (widened(value) * 0.5 - mean * 0.5) * rate * 2 : (widened(value) - mean) * rate;
+      return affine(standard, factor, term).to(x.dtype());
     });
     // The tape keeps copies, as a later training step writes the statistics.
-    return named(op, standardise(x, per_channel(running_mean).clone(),
-                                 rsqrt(widened(per_channel(running_var)) + options.eps)));
+    return named(
+        op, standardise(x, means.clone(), rsqrt(widened(per_channel(running_var)) + options.eps)));
   }
   if (norm.count() == 1)
     fail(op, "training needs more than one value per channel, and shape ", x.shape(), " has one");
@@ -204,9 +224,11 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   Tensor out = norm.apply(x, spread, scale, offset);
   if (running_mean.defined()) {
     const NoGrad guard;
+    const Tensor unit = spread.scale.defined() ? spread.scale.flatten() : Tensor();
     const auto blend = fuse([&](Expr mean, Expr variance, Expr batch_mean, Expr squares) {
-      return std::array{lerp(mean, batch_mean, options.momentum),
-                        lerp(variance, squares / (norm.count() - 1), options.momentum)};
+      const Expr batch_variance = unscaled(unscaled(squares / (norm.count() - 1), unit), unit);
+      return std::array{lerp(mean, unscaled(batch_mean, unit), options.momentum),
+                        lerp(variance, batch_variance, options.momentum)};
     });
     blend.assign({running_mean, running_var}, running_mean, running_var, spread.mean.flatten(),
                  spread.squares.flatten());

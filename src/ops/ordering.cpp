@@ -1,6 +1,8 @@
 // Ops that find positions by comparing elements.
 
 #include "autograd/record.hpp"
+#include "ops/expanded.hpp"
+#include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
 
@@ -18,6 +20,13 @@ Tensor extreme_positions(std::string_view op, Fold fold, const Tensor& x,
   const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
   check_dtype(op, x.dtype(), ordered_types);
   reduction.check_not_empty();
+  if (impl(x).repeats()) {
+    // The first of equals is in the first copy.
+    const Tensor distinct = without_repeats(x);
+    const Tensor found = extreme_positions(op, fold, distinct, dim, true);
+    return reduction.broadcast_result(
+        dim ? found : offsets_of(found, distinct.shape(), impl(x).repacked(x.shape()).strides));
+  }
   Tensor positions = allocate(reduction.result, int64, x.device());
   if (x.numel() == 0) return positions;
   Observer::tell(&Observer::read, impl(x));
@@ -46,12 +55,21 @@ ValuesAndIndices extremes(std::string_view op, Fold fold, const Tensor& x, std::
 Tensor sorted_positions(std::string_view op, const Tensor& x, std::int64_t dim, bool descending,
                         std::optional<std::int64_t> count = {}) {
   check_dtype(op, impl(x, op).dtype, ordered_types);
-  wrap_dim(op, dim, x.dim());
+  const std::size_t d = wrap_dim(op, dim, x.dim());
   Observer::tell(&Observer::read, impl(x));
-  const Tensor rows = x.detach().transpose(dim, -1).contiguous();
-  const std::int64_t length = x.dim() == 0 ? 1 : rows.size(-1);
+  const std::int64_t length = x.dim() == 0 ? 1 : x.size(dim);
   const std::int64_t kept = count.value_or(length);
   if (kept < 0 || kept > length) fail(op, "k is ", kept, ", and the dimension has size ", length);
+  if (impl(x).repeats()) {
+    Shape whole = x.shape();
+    whole[d] = kept;
+    // Equal elements keep their order.
+    const Tensor once = impl(x).strides[d] == 0
+                            ? list_along(iota(kept, x.device()), d, whole.size())
+                            : sorted_positions(op, without_repeats(x), dim, descending, count);
+    return once.expand(whole).clone();
+  }
+  const Tensor rows = x.detach().transpose(dim, -1).contiguous();
   Shape shape = rows.shape();
   if (!shape.empty()) shape[shape.size() - 1] = kept;
   const Tensor positions = allocate(shape, int64, x.device());

@@ -1,5 +1,7 @@
 #include "ops/reduction.hpp"
 
+#include "ops/expanded.hpp"
+
 #include <spool/factories.hpp>
 #include <spool/fuse.hpp>
 #include <spool/reductions.hpp>
@@ -21,11 +23,44 @@ void Reduction::check_not_empty() const {
   if (count == 0) fail(op, "a dimension of size 0 has no such element");
 }
 
+Reduction::Distinct Reduction::distinct(const Tensor& x) const {
+  const Tensor values = without_repeats(x);
+  Reduction part = *this;
+  part.count = 1;
+  for (std::size_t d = 0; d < kept.size(); ++d)
+    has(mask, d) ? part.count *= impl(values).shape[d] : part.kept[d] = impl(values).shape[d];
+  part.result = part.kept;
+  return {part, values, count / part.count};
+}
+
+Tensor Reduction::broadcast_result(const Tensor& lanes) const {
+  return lanes.expand(kept).clone().reshape(result).detach();
+}
+
+namespace {
+
+/// The fold of `copies` of each of the values, which are in `fold_type`.
+Tensor fold_copies(Fold fold, const Tensor& values, std::int64_t copies) {
+  if (fold == Fold::sum) {
+    // A complex product would mix an infinite part into the other.
+    make_tensor(as_real(impl(values))).mul_(copies);
+  }
+  if (fold != Fold::prod) return values;
+  // float32 could not tell an odd count from an even one.
+  return pow(values.to(natural_type(values.dtype())), copies).to(values.dtype());
+}
+
+}  // namespace
+
 // Works in memory order, and folds each run of adjacent dimensions with one kernel.
 Tensor Reduction::fold(Fold fold, const Tensor& x) const {
   const GradMode mode(false);
   const DType dtype = fold_type(fold, x.dtype());
   if (count == 1) return x.detach().reshape(result).to(dtype).clone();
+  if (impl(x).repeats()) {
+    const auto [part, values, copies] = distinct(x);
+    return broadcast_result(fold_copies(fold, part.fold(fold, values), copies));
+  }
   Tensor values = impl(x).dense() ? x : x.clone();
   const View source = impl(values);
   Shape order = memory_order(source);
@@ -114,17 +149,64 @@ std::pair<Tensor, Tensor> Reduction::moments(const Tensor& x, const Tensor& cent
   return {total(0), total(1)};
 }
 
-Reduction::Spread Reduction::spread(const Tensor& x) const {
-  const GradMode mode(false);
+namespace {
+
+Reduction::Spread unscaled_spread(const Reduction& reduction, const Tensor& x, bool centred) {
+  const Shape& kept = reduction.kept;
+  if (!centred) {
+    const Tensor zero = zeros(kept, {float64, x.device()});
+    return {zero, reduction.moments(x, zero).second};
+  }
   // float64 has digits to spare for narrower elements, so any one of them is centre enough.
+  const std::int64_t count = reduction.count;
   const Tensor centre = x.dtype() == float64
-                            ? (fold(Fold::sum, x) / count).reshape(kept)
+                            ? (reduction.fold(Fold::sum, x) / count).reshape(kept)
                             : make_tensor(impl(x).restrided(kept, impl(x).strides)).to(float64);
-  const auto [first, second] = moments(x, centre);
+  const auto [first, second] = reduction.moments(x, centre);
   const auto [mean, squares] = fuse([&](Expr start, Expr offsets, Expr offsets_squared) {
     return std::array{start + offsets / count, relu(offsets_squared - offsets * (offsets / count))};
   })(centre, first, second);
   return {mean, squares};
+}
+
+}  // namespace
+
+Reduction::Spread Reduction::spread(const Tensor& x, bool centred, double eps) const {
+  const GradMode mode(false);
+  if (impl(x).repeats()) {
+    const auto [part, values, copies] = distinct(x);
+    const Spread once = part.spread(values, centred, eps);
+    return {once.mean.expand(kept), (once.squares * copies).expand(kept), once.scale};
+  }
+  Spread plain = unscaled_spread(*this, x, centred);
+  const bool is_double = x.dtype() == float64;
+  const double most = is_double ? 0x1p900 : 0x1p200, step = is_double ? 0x1p600 : 0x1p64;
+  const double least = eps >= 1 / most ? 0 : 1 / most;
+  if (x.dtype() == float16 || known_within(plain.squares, least, most)) return plain;
+
+  const auto scale_of = [&](Expr mean, Expr squares) {
+    // Distances from a larger mean are not small, unless they are 0.
+    const Expr is_small = squares < least && abs(mean) < 1 / std::sqrt(step);
+    return where(squares <= most, where(is_small, step, Expr(1).to(float64)), 1 / step);
+  };
+  // A constant lane needs no scale, under which `eps` could vanish.
+  const auto settle = [&](Expr mean, Expr squares, Expr scale) {
+    return std::array{where(squares == 0, mean / scale, mean), squares,
+                      where(squares == 0, 1, scale).to(compute_type(x.dtype()))};
+  };
+  std::array<Tensor, 3> parts;
+  if (is_double) {
+    const Tensor scale = fuse(scale_of)(plain.mean, plain.squares);
+    const Spread again = unscaled_spread(*this, x * scale, centred);
+    parts = fuse(settle)(again.mean, again.squares, scale);
+  } else {
+    // The sums of narrower elements are in range as they are.
+    parts = fuse([&](Expr mean, Expr squares) {
+      const Expr scale = scale_of(mean, squares);
+      return settle(mean * scale, squares * scale * scale, scale);
+    })(plain.mean, plain.squares);
+  }
+  return {parts[0], parts[1], parts[2]};
 }
 
 Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count) {
@@ -152,7 +234,8 @@ namespace {
 Tensor wide_sum(const Reduction& reduction, const Tensor& x) {
   if (x.numel() == 0)
     return zeros(reduction.result, {.dtype = sum_type(x.dtype()), .device = x.device()});
-  if (!impl(x).dense() && reduction.count == x.numel() && !is_complex(x.dtype())) {
+  if (!impl(x).dense() && !impl(x).repeats() && reduction.count == x.numel() &&
+      !is_complex(x.dtype())) {
     // A fused sum reads any strides, where `fold` would copy first.
     return fuse([](Expr value) { return sum(value.to(sum_type(value.dtype()))); })(x.detach())
         .reshape(reduction.result)
@@ -180,10 +263,28 @@ Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, 
   const Reduction reduction(op, x, dims, keepdim);
   if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
   Observer::tell(&Observer::read, impl(x));
-  return reduction.fold(fold, x.to(boolean));
+  return reduction.fold(fold, cast_keeping_repeats(x.detach(), boolean));
 }
 
 }  // namespace
+
+Tensor Reduction::mean(const Tensor& x) const {
+  const GradMode mode(false);
+  if (impl(x).repeats()) {
+    const Distinct part = distinct(x);
+    return broadcast_result(part.reduction.mean(part.values));
+  }
+  if (x.dtype() == float16 || x.numel() == 0) return wide_sum(*this, x) / count;
+  if (!x.device().is_cpu() && compute_type(x.dtype()) == float32) {
+    // A GPU would take both formulas, where one sum in float64 does.
+    const Tensor total = moments(x, zeros({}, {float64, x.device()})).first;
+    return fuse([&](Expr sum) { return (sum / count).to(float32); })(total.reshape(result));
+  }
+  return without_overflow(wide_sum(*this, x) / count, [&] {
+    const double scale = summable_scale(static_cast<double>(count));
+    return wide_sum(*this, widened(x) * scale) / (static_cast<double>(count) * scale);
+  });
+}
 
 }  // namespace detail
 
@@ -202,7 +303,7 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
   const OpScope scope("mean");
   const Reduction reduction("mean", x, dims, keepdim);
   check_dtype("mean", x.dtype(), dtypes::floating | dtypes::complex);
-  return record("mean", (wide_sum(reduction, x) / reduction.count).to(x.dtype()), {x},
+  return record("mean", reduction.mean(x).to(x.dtype()), {x},
                 [kept = reduction.kept, count = reduction.count](Pass& pass) {
                   pass.send(0, (pass.take_grad() / count).reshape(kept).expand(pass.shape(0)));
                 });
@@ -225,22 +326,27 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
   const OpScope scope("logsumexp");
   const Reduction reduction("logsumexp", x, dims, keepdim);
   check_dtype("logsumexp", x.dtype(), ordered_types);
-  if (!is_floating_point(x.dtype())) return logsumexp(x.to(float32), dims, keepdim);
+  if (!is_floating_point(x.dtype()))
+    return logsumexp(cast_keeping_repeats(x, float32), dims, keepdim);
   const Tensor out = off_tape([&] {
     if (x.numel() == 0)
       return full(reduction.result, -HUGE_VAL, {.dtype = x.dtype(), .device = x.device()});
-    const RowExponentials row(reduction.rows(x), false);
+    const bool repeats = impl(x).repeats();
+    const Reduction::Distinct part =
+        repeats ? reduction.distinct(x) : Reduction::Distinct{reduction, x, 1};
+    const RowExponentials row(part.reduction.rows(part.values), false);
     const auto combine = fuse([&](Expr peak, Expr total) {
-      return where(abs(peak) == HUGE_VAL, peak, peak + log(total)).to(x.dtype());
+      return where(abs(peak) == HUGE_VAL, peak, peak + log(total * part.copies)).to(x.dtype());
     });
-    return combine(row.peaks, row.sums).reshape(reduction.result).detach();
+    const Tensor lanes = combine(row.peaks, row.sums).reshape(part.reduction.result);
+    return repeats ? reduction.broadcast_result(lanes) : lanes.detach();
   });
   // The weights are normalised anew: exp(x - out) would carry the rounding of a large result.
   return record("logsumexp", out, {save(x)}, [dims, kept = reduction.kept](Pass& pass) {
     const Tensor input = pass.saved(0);
     if (input.numel() == 0) return pass.send(0, zeros_like(input));
     const auto shifted_exp = fuse([](Expr value, Expr peak) {
-      return exp(where(value == HUGE_VAL, 0, widened(value) - where(peak == -HUGE_VAL, 0, peak)));
+      return exp(where(value == peak && isinf(peak), 0, widened(value) - peak));
     });
     const Tensor terms = shifted_exp(input, input.detach().amax(dims, true));
     pass.send(0, (terms * (pass.grad().reshape(kept) / terms.sum(dims, true))).to(input.dtype()));

@@ -1,5 +1,6 @@
 // Running sums, and reductions of ragged batches.
 
+#include "ops/expanded.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
@@ -29,10 +30,21 @@ Tensor checked_offsets(std::string_view op, const Tensor& values, const Tensor& 
 /// Off the tape, in `sum_type`.
 Tensor fold_segments(Fold fold, const Tensor& values, const Tensor& offsets,
                      const Scalar& of_empty) {
-  const Tensor wide = values.detach().to(sum_type(values.dtype())).contiguous();
   Shape shape = values.shape();
   const std::int64_t rows = std::exchange(shape[0], offsets.numel() - 1);
   const std::int64_t inner = product(shape, 1, shape.size());
+  if (impl(values).repeats() && inner > 1) {
+    const Tensor distinct = without_repeats(values).to(sum_type(values.dtype()));
+    if (distinct.size(0) == rows)
+      return fold_segments(fold, distinct, offsets, of_empty).expand(shape).clone();
+    // All rows are the same.
+    Tensor counts = fold_segments(Fold::sum, ones({rows}, {int64, values.device()}), offsets, 0);
+    while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
+    return where(counts == 0, of_empty, fold == Fold::sum ? distinct * counts : distinct)
+        .expand(shape)
+        .clone();
+  }
+  const Tensor wide = values.detach().to(sum_type(values.dtype())).contiguous();
   Tensor out = full(shape, of_empty, like(wide));
   backend_of(out.device())
       .reduce_segments(fold, impl(wide).repacked({rows, inner}), impl(offsets),
@@ -77,7 +89,13 @@ Tensor segment_mean(const Tensor& values, const Tensor& offsets) {
   const Tensor checked = checked_offsets("segment_mean", values, offsets, dtypes::floating);
   Tensor counts = checked.slice(0, 1) - checked.slice(0, 0, -1);
   while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
-  return (segment_sum(widened(values), checked) / counts).to(values.dtype());
+  const Tensor wide = cast_keeping_repeats(values, compute_type(values.dtype()));
+  const auto careful = [&] {
+    const double scale = summable_scale(static_cast<double>(values.size(0)));
+    const Tensor shrunk = (without_repeats(wide) * scale).expand(values.shape());
+    return segment_sum(shrunk, checked) / (counts.to(wide.dtype()) * scale);
+  };
+  return without_overflow(segment_sum(wide, checked) / counts, careful).to(values.dtype());
 }
 
 Tensor segment_max(const Tensor& values, const Tensor& offsets) {

@@ -20,11 +20,15 @@ Tensor along_rows(std::string_view op, const Tensor& x, std::int64_t dim, OfRows
   return of_rows(x.transpose(dim, -1).contiguous()).transpose(dim, -1).detach();
 }
 
+/// Backward reads the result, of which a narrow float would keep too few digits, or none.
+bool needs_wide_result(const Tensor& x) { return wants_grad(x) && is_narrow(x.dtype()); }
+
 }  // namespace
 
 Tensor softmax(const Tensor& scores, std::int64_t dim) {
   const OpScope scope("softmax");
   const Tensor x = autocast_up(scores);
+  if (needs_wide_result(x)) return softmax(widened(x), dim).to(x.dtype());
   const Tensor out = along_rows("softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, true);
     return (std::move(row.terms) * (1 / std::move(row.sums))).to(rows.dtype());
@@ -32,17 +36,18 @@ Tensor softmax(const Tensor& scores, std::int64_t dim) {
   return record("softmax", out, {x, save(out)}, [dim](Pass& pass) {
     const Tensor y = pass.saved(1);
     const Tensor& g = pass.grad();
-    const auto weighted = fuse([](Expr a, Expr b) { return widened(a) * b; });
-    const auto centre = fuse([](Expr grad, Expr result, Expr mean) {
-      return (result * (grad - mean)).to(grad.dtype());
+    // The difference of halves cannot overflow.
+    const auto centre = fuse([](Expr grad, Expr result, Expr half_mean) {
+      return result * (grad * 0.5 - half_mean) * 2;
     });
-    pass.send(0, centre(g, y, weighted(g, y).sum(dim, true)));
+    pass.send(0, centre(g, y, (g * y).sum(dim, true) * 0.5));
   });
 }
 
 Tensor log_softmax(const Tensor& scores, std::int64_t dim) {
   const OpScope scope("log_softmax");
   const Tensor x = autocast_up(scores);
+  if (needs_wide_result(x)) return log_softmax(widened(x), dim).to(x.dtype());
   const Tensor out = along_rows("log_softmax", x, dim, [](const Tensor& rows) {
     RowExponentials row(rows, false);
     const auto shift = fuse([](Expr value, Expr peak, Expr log_sum) {
@@ -51,9 +56,12 @@ Tensor log_softmax(const Tensor& scores, std::int64_t dim) {
     return shift(rows, row.peaks, log(std::move(row.sums)));
   });
   return record("log_softmax", out, {x, save(out)}, [dim](Pass& pass) {
+    // The sum of the gradient could overflow, where its mean cannot.
+    const Tensor& grad = pass.grad();
+    const std::int64_t count = grad.dim() == 0 ? 1 : grad.size(dim);
     const auto centre =
-        fuse([](Expr g, Expr result, Expr total) { return g - exp(result) * total; });
-    pass.send(0, centre(pass.grad(), pass.saved(1), pass.grad().sum(dim, true)));
+        fuse([&](Expr g, Expr result, Expr mean) { return g - exp(result) * count * mean; });
+    pass.send(0, centre(grad, pass.saved(1), grad.mean(dim, true)));
   });
 }
 

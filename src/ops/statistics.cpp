@@ -8,6 +8,7 @@
 #include <spool/reductions.hpp>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 namespace spool {
@@ -16,9 +17,17 @@ using namespace detail;
 
 namespace {
 
-/// g / size, or 0 where `size` is. No derivative of it divides by zero either.
-Expr over_nonzero(Expr g, Expr size) {
-  return where(size == 0, 0, widened(g) / where(size == 0, 1, size));
+/// value / size, or 0 where `size` is. No derivative of it divides by zero either. This quotient
+/// comes before the product with a gradient, which over a tiny size could overflow.
+Expr over_nonzero(Expr value, Expr size) {
+  return where(size == 0, 0, value / where(size == 0, 1, size));
+}
+
+/// As `Reduction::spread`, with zeros for an empty x.
+Reduction::Spread spread_of(const Reduction& reduction, const Tensor& x, bool centred) {
+  if (x.numel() != 0) return reduction.spread(x, centred);
+  const Tensor zero = zeros(reduction.kept, {float64, x.device()});
+  return {zero, zero};
 }
 
 Tensor deviation(std::string_view op, const Tensor& x, const Dims& dims, const VarOptions& options,
@@ -27,48 +36,133 @@ Tensor deviation(std::string_view op, const Tensor& x, const Dims& dims, const V
   const Reduction reduction(op, x, dims, options.keepdim);
   check_dtype(op, x.dtype(), dtypes::floating);
   const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
+  const Reduction::Spread spread = spread_of(reduction, x, true);
   const auto finish = fuse([&](Expr squares) {
-    return (root ? sqrt(squares / freedom) : squares / freedom).to(x.dtype());
+    const Expr variance = squares / freedom;
+    return unscaled(root ? sqrt(variance) : unscaled(variance, spread.scale), spread.scale)
+        .to(x.dtype());
   });
   const Tensor out = x.numel() == 0 ? full(reduction.result, NAN, like(x))
-                                    : finish(reduction.spread(x).squares.reshape(reduction.result));
-  return record(op, out, {save(x), save(out, root)}, [=, kept = reduction.kept](Pass& pass) {
-    const Tensor input = pass.saved(0);
-    const Tensor g = pass.grad().reshape(kept);
-    const Tensor rate = root ? fuse(over_nonzero)(g, pass.saved(1).reshape(kept)) / freedom
-                             : widened(g) * (2 / freedom);
+                                    : as_result(finish(spread.squares).reshape(reduction.result));
+  const auto backward = [=, kept = reduction.kept](Pass& pass) {
+    const Tensor input = pass.saved(0), scale = pass.saved(3);
+    const DType wide = compute_type(input.dtype());
+    const Tensor offsets = fuse([&](Expr value, Expr mean) {
+      return scaled(widened(value), scale) - mean.to(wide);
+    })(input, pass.saved(1));
     // The mean of the offsets is what rounding took from that of the elements.
-    const Tensor offsets = widened(input) - widened(input.detach()).mean(dims, true);
-    const auto slope = fuse([&](Expr offset, Expr rest, Expr factor) {
-      return ((offset - rest) * factor).to(input.dtype());
+    const Tensor rest = offsets.mean(dims, true);
+    const Tensor rate = widened(pass.grad().reshape(kept)) * ((root ? 1 : 2) / freedom);
+    if (!root) {
+      const auto slope = fuse(
+          [&](Expr offset) { return unscaled((offset - rest) * rate, scale).to(input.dtype()); });
+      return pass.send(0, slope(offsets));
+    }
+    const auto slope = fuse([&](Expr offset, Expr size) {
+      return (over_nonzero(offset - rest, size) * rate).to(input.dtype());
     });
-    pass.send(0, slope(offsets, offsets.mean(dims, true), rate));
-  });
+    pass.send(0, slope(offsets, pass.create_graph()
+                                    ? spool::std(offsets, dims, {options.correction, true})
+                                    : sqrt(pass.saved(2) / freedom).to(wide)));
+  };
+  return record(op, out, {save(x), save(spread.mean), save(spread.squares), save(spread.scale)},
+                backward);
 }
 
-Tensor euclidean_norm(const Reduction& reduction, const Tensor& x) {
-  const auto root = fuse([&](Expr squares) { return sqrt(squares).to(x.dtype()); });
-  const Tensor out = x.numel() == 0 ? zeros(reduction.result, like(x))
-                                    : root(reduction.moments(x, zeros({}, {float64, x.device()}))
-                                               .second.reshape(reduction.result));
-  return record("norm", out, {save(x), save(out)}, [kept = reduction.kept](Pass& pass) {
-    // The quotient comes first, as g over a tiny norm could overflow.
-    const auto slope = fuse([](Expr value, Expr size, Expr g) {
-      return (over_nonzero(value, size) * g).to(value.dtype());
+Tensor euclidean_norm(const Reduction& reduction, const Tensor& x, const Dims& dims) {
+  const Reduction::Spread spread = spread_of(reduction, x, false);
+  const auto root =
+      fuse([&](Expr squares) { return unscaled(sqrt(squares), spread.scale).to(x.dtype()); });
+  const Tensor out = as_result(root(spread.squares).reshape(reduction.result));
+  const auto backward = [dims, kept = reduction.kept](Pass& pass) {
+    const Tensor input = pass.saved(0), scale = pass.saved(2);
+    const Tensor size = pass.create_graph() ? norm(scaled(widened(input), scale), 2, dims, true)
+                                            : sqrt(pass.saved(1)).to(compute_type(input.dtype()));
+    const auto slope = fuse([&](Expr value, Expr length, Expr g) {
+      return (over_nonzero(scaled(widened(value), scale), length) * g).to(value.dtype());
     });
-    pass.send(0, slope(pass.saved(0), pass.saved(1).reshape(kept), pass.grad().reshape(kept)));
-  });
+    pass.send(0, slope(input, size, pass.grad().reshape(kept)));
+  };
+  return record("norm", out, {save(x), save(spread.squares), save(spread.scale)}, backward);
 }
 
-/// For each element of each row, the product of the others. It halves the rows and never divides,
-/// so zeros are no special case for it or its derivatives.
-Tensor product_of_others(const Tensor& rows) {
-  const std::int64_t length = rows.size(1);
-  if (length <= 1) return ones_like(rows);
-  const std::vector<Tensor> half =
-      (length % 2 == 0 ? rows : pad(rows, {0, 1}, {.value = 1})).chunk(2, 1);
-  const Tensor outside = product_of_others(half[0] * half[1]);
-  return cat({outside * half[1], outside * half[0]}, 1).slice(1, 0, length);
+/// Numbers of any size, as float64 `digits` times `step` to the power of `steps`.
+struct Unbounded {
+  static constexpr double step = 0x1p700;
+
+  explicit Unbounded(const Tensor& x) : Unbounded(x, zeros({}, {int64, x.device()})) {}
+
+  /// Brings the digits near enough to 1 that a product of two is in range.
+  Unbounded(const Tensor& raw, const Tensor& raw_steps) {
+    const auto parts = fuse([](Expr narrow, Expr count) {
+      const Expr value = narrow.to(float64);
+      const Expr is_large = abs(value) > std::sqrt(step) && isfinite(value);
+      const Expr is_small = abs(value) < 1 / std::sqrt(step) && value != 0;
+      const Expr factor = where(is_large, 1 / step, where(is_small, step, Expr(1).to(float64)));
+      return std::array{value * factor, count + is_large.to(int64) - is_small.to(int64)};
+    })(raw, raw_steps);
+    digits = parts[0];
+    steps = parts[1];
+  }
+
+  Unbounded operator*(const Unbounded& other) const {
+    return {digits * other.digits, steps + other.steps};
+  }
+
+  /// The first and second half of each row, after padding it with a 1 to an even length.
+  std::array<Unbounded, 2> halves() const {
+    const std::int64_t odd = digits.size(1) % 2;
+    const std::vector<Tensor> d = pad(digits, {0, odd}, {.value = 1}).chunk(2, 1);
+    const std::vector<Tensor> s = pad(steps, {0, odd}).chunk(2, 1);
+    return {{{d[0], s[0]}, {d[1], s[1]}}};
+  }
+
+  Tensor to(DType dtype) const {
+    return fuse([&](Expr value, Expr count) {
+      for (const int k : {1, 2, 3})  // Three steps cross the whole range.
+        value = value * where(count >= k, step, where(count <= -k, 1 / step, Expr(1).to(float64)));
+      return value.to(dtype);
+    })(digits, steps);
+  }
+
+  Tensor digits;
+  Tensor steps;
+};
+
+Unbounded product_of_rows(const Unbounded& rows) {
+  if (rows.digits.size(1) == 1) return rows;
+  const auto [left, right] = rows.halves();
+  return product_of_rows(left * right);
+}
+
+/// For each element of each row, `factor` times the product of the others. It halves the rows and
+/// never divides, so zeros are no special case for it or its derivatives.
+Unbounded product_of_others(const Unbounded& rows, const Unbounded& factor) {
+  const std::int64_t length = rows.digits.size(1);
+  if (length == 1) return factor;
+  const auto [left, right] = rows.halves();
+  const Unbounded outside = product_of_others(left * right, factor);
+  const Unbounded first = outside * right, second = outside * left;
+  return {cat({first.digits, second.digits}, 1).slice(1, 0, length),
+          cat({first.steps, second.steps}, 1).slice(1, 0, length)};
+}
+
+/// The product in `sum_type`, off the tape.
+Tensor wide_product(const Reduction& reduction, const Tensor& x) {
+  if (x.numel() == 0) return ones(reduction.result, {sum_type(x.dtype()), x.device()});
+  Tensor quick = reduction.fold(Fold::prod, x);
+  // Long products often do end in 0, and checking each would make them many times slower.
+  constexpr std::int64_t short_product = 64;
+  const double least = reduction.count > short_product ? 0
+                       : x.dtype() == float64          ? DBL_MIN
+                                                       : FLT_MIN;
+  if (!is_floating_point(x.dtype()) || known_within(quick, least, HUGE_VAL)) return quick;
+  const GradMode mode(false);
+  const auto [part, values, copies] = reduction.distinct(x);
+  const Tensor careful =
+      pow(product_of_rows(Unbounded(part.rows(values))).to(float64), copies).to(quick.dtype());
+  return where(isfinite(quick) && abs(quick) >= least, quick,
+               reduction.broadcast_result(careful.reshape(part.kept)));
 }
 
 }  // namespace
@@ -86,8 +180,14 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
   const Reduction reduction("norm", x, dims, keepdim);
   check_dtype("norm", x.dtype(), inexact_types);
   if (std::isnan(p)) fail("norm", "p is NaN");
+  if (p == 2 && !is_complex(x.dtype())) return euclidean_norm(reduction, x, dims);
+  if (impl(x).repeats() && !wants_grad(x)) {
+    const auto [part, values, copies] = reduction.distinct(x);
+    const double growth = std::pow(static_cast<double>(copies), p == 0 ? 1 : 1 / p);
+    return reduction.broadcast_result(
+        (norm(widened(values), p, dims, true).to(float64) * growth).to(real_type(x.dtype())));
+  }
   if (is_complex(x.dtype())) return norm(abs(x), p, dims, keepdim);
-  if (p == 2) return euclidean_norm(reduction, x);
   if (p == 0) return (x != 0).sum(dims, keepdim).to(x.dtype());
   if (p == 1) return abs(x).sum(dims, keepdim);
   if (std::isinf(p)) {
@@ -111,13 +211,13 @@ Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
   const OpScope scope("prod");
   const Reduction reduction("prod", x, dims, keepdim);
   check_dtype("prod", x.dtype(), ordered_types);
-  const Tensor wide = x.numel() == 0 ? ones(reduction.result, {sum_type(x.dtype()), x.device()})
-                                     : reduction.fold(Fold::prod, x);
-  return record("prod", rounded_to(x.dtype(), wide), {save(x)}, [reduction](Pass& pass) {
+  const Tensor out = rounded_to(x.dtype(), wide_product(reduction, x));
+  return record("prod", out, {save(x)}, [reduction](Pass& pass) {
     const Tensor input = pass.saved(0);
-    const Tensor others =
-        reduction.from_rows(product_of_others(reduction.rows(widened(input))), input.shape());
-    pass.send(0, (others * pass.grad().reshape(reduction.kept)).to(input.dtype()));
+    if (input.numel() == 0) return pass.send(0, zeros_like(input));
+    const Unbounded others = product_of_others(Unbounded(reduction.rows(input)),
+                                               Unbounded(pass.grad().reshape({-1, 1})));
+    pass.send(0, reduction.from_rows(others.to(input.dtype()), input.shape()));
   });
 }
 
