@@ -15,7 +15,7 @@ test_sources = files(
   'support/setup.cpp',
   'support/testing.cpp',
 )
-foreach folder : ['hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
+foreach folder : ['edges', 'hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
   subdir(folder)
 endforeach
 
