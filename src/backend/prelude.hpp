@@ -90,9 +90,11 @@ SPOOL_PRIM Half to_half(float a) {
 #else
 SPOOL_PRIM float widen(Half a) {
   const unsigned magnitude = (a.bits & 0x7FFFU) << 13;
-  // The product moves the exponent's bias from 15 to 127, subnormals included.
-  const float value = magnitude >= 0x0F800000 ? from_bits<float>(magnitude | 0x70000000)
-                                              : from_bits<float>(magnitude) * 0x1p112F;
+  // The exponent's bias moves from 15 to 127. No operand is subnormal, as the host program may have
+  // set those to count as zero.
+  const float finite = magnitude < 0x00800000 ? from_bits<float>(magnitude + 0x38800000) - 0x1p-14F
+                                              : from_bits<float>(magnitude + 0x38000000);
+  const float value = magnitude >= 0x0F800000 ? from_bits<float>(magnitude | 0x70000000) : finite;
   return (a.bits & 0x8000) != 0 ? -value : value;
 }
 

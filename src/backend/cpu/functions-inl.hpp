@@ -384,7 +384,26 @@ struct Circular {
   static constexpr int arity = 1;
   using Sleef = std::conditional_t<prim == Prim::sin, Sleef_sin,
                                    std::conditional_t<prim == Prim::cos, Sleef_cos, Sleef_tan>>;
-  static HWY_INLINE Doubles apply(Doubles x) { return Sleef::apply(x); }
+
+  /// SLEEF reduces all lanes by the method that the largest needs, and the methods round apart. So
+  /// it gets the lanes on either side of each limit, where it changes method, in separate calls.
+  template <class V, class... Limits>
+  static HWY_INLINE V by_size(V x, double limit, Limits... higher) {
+    const hn::DFromV<V> tag;
+    const auto is_below = hn::Lt(hn::Abs(x), all(x, limit));
+    if (HWY_LIKELY(hn::AllTrue(tag, is_below))) return Sleef::apply(x);
+    const V above = by_size(x, higher...);
+    if (hn::AllFalse(tag, is_below)) return above;
+    return hn::IfThenElse(is_below, Sleef::apply(hn::IfThenElseZero(is_below, x)), above);
+  }
+  template <class V>
+  static HWY_INLINE V by_size(V x) {
+    return Sleef::apply(x);
+  }
+
+  static HWY_INLINE Doubles apply(Doubles x) {
+    return prim == Prim::tan ? by_size(x, 15, 1e14) : by_size(x, 1e14);
+  }
   static HWY_INLINE Floats apply(Floats x) {
     const hn::ScalableTag<float> tag;
     const hn::RebindToUnsigned<decltype(tag)> words;
@@ -420,7 +439,7 @@ struct Circular {
         hn::Or(hn::Gt(a, all(x, 8192)), hn::Lt(hn::Abs(r), hn::Mul(n, all(x, 0x1p-23))));
     return HWY_LIKELY(hn::AllFalse(tag, is_hard))
                ? result
-               : hn::IfThenElse(is_hard, Sleef::apply(x), result);
+               : hn::IfThenElse(is_hard, by_size(hn::IfThenElseZero(is_hard, x), 125), result);
   }
 };
 
