@@ -73,6 +73,15 @@ TEST_CASE("sort, argsort and topk are stable, with NaN greatest") {
   CHECK_FAILS(make({1, 2}).topk(-1), "topk", "-1");
 }
 
+TEST_CASE("rows of every short length are sorted alike") {
+  manual_seed(2);
+  for (const std::int64_t length : {3, 7, 16, 32, 33}) {
+    for (const DType dtype : {int8, float32, float64})
+      check_order(awkward({9, length}, dtype), 1, length % 2 == 0);
+  }
+  CHECK_CLOSE(make({{2, 1}, {1, 2}, {1, 1}}).argsort(1), {1, 0, 0, 1, 0, 1});
+}
+
 TEST_CASE("max and min along a dimension pick the first extreme, or the first NaN") {
   const Tensor x = leaf({{2, 7, 7, 2}, {1, not_a_number, 9, not_a_number}});
   for (const bool transposed : {false, true}) {

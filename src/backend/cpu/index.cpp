@@ -62,12 +62,11 @@ template <class T>
 void gather_as(const T* in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
   const std::int64_t inner = lanes.inner;
   parallel_for(lanes.outer * picks.count, inner + 4, [&](std::int64_t row, std::int64_t end) {
-    while (row < end) {
-      const std::int64_t k = row % picks.count;
+    if (row == end) return;
+    for (std::int64_t outer = row / picks.count, k = row % picks.count; row < end; ++outer, k = 0) {
       const std::int64_t count = std::min(picks.count - k, end - row);
-      gather_rows(in + row / picks.count * lanes.length * inner,
-                  picks.index + (picks.shared ? k : row * inner), picks.shared, count, inner,
-                  locate, out + row * inner);
+      gather_rows(in + outer * lanes.length * inner, picks.index + (picks.shared ? k : row * inner),
+                  picks.shared, count, inner, locate, out + row * inner);
       row += count;
     }
   });

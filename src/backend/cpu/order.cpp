@@ -80,11 +80,36 @@ class RowSorter {
         entries_(std::min(length, 2 * count + 32)) {}
 
   void operator()(const T* row, std::int64_t* out) {
-    count_ <= 16 && count_ * 4 <= length_ ? insert_best(row) : sort_best(row);
+    const bool wants_few = count_ <= 16 && count_ * 4 <= length_;
+    if (!wants_few && length_ <= short_row) return rank(row, out);
+    wants_few ? insert_best(row) : sort_best(row);
     for (std::int64_t k = 0; k < count_; ++k) out[k] = position(entries_[k]);
   }
 
  private:
+  /// Up to here, comparing every pair costs less than one call of Highway's sort.
+  static constexpr std::int64_t short_row = 32;
+
+  /// An element's place is the number of those that go before it. Counting takes no branch.
+  void rank(const T* row, std::int64_t* out) const {
+    std::array<Key, short_row> keys;
+    std::array<std::int64_t, short_row> places;
+    for (std::int64_t k = 0; k < length_; ++k) {
+      const Key own = keys[k] = key(row[k]);
+      std::int64_t place = 0;
+#pragma GCC unroll 1
+      for (std::int64_t earlier = 0; earlier < k; ++earlier) {
+        const bool precedes = keys[earlier] <= own;
+        place += precedes;
+        places[earlier] += !precedes;
+      }
+      places[k] = place;
+    }
+    for (std::int64_t k = 0; k < length_; ++k) {
+      if (places[k] < count_) out[places[k]] = k;
+    }
+  }
+
   /// For a few of many.
   void insert_best(const T* row) {
     Key bar = 0;
