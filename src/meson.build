@@ -4,12 +4,15 @@ spdlog = dependency('spdlog', include_type: 'system')
 
 
 json = dependency('nlohmann_json', include_type: 'system')
+openblas = dependency('openblas', include_type: 'system')
 # Debian's oneDNN has no pkg-config file, and its CMake file demands OpenCL's headers.
 libraries = [
   cpp.find_library('dnnl', has_headers: 'dnnl.h'),
   dependency('libhwy', include_type: 'system'),
   dependency('libhwy-contrib', include_type: 'system'),
-  dependency('openblas', include_type: 'system'),
+  # It is loaded on first use.
+  openblas.partial_dependency(compile_args: true, includes: true),
+  dependency('dl'),
   dependency('openmp'),
   dependency('sleef'),
   json,
@@ -17,31 +20,44 @@ libraries = [
   dependency('threads'),
   dependency('zlib'),
 ]
+configure_file(
+  output: 'openblas_folder.hpp',
+  configuration: {
+    'SPOOL_OPENBLAS_FOLDER': '"@0@"'.format(openblas.get_variable(pkgconfig: 'libdir', default_value: '')),
+  },
+)
 foreach header : ['boost/hana/version.hpp', 'Random123/philox.h']
   cpp.has_header(header, required: true)
 endforeach
 
 sources = files(
   'backend/backend.cpp',
+  'backend/cpu/blas.cpp',
   'backend/cpu/convolution.cpp',
   'backend/cpu/cpu_backend.cpp',
+  'backend/cpu/headroom.cpp',
   'backend/cpu/index.cpp',
   'backend/cpu/lane_loops.cpp',
   'backend/cpu/layers.cpp',
+  'backend/cpu/libraries.cpp',
   'backend/cpu/loops.cpp',
   'backend/cpu/map.cpp',
   'backend/cpu/math_loops.cpp',
   'backend/cpu/matmul.cpp',
   'backend/cpu/moments.cpp',
   'backend/cpu/order.cpp',
+  'backend/cpu/plain_products.cpp',
   'backend/cpu/product_loops.cpp',
   'backend/cpu/reduce.cpp',
   'backend/cpu/scan.cpp',
   'backend/cpu/schedule.cpp',
+  'backend/cpu/staged_images.cpp',
+  'backend/cpu/team.cpp',
   'backend/pinning_allocator.cpp',
   'core/allocator.cpp',
   'core/device.cpp',
   'core/dtype.cpp',
+  'core/fork.cpp',
   'core/iteration.cpp',
   'core/log.cpp',
   'core/pool.cpp',

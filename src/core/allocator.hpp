@@ -37,6 +37,7 @@ class Allocator {
  protected:
   /// The size of block that serves a request: eight sizes per power of two.
   static std::size_t block_size(std::size_t bytes);
+  std::mutex& cache_mutex() { return mutex_; }
   /// Null if the device has no room.
   virtual void* system_allocate(std::size_t size) = 0;
   virtual void system_release(void* block, std::size_t size) noexcept = 0;

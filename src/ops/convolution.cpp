@@ -13,14 +13,14 @@ using namespace detail;
 namespace {
 
 /// For what the back end's library does not take.
-Tensor convolve_by_matmul(const Tensor& x, const Tensor& weight, const Window& window,
+Tensor convolve_by_matmul(const Tensor& x, const Tensor& weight, Window window,
                           std::int64_t groups) {
   const Tensor source = padded(x, window);
   std::vector<Tensor> taps;
   for (std::int64_t r = 0; r < window.rows.size; ++r) {
-    const Tensor rows = tap(source, 2, window.rows, r);
+    const Tensor rows = tap(source, -2, window.rows, r);
     for (std::int64_t c = 0; c < window.columns.size; ++c)
-      taps.push_back(tap(rows, 3, window.columns, c));
+      taps.push_back(tap(rows, -1, window.columns, c));
   }
   const std::int64_t height = taps[0].size(2), width = taps[0].size(3);
   const std::int64_t depth = weight.size(1) * std::ssize(taps);

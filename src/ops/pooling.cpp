@@ -24,12 +24,18 @@ Window pooling_window(std::string_view op, const Tensor& x, Size2d size,
   return window;
 }
 
-Tensor window_sums(const Tensor& x, const Window& window) {
+Tensor window_sums(const Tensor& x, Window window) {
   Tensor total = padded(x, window);
   for (const auto& [dim, axis] : {std::pair(-2, window.rows), {-1, window.columns}}) {
-    const Tensor source = std::exchange(total, tap(total, dim, axis, 0));
-    for (std::int64_t k = 1; k < axis.size; ++k)
-      total = std::move(total) + tap(source, dim, axis, k);
+    const Tensor source = std::exchange(total, Tensor());
+    // Only the elements that some window has inside the image; the last window has the earliest.
+    for (std::int64_t at = axis.count(source.size(dim)) - 1, k = 0; at >= 0; --at) {
+      const auto [first, last] = inside(axis, at, source.size(dim));
+      for (k = std::max(k, first); k < last; ++k) {
+        const Tensor term = tap(source, dim, axis, k);
+        total = total.defined() ? std::move(total) + term : term;
+      }
+    }
   }
   return total;
 }

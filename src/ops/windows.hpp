@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/record.hpp"
+#include "backend/window_range.hpp"
 
 #include <spool/indexing.hpp>
 #include <spool/nn/functional.hpp>
@@ -44,15 +45,25 @@ Tensor batched(const Tensor& x, Function function) {
 inline Tensor channels_last(const Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }
 inline Tensor channels_first(const Tensor& x) { return x.permute({0, 3, 1, 2}); }
 
-inline Tensor padded(const Tensor& x, const Window& window) {
-  const std::int64_t across = window.columns.padding, down = window.rows.padding;
+/// Moves the padding from `window` into x, which makes each tap a view. Padding that is longer than
+/// the image stays where it is, as the windows may see next to none of it.
+inline Tensor padded(const Tensor& x, Window& window) {
+  const auto take = [&](Window::Axis& axis, std::int64_t dim) {
+    return axis.padding <= x.size(dim) ? std::exchange(axis.padding, 0) : 0;
+  };
+  const std::int64_t across = take(window.columns, -1), down = take(window.rows, -2);
   return across == 0 && down == 0 ? x : pad(x, {across, across, down, down});
 }
 
-/// Element k of every window along `dim` of a padded x.
+/// Element k of every window along `dim`, which is -2 or -1.
 inline Tensor tap(const Tensor& x, std::int64_t dim, Window::Axis axis, std::int64_t k) {
-  const std::int64_t start = k * axis.dilation;
-  return x.slice(dim, start, start + x.size(dim) - axis.reach() + 1, axis.stride);
+  const std::int64_t count = axis.count(x.size(dim));
+  const auto [first, last] = steps_inside(axis.at(0, k), axis.stride, count, x.size(dim));
+  const Tensor seen = first == last
+                          ? x.slice(dim, 0, 0)
+                          : x.slice(dim, axis.at(first, k), axis.at(last - 1, k) + 1, axis.stride);
+  if (last - first == count) return seen;
+  return dim == -1 ? pad(seen, {first, count - last}) : pad(seen, {0, 0, first, count - last});
 }
 
 }  // namespace spool::detail

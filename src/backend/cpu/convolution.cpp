@@ -1,7 +1,10 @@
 // Convolution through oneDNN, which caches the primitives that are described anew at each call.
+#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/parallel.hpp"
+#include "backend/cpu/libraries.hpp"
+#include "backend/cpu/staged_images.hpp"
 #include "core/check.hpp"
+#include "core/fork.hpp"
 
 #include <dnnl.hpp>
 
@@ -13,9 +16,11 @@ namespace {
 using dnnl::memory;
 using Tag = memory::format_tag;
 
+/// Room for the code of one convolution, of which oneDNN has been seen to generate 52 MB.
+constexpr std::size_t code_bytes = 96 * megabyte;
+
 const dnnl::engine& engine() {
-  static const auto* const host = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *host;
+  return made_once([] { return dnnl::engine(dnnl::engine::kind::cpu, 0); });
 }
 
 /// oneDNN 3 takes the operation's arguments directly, and oneDNN 2 takes them in a `desc`.
@@ -33,11 +38,16 @@ typename Primitive::primitive_desc describe(const Arguments& arguments, const Hi
   return std::apply(make, arguments);
 }
 
+Ref<Storage> aligned_block(Allocator& allocator, std::size_t bytes) {
+  // Small blocks are not aligned for vectors.
+  return Storage::allocate(allocator, std::max<std::size_t>(bytes, 1024));
+}
+
 class Convolver {
  public:
   Convolver(const Convolution& convolution, const View& input, const View& weight,
-            const View& output)
-      : input_(images(input)), output_(images(output)) {
+            const View& output, Allocator& allocator)
+      : allocator_(allocator), input_(images(input)), output_(images(output)) {
     const auto [rows, columns] = convolution.window;
     const std::int64_t groups = convolution.groups;
     memory::dims sizes{weight.shape[0] / groups, weight.shape[3], rows.size, columns.size};
@@ -60,27 +70,32 @@ class Convolver {
                   padding};
   }
 
-  void compute(Convolution::Part part) {
+  /// False, with nothing written, if the scratch has left oneDNN no room to generate its code.
+  bool compute(Convolution::Part part) {
     const auto forward = describe<dnnl::convolution_forward>(
         std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), arguments_));
     if (part == Convolution::output) {
-      run(forward, {{DNNL_ARG_SRC, input_},
-                    {DNNL_ARG_WEIGHTS, weight_as(forward.weights_desc())},
-                    {DNNL_ARG_DST, output_}});
+      if (!reserve(forward, forward.weights_desc())) return false;
+      reorder(weight_, arranged_);
+      run(forward,
+          {{DNNL_ARG_SRC, input_}, {DNNL_ARG_WEIGHTS, arranged_}, {DNNL_ARG_DST, output_}});
     } else if (part == Convolution::input) {
       const auto plan = describe<dnnl::convolution_backward_data>(arguments_, forward);
+      if (!reserve(plan, plan.weights_desc())) return false;
+      reorder(weight_, arranged_);
       run(plan, {{DNNL_ARG_DIFF_SRC, input_},
-                 {DNNL_ARG_WEIGHTS, weight_as(plan.weights_desc())},
+                 {DNNL_ARG_WEIGHTS, arranged_},
                  {DNNL_ARG_DIFF_DST, output_}});
     } else {
       const auto plan = describe<dnnl::convolution_backward_weights>(arguments_, forward);
-      memory gradient = scratch(plan.diff_weights_desc());
+      if (!reserve(plan, plan.diff_weights_desc())) return false;
       run(plan, {{DNNL_ARG_SRC, input_},
-                 {DNNL_ARG_DIFF_WEIGHTS, gradient},
+                 {DNNL_ARG_DIFF_WEIGHTS, arranged_},
                  {DNNL_ARG_DIFF_DST, output_}});
-      dnnl::reorder(gradient, weight_).execute(stream_, gradient, weight_);
+      reorder(arranged_, weight_);
     }
     stream_.wait();
+    return true;
   }
 
  private:
@@ -92,26 +107,29 @@ class Convolver {
   }
 
   memory scratch(const memory::desc& layout) {
-    // Small blocks are not aligned for vectors.
-    const std::size_t bytes = std::max<std::size_t>(layout.get_size(), 1024);
     return {layout, engine(),
-            held_.emplace_back(Storage::allocate(cpu_backend().allocator(), bytes))->data()};
+            held_.emplace_back(aligned_block(allocator_, layout.get_size()))->data()};
   }
 
-  memory weight_as(const memory::desc& layout) {
-    memory arranged = scratch(layout);
-    dnnl::reorder(weight_, arranged).execute(stream_, weight_, arranged);
-    return arranged;
+  bool reserve(const dnnl::primitive_desc& plan, const memory::desc& weight_layout) {
+    arranged_ = scratch(weight_layout);
+    scratchpad_ = scratch(plan.scratchpad_desc());
+    return !memory_is_capped() || make_room(code_bytes);
   }
+
+  void reorder(memory& from, memory& to) { dnnl::reorder(from, to).execute(stream_, from, to); }
 
   void run(const dnnl::primitive_desc& plan, std::unordered_map<int, memory> operands) {
-    operands.emplace(DNNL_ARG_SCRATCHPAD, scratch(plan.scratchpad_desc()));
+    operands.emplace(DNNL_ARG_SCRATCHPAD, scratchpad_);
     dnnl::primitive(plan).execute(stream_, operands);
   }
 
+  Allocator& allocator_;
   memory input_;
   memory output_;
   memory weight_;
+  memory arranged_;  ///< The weight in the layout that oneDNN picks.
+  memory scratchpad_;
   std::tuple<dnnl::algorithm, memory::desc, memory::desc, memory::desc, memory::dims, memory::dims,
              memory::dims, memory::dims>
       arguments_;
@@ -119,16 +137,39 @@ class Convolver {
   dnnl::stream stream_{engine()};
 };
 
+/// False, with nothing written, if oneDNN cannot run now.
+bool convolve_with_onednn(const Convolution& convolution, Convolution::Part part, const View& input,
+                          const View& weight, const View& output, Allocator& scratch) {
+  bool is_done = false;
+  const auto run = [&](bool /*is_capped*/) {
+    try {
+      is_done = Convolver(convolution, input, weight, output, scratch).compute(part);
+    } catch (const dnnl::error& error) {
+      fail("conv2d", "oneDNN failed: ", error.what());
+    }
+  };
+  const int threads = library_threads(output.numel * (weight.numel / weight.shape[0]));
+  return call_library(threads, code_bytes, std::cref(run)) && is_done;
+}
+
 }  // namespace
 
 void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-              const View& weight, const View& output) {
-  const LibraryThreads threads;
-  try {
-    Convolver(convolution, input, weight, output).compute(part);
-  } catch (const dnnl::error& error) {
-    fail("conv2d", "oneDNN failed: ", error.what());
+              const View& weight, const View& output, Allocator& scratch) {
+  const StagedImages staging(convolution.window, part, input.shape, output.shape);
+  View images = input;
+  if (staging.is_needed()) {
+    images.set_packed(staging.shape());
+    // oneDNN counts in 32 bits.
+    if (images.numel > INT32_MAX) return convolve_plainly(convolution, part, input, weight, output);
+    images.storage = aligned_block(scratch, images.bytes());
+    images.data = images.storage->data();
+    if (part != Convolution::input) staging.copy_in(input, images);
   }
+  if (!convolve_with_onednn({staging.window(), convolution.groups}, part, images, weight, output,
+                            scratch))
+    return convolve_plainly(convolution, part, input, weight, output);
+  if (staging.is_needed() && part == Convolution::input) staging.sum_back(images, input);
 }
 
 }  // namespace spool::detail::host

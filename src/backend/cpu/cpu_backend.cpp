@@ -2,8 +2,8 @@
 #include "backend/cpu/loops.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/philox.hpp"
-#include "core/check.hpp"
 #include "core/dtype.hpp"
+#include "core/fork.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,17 +12,16 @@
 #include <cstring>
 #include <numeric>
 
-namespace spool {
-namespace detail {
+namespace spool::detail {
 namespace {
-
-std::atomic<int> thread_count = 0;
 
 class HostAllocator final : public Allocator {
  public:
   HostAllocator()
       : Allocator(cpu,
-                  static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4)) {}
+                  static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4)) {
+    lock_across_forks(cache_mutex());
+  }
 
  private:
   static constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -60,6 +59,12 @@ class HostAllocator final : public Allocator {
   std::size_t next_colour_ = 0;
 };
 
+template <class Kernel, class... Arguments>
+void run(Kernel kernel, Arguments&&... arguments) {
+  const host::QuietFloats quiet;
+  kernel(std::forward<Arguments>(arguments)...);
+}
+
 class CpuBackend final : public Backend {
  public:
   Allocator& allocator() override { return allocator_; }
@@ -71,7 +76,7 @@ class CpuBackend final : public Backend {
     std::memcpy(host, source.data, source.bytes());
   }
 
-  void map(const Launch& launch) override { host::map(launch); }
+  void map(const Launch& launch) override { run(host::map, launch); }
 
   void iota(const View& out) override {
     host::parallel_for(out.numel, 1, [&](std::int64_t begin, std::int64_t end) {
@@ -91,48 +96,50 @@ class CpuBackend final : public Backend {
   }
 
   void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    host::reduce(fold, in, lanes, out);
+    run(host::reduce, fold, in, lanes, out);
   }
   void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) override {
-    host::reduce_segments(fold, in, offsets, out);
+    run(host::reduce_segments, fold, in, offsets, out);
   }
   void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
                const View& sums) override {
-    host::moments(in, weights, lanes, centres, sums);
+    run(host::moments, in, weights, lanes, centres, sums);
   }
-  void scan(const View& in, Lanes lanes, const View& out) override { host::scan(in, lanes, out); }
+  void scan(const View& in, Lanes lanes, const View& out) override {
+    run(host::scan, in, lanes, out);
+  }
   void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    host::find_extreme(fold, in, lanes, out);
+    run(host::find_extreme, fold, in, lanes, out);
   }
   void argsort(const View& in, bool descending, const View& out) override {
-    host::argsort(in, descending, out);
+    run(host::argsort, in, descending, out);
   }
-  void find_true(const View& mask, const View& out) override { host::find_true(mask, out); }
+  void find_true(const View& mask, const View& out) override { run(host::find_true, mask, out); }
   void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
                const View* exps) override {
-    host::sum_exp(in, rows, peaks, sums, exps);
+    run(host::sum_exp, in, rows, peaks, sums, exps);
   }
   void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    host::gather(in, lanes, picks, out);
+    run(host::gather, in, lanes, picks, out);
   }
   void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    host::scatter_add(in, lanes, picks, out);
+    run(host::scatter_add, in, lanes, picks, out);
   }
   bool multiplies(DType dtype) const override { return dtype >= float32; }
   void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
-    host::matmul(a, b, out, accumulate);
+    run(host::matmul, a, b, out, accumulate);
   }
   bool convolves(DType dtype) const override { return dtype == float32; }
   void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output) override {
-    host::convolve(convolution, part, input, weight, output);
+    run(host::convolve, convolution, part, input, weight, output, allocator_);
   }
   void max_pool(const Window& window, const View& in, const View& out,
                 const View& pixels) override {
-    host::max_pool(window, in, out, pixels);
+    run(host::max_pool, window, in, out, pixels);
   }
   bool attends() const override { return host::loops().attend != nullptr; }
-  void attend(const Attention& task) override { host::attend(task); }
+  void attend(const Attention& task) override { run(host::attend, task); }
 
  private:
   HostAllocator allocator_;
@@ -141,22 +148,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend& cpu_backend() {
-  static Backend* const backend = new CpuBackend;
-  return *backend;
+  return made_once([] { return CpuBackend(); });
 }
 
-}  // namespace detail
-
-void set_num_threads(int count) {
-  if (count < 1 || count > 1024)
-    detail::fail("set_num_threads", "the count must be from 1 to 1024, not ", count);
-  detail::thread_count = count;
-}
-
-int get_num_threads() {
-  if (detail::thread_count.load(std::memory_order_relaxed) == 0)
-    detail::thread_count = omp_get_max_threads();
-  return detail::thread_count.load(std::memory_order_relaxed);
-}
-
-}  // namespace spool
+}  // namespace spool::detail

@@ -20,8 +20,12 @@ void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& s
 void gather(const View& in, Lanes lanes, const Picks& picks, const View& out);
 void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out);
 void matmul(const View& a, const View& b, const View& out, bool accumulate);
+/// Every further buffer that oneDNN is handed comes from `scratch`.
 void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-              const View& weight, const View& output);
+              const View& weight, const View& output, Allocator& scratch);
+/// Slow, but it needs no library.
+void convolve_plainly(const Convolution& convolution, Convolution::Part part, const View& input,
+                      const View& weight, const View& output);
 void max_pool(const Window& window, const View& in, const View& out, const View& pixels);
 void attend(const Attention& task);
 

@@ -1,5 +1,6 @@
 // Loops that fold lanes and windows. Highway compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
+#include "backend/window_range.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/lane_loops.cpp"
@@ -89,15 +90,6 @@ void add_moments(const void* in, const void* factors, std::int64_t rows, std::in
     moments_of_columns<T, Weighted, 4>(x, weights, width, stride, centres, first, second);
   for (; rows > 0; --rows, x += stride, weights += stride)
     moments_of_columns<T, Weighted, 1>(x, weights, width, stride, centres, first, second);
-}
-
-/// The elements k of a window that are inside an image of `length`, as a range.
-inline std::pair<std::int64_t, std::int64_t> inside(Window::Axis axis, std::int64_t window,
-                                                    std::int64_t length) {
-  std::pair<std::int64_t, std::int64_t> range{0, axis.size};
-  while (axis.at(window, range.first) < 0) ++range.first;
-  while (axis.at(window, range.second - 1) >= length) --range.second;
-  return range;
 }
 
 template <class T>

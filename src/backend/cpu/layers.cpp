@@ -7,7 +7,8 @@ namespace spool::detail::host {
 
 void max_pool(const Window& window, const View& in, const View& out, const View& pixels) {
   const auto loop = loops().max_pool[in.dtype];
-  const std::int64_t cost = out.shape[2] * out.shape[3] * window.rows.size * window.columns.size;
+  const std::int64_t cost = out.shape[2] * out.shape[3] * std::min(window.rows.size, in.shape[1]) *
+                            std::min(window.columns.size, in.shape[2]);
   parallel_for(out.shape[0] * out.shape[1], cost, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row) loop(window, in, out, pixels, row);
   });

@@ -1,6 +1,7 @@
 // Fills the table of loops. Highway compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
 #include "core/check.hpp"
+#include "core/fork.hpp"
 #include "core/log.hpp"
 
 #include <cstdlib>
@@ -291,8 +292,7 @@ Loops choose_loops() {
 }  // namespace
 
 const Loops& loops() {
-  static const Loops chosen = choose_loops();
-  return chosen;
+  return made_once([] { return choose_loops(); });
 }
 
 }  // namespace spool::detail::host

@@ -1,45 +1,44 @@
+#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/libraries.hpp"
 #include "backend/cpu/loops.hpp"
-#include "backend/cpu/parallel.hpp"
+#include "backend/cpu/product.hpp"
 #include "core/check.hpp"
 
-#include <cblas.h>
 #include <dnnl.h>
-
-#include <complex>
 
 namespace spool::detail::host {
 namespace {
 
-struct Product {
-  std::int64_t m, n, k;
-  MatrixLayout left, right;
-  bool accumulate;
+// Elsewhere `dnnl_sgemm` is oneDNN's reference loop.
+#ifdef __x86_64__
+constexpr bool onednn_multiplies = true;
+#else
+constexpr bool onednn_multiplies = false;
+#endif
 
-  /// False if oneDNN failed, which takes running out of memory.
-  bool run(DType dtype, const void* a, const void* b, void* out) const {
-    if (dtype == float32) {
-      return dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', m, n, k, 1,
-                        static_cast<const float*>(a), left.leading, static_cast<const float*>(b),
-                        right.leading, accumulate ? 1 : 0, static_cast<float*>(out),
-                        n) == dnnl_success;
-    }
-    const auto blas = [&](auto gemm, auto alpha, auto beta, auto* x, auto* y, auto* result) {
-      gemm(CblasRowMajor, left.transposed ? CblasTrans : CblasNoTrans,
-           right.transposed ? CblasTrans : CblasNoTrans, static_cast<int>(m), static_cast<int>(n),
-           static_cast<int>(k), alpha, x, static_cast<int>(left.leading), y,
-           static_cast<int>(right.leading), beta, result, static_cast<int>(n));
-    };
-    const std::array<std::complex<double>, 2> wide{1, accumulate ? 1 : 0};
-    const std::array<std::complex<float>, 2> single{1, accumulate ? 1 : 0};
-    if (dtype == float64)
-      blas(cblas_dgemm, 1.0, wide[1].real(), static_cast<const double*>(a),
-           static_cast<const double*>(b), static_cast<double*>(out));
-    if (dtype == complex64) blas(cblas_cgemm, single.data(), &single[1], a, b, out);
-    if (dtype == complex128) blas(cblas_zgemm, wide.data(), &wide[1], a, b, out);
-    return true;
-  }
-};
+/// For float32. False, with nothing written, if oneDNN cannot run now.
+bool multiply_with_onednn(const Product& product) {
+  const int threads = library_threads(product.cost());
+  std::atomic<bool> succeeded = true;
+  const auto multiply = [&](const void* a, const void* b, void* out) {
+    if (dnnl_sgemm(product.left.transposed ? 'T' : 'N', product.right.transposed ? 'T' : 'N',
+                   product.m, product.n, product.k, 1, static_cast<const float*>(a),
+                   product.left.leading, static_cast<const float*>(b), product.right.leading,
+                   product.accumulate ? 1 : 0, static_cast<float*>(out), product.n) != dnnl_success)
+      succeeded = false;
+  };
+  const auto run = [&](bool /*is_capped*/) {
+    product.each_matrix(product.shares_batch(threads), multiply);
+  };
+  // Its generated code, and for each thread packed blocks of the operands and partial results.
+  const std::size_t matrices =
+      sizeof(float) * (product.k * (product.m + product.n) + product.m * product.n);
+  const std::size_t bytes = 32 * megabyte + threads * std::min(matrices, 24 * megabyte);
+  if (!call_library(threads, bytes, std::cref(run))) return false;
+  if (!succeeded) fail("matmul", "oneDNN failed; it may be out of memory");
+  return true;
+}
 
 /// out = a b for a deep product with a small result, such as a weight's gradient, where `a` is
 /// transposed and `b` is not. oneDNN reads those in place, and rows a power of two apart then evict
@@ -92,32 +91,12 @@ bool is_deep(const Product& product) {
 }  // namespace
 
 void matmul(const View& a, const View& b, const View& out, bool accumulate) {
-  const Product product{a.shape[1],          b.shape[2],          a.shape[2],
-                        MatrixLayout::of(a), MatrixLayout::of(b), accumulate};
-  const std::int64_t longest =
-      std::max({product.m, product.n, product.k, product.left.leading, product.right.leading});
-  if (a.dtype != float32 && longest > std::numeric_limits<int>::max())
-    fail("matmul", "a size or stride of ", longest, " is beyond the 32 bits that CBLAS takes");
-
-  const std::int64_t batch = out.shape[0];
-  if (batch == 1 && a.dtype == float32 && is_deep(product))
+  const Product product(a, b, out, accumulate);
+  if (product.batch == 1 && a.dtype == float32 && is_deep(product))
     return multiply_deep(product, a.as<float>(), b.as<float>(), out.as<float>());
-  const std::int64_t size = element_size(a.dtype);
-  std::atomic<bool> succeeded = true;
-  const auto run = [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      if (!product.run(a.dtype, a.data + i * a.strides[0] * size, b.data + i * b.strides[0] * size,
-                       out.data + i * out.strides[0] * size))
-        succeeded = false;
-    }
-  };
-  const LibraryThreads threads;
-  if (batch % get_num_threads() == 0 || batch >= 4L * get_num_threads()) {
-    parallel_for(batch, product.m * product.n * product.k / 4 + 1024, run);
-  } else {
-    run(0, batch);
-  }
-  if (!succeeded) fail("matmul", "oneDNN failed; it may be out of memory");
+  const bool for_onednn = onednn_multiplies && a.dtype == float32;
+  if (!(for_onednn ? multiply_with_onednn(product) : multiply_with_blas(product)))
+    multiply_plainly(product);
 }
 
 }  // namespace spool::detail::host

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "backend/backend.hpp"
+#include "backend/cpu/quiet_floats.hpp"
+#include "backend/cpu/team.hpp"
 
 #include <omp.h>
 
@@ -24,9 +26,15 @@ void parallel_parts(int parts, std::int64_t count, const Body& body) {
   const auto edge = [&](std::int64_t part) {
     return count / parts * part + std::min(part, count % parts);
   };
-  // The team always has one size, or OpenMP would stop and start threads between regions.
-#pragma omp parallel for schedule(static, 1) num_threads(get_num_threads())
-  for (int part = 0; part < parts; ++part) body(part, edge(part), edge(part + 1));
+  const auto flushing = QuietFloats::current_flushing();
+  // The team always has one size, or OpenMP would stop and start threads between regions. Any size
+  // gives the same result.
+  const int threads = team().size;
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
+  for (int part = 0; part < parts; ++part) {
+    const QuietFloats quiet(flushing);
+    body(part, edge(part), edge(part + 1));
+  }
 }
 
 /// Calls `body(begin, end)` on shares of `count` items, each of which costs `item_cost`.
@@ -42,25 +50,17 @@ void parallel_for(std::int64_t count, std::int64_t item_cost, const Body& body) 
 template <class Body>
 void parallel_strips(Lanes lanes, std::int64_t strip, std::int64_t element_cost, const Body& body) {
   const std::int64_t strips = ceil_div(lanes.inner, strip);
+  if (strips == 0) return;
   parallel_for(lanes.outer * strips, element_cost * lanes.length * std::min(lanes.inner, strip),
                [&](std::int64_t begin, std::int64_t end) {
+                 std::int64_t outer = begin / strips, column = begin % strips * strip;
                  for (std::int64_t task = begin; task < end; ++task) {
-                   const std::int64_t column = task % strips * strip;
-                   body(task / strips, column, std::min(strip, lanes.inner - column));
+                   body(outer, column, std::min(strip, lanes.inner - column));
+                   if ((column += strip) < lanes.inner) continue;
+                   column = 0;
+                   ++outer;
                  }
                });
 }
-
-/// Makes libraries that start OpenMP regions of their own follow `set_num_threads`, for a scope.
-class LibraryThreads {
- public:
-  LibraryThreads() { omp_set_num_threads(get_num_threads()); }
-  LibraryThreads(const LibraryThreads&) = delete;
-  LibraryThreads& operator=(const LibraryThreads&) = delete;
-  ~LibraryThreads() { omp_set_num_threads(previous_); }
-
- private:
-  int previous_ = omp_get_max_threads();
-};
 
 }  // namespace spool::detail::host

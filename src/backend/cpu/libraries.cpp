@@ -1,0 +1,115 @@
+#include "backend/cpu/libraries.hpp"
+
+#include "backend/cpu/headroom.hpp"
+#include "backend/cpu/quiet_floats.hpp"
+#include "backend/cpu/team.hpp"
+#include "core/fork.hpp"
+#include "core/log.hpp"
+
+#include <omp.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <exception>
+#include <optional>
+#include <vector>
+
+namespace spool::detail::host {
+namespace {
+
+constinit std::atomic<bool> exiting = false;
+
+void note_exit() {
+  if (!exiting.exchange(true)) ForkDelay::wait_for_others(std::chrono::seconds(5));
+}
+
+// oneDNN makes its statics on demand, so they die before any of the user's that are older. But
+// `exit` destroys its caller's thread-local objects before every static.
+struct ExitWatch {
+  ~ExitWatch() {
+    if (gettid() == getpid()) note_exit();
+  }
+};
+
+[[gnu::constructor]] void watch_main_thread() { static thread_local const ExitWatch watch; }
+
+/// Starts any thread of the team that is not running, and has malloc give each its arena now.
+void settle_team() {
+#pragma omp parallel
+  {
+    void* volatile block = std::malloc(1);
+    std::free(block);
+  }
+}
+
+/// QuietFloats for the workers, which lasts through the library's own regions.
+class QuietWorkers {
+ public:
+  explicit QuietWorkers(int threads) : scopes_(threads) {
+    const auto flushing = QuietFloats::current_flushing();
+#pragma omp parallel
+    scopes_[omp_get_thread_num()].emplace(flushing);
+  }
+  QuietWorkers(const QuietWorkers&) = delete;
+  QuietWorkers& operator=(const QuietWorkers&) = delete;
+  ~QuietWorkers() {
+#pragma omp parallel
+    scopes_[omp_get_thread_num()].reset();
+  }
+
+ private:
+  std::vector<std::optional<QuietFloats>> scopes_;
+};
+
+/// oneDNN has barriers outside its regions, which would wait for the user's team.
+template <class Call>
+void in_own_region(const Call& call) {
+  std::exception_ptr thrown;
+#pragma omp parallel num_threads(1)
+  try {
+    omp_set_num_threads(1);
+    call();
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+}  // namespace
+
+int library_threads(std::int64_t multiplications) {
+  return multiplications <= 32 << 10 ? 1 : team().size;
+}
+
+bool call_library(int threads, std::size_t bytes, const std::function<void(bool)>& call) {
+  if (exiting) return false;
+  const ForkDelay delay;
+  if (exiting) return false;
+  const ExactThreads exact(threads);
+  const bool is_capped = memory_is_capped();
+  if (is_capped) {
+    settle_team();
+    // A region with fewer threads ends the others, and the next must start new ones.
+    if (!make_room(bytes + (threads - 1) * stack_bytes())) {
+      log_event(LogLevel::warning,
+                "cpu: a product runs slowly, as memory is too short for oneDNN "
+                "or OpenBLAS");
+      return false;
+    }
+  }
+  std::optional<QuietWorkers> quiet;
+  if (threads > 1 && !team().is_quiet) quiet.emplace(threads);
+  if (omp_in_parallel() != 0) {
+    in_own_region([&] { call(is_capped); });
+  } else {
+    call(is_capped);
+  }
+  if (is_capped) settle_team();
+  // For an exit from another thread. This runs before the destructors of all older statics.
+  made_once([] { return std::atexit(note_exit); });
+  return true;
+}
+
+bool is_exiting() { return exiting; }
+
+}  // namespace spool::detail::host
