@@ -8,9 +8,8 @@
 namespace spool::detail {
 
 /// The range of k below `count` for which `start + k * step` is in [0, length). It may be empty.
-constexpr std::pair<std::int64_t, std::int64_t> steps_inside(std::int64_t start, std::int64_t step,
-                                                             std::int64_t count,
-                                                             std::int64_t length) {
+[[gnu::always_inline]] constexpr std::pair<std::int64_t, std::int64_t> steps_inside(
+    std::int64_t start, std::int64_t step, std::int64_t count, std::int64_t length) {
   if (start >= 0 && start + (count - 1) * step < length) [[likely]]
     return {0, count};
   const auto first_from = [&](std::int64_t edge) {
@@ -20,8 +19,9 @@ constexpr std::pair<std::int64_t, std::int64_t> steps_inside(std::int64_t start,
 }
 
 /// The range of elements of a window that are inside an image of `length`.
-constexpr std::pair<std::int64_t, std::int64_t> inside(Window::Axis axis, std::int64_t window,
-                                                       std::int64_t length) {
+[[gnu::always_inline]] constexpr std::pair<std::int64_t, std::int64_t> inside(Window::Axis axis,
+                                                                              std::int64_t window,
+                                                                              std::int64_t length) {
   return steps_inside(axis.at(window, 0), axis.dilation, axis.size, length);
 }
 

@@ -65,13 +65,13 @@ void in_child() {
   after_fork();
 }
 
-// Handlers prepare in reverse order, so the user's, which may wait for a thread that is calling
+// Handlers prepare in reverse order, so all later ones, which may wait for a thread that is calling
 // Spool, have all returned before this one stops such threads.
-[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork, in_child); }
+[[gnu::constructor(101)]] void watch_forks() { pthread_atfork(before_fork, after_fork, in_child); }
 
 }  // namespace
 
-void ForkDelay::begin() noexcept {
+ForkDelay::ForkDelay() noexcept {
   if (depth++ != 0) return;
   if (waiting_forks.load(std::memory_order_relaxed) != 0) yield_to_fork();
   for (int count = delayers.load(std::memory_order_relaxed);;) {
@@ -84,7 +84,7 @@ void ForkDelay::begin() noexcept {
   }
 }
 
-void ForkDelay::end() noexcept {
+ForkDelay::~ForkDelay() {
   if (--depth == 0) delayers.fetch_sub(1, std::memory_order_release);
 }
 

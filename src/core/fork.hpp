@@ -15,36 +15,17 @@ namespace spool::detail {
 /// Makes a fork by another thread wait, for a scope. Scopes nest. Start one before taking a lock.
 class ForkDelay {
  public:
-  ForkDelay() { begin(); }
+  ForkDelay() noexcept;
   ForkDelay(const ForkDelay&) = delete;
   ForkDelay& operator=(const ForkDelay&) = delete;
-  ~ForkDelay() { end(); }
+  ~ForkDelay();
 
-  static void begin() noexcept;
-  static void end() noexcept;
   /// Waits until no other thread is in such a scope, but for no longer than `patience`.
   static void wait_for_others(std::chrono::seconds patience) noexcept;
 };
 
-/// A mutex that the child of a fork finds unlocked.
-template <class Mutex = std::mutex>
-class ForkSafe {
- public:
-  void lock() {
-    ForkDelay::begin();
-    mutex_.lock();
-  }
-  void unlock() {
-    mutex_.unlock();
-    ForkDelay::end();
-  }
-
- private:
-  Mutex mutex_;
-};
-
-/// The same at no cost to its users, for the one mutex of host memory, under which no other is
-/// taken: a fork locks it.
+/// For the mutex of host memory, which is too busy for a ForkDelay, and under which no other is
+/// taken: a fork locks it, last of all.
 void lock_across_forks(std::mutex& innermost);
 
 /// Call this after loading a library with fork handlers, so that they wait for a ForkDelay too.

@@ -22,7 +22,8 @@ spdlog::logger* make_logger() {
 }  // namespace
 
 void write_log(LogLevel level, std::string_view message) {
-  static constinit ForkSafe mutex;
+  static constinit std::mutex mutex;
+  const ForkDelay delay;
   spdlog::logger* logger = made_once([] { return make_logger(); });
   const std::lock_guard lock(mutex);
   constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn};

@@ -125,7 +125,15 @@ void max_pool_row(const Window& geometry, const View& in, const View& out, const
       hn::StoreU(best, tag, values + channel);
       std::array<hwy::MakeSigned<T>, hn::MaxLanes(integers)> narrow;
       hn::StoreU(place, integers, narrow.data());
-      std::copy(narrow.begin(), narrow.end(), places + channel);
+      if constexpr (sizeof(T) == 4 && hn::MaxLanes(decltype(integers)()) > 1) {
+        // Left to widen these, the compiler may go lane by lane.
+        const hn::ScalableTag<std::int64_t> wide;
+        const hn::Rebind<std::int32_t, decltype(wide)> half;
+        for (std::size_t i = 0; i < narrow.size(); i += hn::Lanes(wide))
+          hn::StoreU(hn::PromoteTo(wide, hn::LoadU(half, &narrow[i])), wide, places + channel + i);
+      } else {
+        std::copy(narrow.begin(), narrow.end(), places + channel);
+      }
     };
     constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<T>()));
     std::int64_t channel = 0;

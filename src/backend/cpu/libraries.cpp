@@ -9,6 +9,7 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <optional>
@@ -40,6 +41,19 @@ void settle_team() {
     void* volatile block = std::malloc(1);
     std::free(block);
   }
+}
+
+/// The most threads that have run a library for this one.
+SPOOL_THREAD_LOCAL int served_threads = 1;
+
+bool make_room_for_team(int threads, std::size_t bytes) {
+  constexpr std::size_t arena_bytes = 64 * megabyte;
+  // A region with fewer threads ends the others, and the next must start new ones.
+  bytes += (threads - 1) * stack_bytes();
+  if (!make_room(bytes + std::max(threads - served_threads, 0) * arena_bytes)) return false;
+  if (threads == 1) return true;
+  settle_team();
+  return make_room(bytes);
 }
 
 /// QuietFloats for the workers, which lasts through the library's own regions.
@@ -87,16 +101,12 @@ bool call_library(int threads, std::size_t bytes, const std::function<void(bool)
   if (exiting) return false;
   const ExactThreads exact(threads);
   const bool is_capped = memory_is_capped();
-  if (is_capped) {
-    settle_team();
-    // A region with fewer threads ends the others, and the next must start new ones.
-    if (!make_room(bytes + (threads - 1) * stack_bytes())) {
-      log_event(LogLevel::warning,
-                "cpu: a product runs slowly, as memory is too short for oneDNN "
-                "or OpenBLAS");
-      return false;
-    }
+  if (is_capped && !make_room_for_team(threads, bytes)) {
+    log_event(LogLevel::warning,
+              "cpu: a product runs slowly, as memory is too short for oneDNN or OpenBLAS");
+    return false;
   }
+  served_threads = std::max(served_threads, threads);
   std::optional<QuietWorkers> quiet;
   if (threads > 1 && !team().is_quiet) quiet.emplace(threads);
   if (omp_in_parallel() != 0) {
