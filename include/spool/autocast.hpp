@@ -5,7 +5,8 @@
 namespace spool {
 
 /// Mixed precision on this thread, until the guard's scope ends. `matmul`, `linear`, `conv2d` and
-/// attention cast float32 operands to bfloat16, so weights and their gradients stay float32.
+/// attention cast float32 operands to bfloat16, and float16 ones unless all are float16. Weights
+/// and their gradients keep their dtype.
 /// Softmax, layer and RMS norms, and losses give float32. Backward follows what forward did.
 class SPOOL_API Autocast {
  public:

@@ -104,6 +104,13 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
       exposed().read(detail::dtype_of<T>(), values.data());
       return values;
     } else {
+      if constexpr (std::is_unsigned_v<T> && !std::is_same_v<T, bool>) {
+        if (dtype() > int64) {  // As `item` converts: not by way of int64.
+          std::vector<T> values;
+          for (const Scalar value : to_vector<double>()) values.push_back(value.to<T>());
+          return values;
+        }
+      }
       using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
       const auto wide =
           (std::is_same_v<T, bool> ? detach().to(boolean) : *this).template to_vector<Wide>();

@@ -226,7 +226,11 @@ SPOOL_PRIM T clamp(T a, T low, T high) {
 template <class T>
 SPOOL_PRIM T lerp(T a, T b, T weight) {
   const bool is_early = ::fabs(weight) < T(0.5);
-  return select(is_early, a, b) + select(is_early, weight, weight - 1) * (b - a);
+  // Huge ends are halved, as the distance between them could overflow.
+  const bool is_huge = (::fabs(a) > T(0x1p100)) | (::fabs(b) > T(0x1p100));
+  const T scale = select(is_huge, T(0.5), T(1)), from = a * scale, to = b * scale;
+  const T mix = select(is_early, from, to) + select(is_early, weight, weight - 1) * (to - from);
+  return select(is_huge, mix + mix, mix);
 }
 
 template <class T>

@@ -61,8 +61,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const Conv2dFuncOptions& options) {
   constexpr std::string_view op = "conv2d";
   const OpScope scope(op);
-  const Tensor input = autocast_down(x), kernels = autocast_down(weight),
-               offsets = autocast_down(bias);
+  const Tensor input = autocast_down(x, weight, bias), kernels = autocast_down(weight, x, bias),
+               offsets = autocast_down(bias, x, weight);
   check_alike(op, input, kernels);
   check_dtype(op, input.dtype(), dtypes::floating);
   if (weight.dim() != 4)

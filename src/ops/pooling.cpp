@@ -1,6 +1,7 @@
 #include "ops/dispatch.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
+#include "ops/range.hpp"
 #include "ops/windows.hpp"
 
 #include <spool/operators.hpp>
@@ -86,7 +87,11 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& o
   const Tensor counts = options.count_include_pad
                             ? full({}, height * width, like(wide))
                             : window_sums(ones({x.size(-2), x.size(-1)}, like(wide)), window);
-  return (window_sums(wide, window) / counts).to(x.dtype());
+  const auto careful = [&] {
+    const double scale = summable_scale(static_cast<double>(height * width));
+    return window_sums(wide * scale, window) / (counts * scale);
+  };
+  return without_overflow(window_sums(wide, window) / counts, careful).to(x.dtype());
 }
 
 }  // namespace spool

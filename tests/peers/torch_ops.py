@@ -56,12 +56,16 @@ def stated(
         return "heaviside of NaN"
     if name in ["atanh", "asin", "acos", "acosh"] and is_gradient and abs(abs(x[0]) - 1) < 0.01:
         return "a gradient that cancels in PyTorch" if np.isclose(ours, theirs, 0.1) else None
-    is_infinite = len(x) > 0 and not np.isfinite(x[0])
+    is_infinite = not np.isfinite(x).all()
+    if np.isnan(theirs) and not np.isnan(ours):
+        if (name in ["silu", "gelu"] and is_infinite) or (name == "cross_entropy" and has_nan):
+            return "an infinite logit or activation"
     if is_gradient and np.isnan(theirs) and not np.isnan(ours):
         if name == "cross_entropy" and ours == 0:
             return "the gradient of an ignored row"
         at_origin = name in ["hypot", "norm"] and not any(x)
-        if at_origin or (name in ["copysign", "gelu", "prod", "logsumexp"] and is_infinite):
+        has_limit = name in ["atan2", "copysign", "logaddexp", "logsumexp", "pow", "prod"]
+        if at_origin or (has_limit and is_infinite):
             return "a gradient at a singular or infinite point"
     if is_gradient and has_nan and name in ["prod", "norm", "var", "std", "segment_max"]:
         return "the gradient of a lane whose result is NaN"
