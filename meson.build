@@ -22,9 +22,22 @@ spool_dep = declare_dependency(include_directories: public_include, link_with: s
 meson.override_dependency('spool', spool_dep)
 
 install_subdir('include/spool', install_dir: get_option('includedir'))
+# A program needs none of the dependencies' headers, and only a static Spool needs their libraries.
+# Named as dependencies, they would add their compiler flags too.
+static_links = []
+foreach library : get_option('default_library') == 'shared' ? [] : libraries
+  if library.type_name() == 'pkgconfig'
+    static_links += run_command('pkg-config', '--libs', library.name(), check: true).stdout().split()
+  else
+    static_links += library
+  endif
+endforeach
+is_static = get_option('default_library') == 'static'
 import('pkgconfig').generate(
-  spool_library,
+  name: 'spool',
   description: 'Eager tensors with automatic differentiation, for C++20',
+  libraries: ['-L${libdir}', '-lspool', is_static ? static_links : []],
+  libraries_private: is_static ? [] : static_links,
 )
 
 # Meson's own helper for the version file needs CMake to be installed.

@@ -53,7 +53,6 @@ sources = files(
   'backend/cpu/schedule.cpp',
   'backend/cpu/staged_images.cpp',
   'backend/cpu/team.cpp',
-  'backend/pinning_allocator.cpp',
   'core/allocator.cpp',
   'core/device.cpp',
   'core/dtype.cpp',

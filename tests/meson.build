@@ -6,7 +6,6 @@ device_suites = ['capture', 'registry']
 host_suites = ['reference']
 gpu_suites = []
 slow_suites = ['large']
-captured_suites = []
 test_sources = files(
   'main.cpp',
   'support/allocations.cpp',

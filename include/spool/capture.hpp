@@ -64,13 +64,13 @@ auto capture(F step) {
   return [step = detail::SharedState<F>(std::make_shared<F>(std::move(step))),
           graphs = detail::StepGraphs()](const detail::Stored auto&... args) {
     using R = std::remove_cvref_t<decltype((*step)(args...))>;
-    const auto call = [&]<std::size_t... I>(const detail::Tensors& tensors,
-                                            std::index_sequence<I...>) {
+    const auto call = [&]<std::size_t... Index>(const detail::Tensors& tensors,
+                                                std::index_sequence<Index...>) {
       if constexpr (std::is_void_v<R>) {
-        (*step)(tensors[I]...);
+        (*step)(tensors[Index]...);
         return detail::Tensors{};
       } else {
-        return detail::pack((*step)(tensors[I]...));
+        return detail::pack((*step)(tensors[Index]...));
       }
     };
     return detail::unpack<R>(graphs.run({args...}, [&](const detail::Tensors& tensors) {

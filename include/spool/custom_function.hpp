@@ -62,8 +62,8 @@ auto spread(F& function, const Tensors& tensors, First&... first) {
     return function(first..., tensors);
   } else {
     static_assert((Stored<Args> && ...), "pass tensors, or one vector of them; capture the rest");
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return function(first..., tensors[I]...);
+    return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return function(first..., tensors[Index]...);
     }
     (std::index_sequence_for<Args...>());
   }

@@ -130,7 +130,7 @@ class Batches {
 template <std::size_t N>
 struct std::tuple_size<spool::data::Batch<N>> : std::integral_constant<std::size_t, N> {};
 
-template <std::size_t I, std::size_t N>
-struct std::tuple_element<I, spool::data::Batch<N>> {
+template <std::size_t Index, std::size_t N>
+struct std::tuple_element<Index, spool::data::Batch<N>> {
   using type = spool::Tensor;
 };

@@ -102,18 +102,19 @@ constexpr std::size_t arity_of(Expr (* /*forward*/)(Inputs...)) {
   return sizeof...(Inputs);
 }
 
-template <class Op, std::size_t... I>
-constexpr OpDef define(std::index_sequence<I...> /*inputs*/) {
-  static_assert(sizeof...(I) >= 1 && sizeof...(I) <= max_arity, "an op takes one to six inputs");
+template <class Op, std::size_t... Index>
+constexpr OpDef define(std::index_sequence<Index...> /*inputs*/) {
+  static_assert(sizeof...(Index) >= 1 && sizeof...(Index) <= max_arity,
+                "an op takes one to six inputs");
   static_assert(
       Op::info.no_gradient != requires { &Op::backward; },
       "an op either has a backward functor or sets info.no_gradient");
-  OpDef op{Op::info, sizeof...(I), [](const Expr* inputs) { return Op::forward(inputs[I]...); },
-           nullptr};
+  OpDef op{Op::info, sizeof...(Index),
+           [](const Expr* inputs) { return Op::forward(inputs[Index]...); }, nullptr};
   if constexpr (!Op::info.no_gradient) {
     op.backward = [](Expr g, const Expr* inputs, Expr out, Expr* grads) {
-      const Grads<sizeof...(I)> result = Op::backward(g, inputs[I]..., out);
-      ((grads[I] = result[I]), ...);
+      const Grads<sizeof...(Index)> result = Op::backward(g, inputs[Index]..., out);
+      ((grads[Index] = result[Index]), ...);
     };
   }
   return op;

@@ -103,7 +103,7 @@ SPOOL_API Tensor arange(Scalar end, const TensorOptions& options = {});
 SPOOL_API Tensor linspace(double start, double end, std::int64_t steps,
                           const TensorOptions& options = {});
 /// Ones on the diagonal of a matrix of zeros.
-SPOOL_API Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
+SPOOL_API Tensor eye(std::int64_t height, std::int64_t width, const TensorOptions& options = {});
 /// The identity matrix.
 SPOOL_API Tensor eye(std::int64_t size, const TensorOptions& options = {});
 

@@ -100,21 +100,24 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   template <detail::Number T>
   std::vector<T> to_vector() const {
     if constexpr (detail::Element<T> && !std::is_same_v<T, bool>) {
-      std::vector<T> values(static_cast<std::size_t>(numel()));
+      std::vector<T> values = room_for_elements<T>();
       exposed().read(detail::dtype_of<T>(), values.data());
       return values;
     } else {
       if constexpr (std::is_unsigned_v<T> && !std::is_same_v<T, bool>) {
         if (dtype() > int64) {  // As `item` converts: not by way of int64.
-          std::vector<T> values;
-          for (const Scalar value : to_vector<double>()) values.push_back(value.to<T>());
+          std::vector<T> values = room_for_elements<T>();
+          auto next = values.begin();
+          for (const Scalar value : to_vector<double>()) *next++ = value.to<T>();
           return values;
         }
       }
       using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
       const auto wide =
           (std::is_same_v<T, bool> ? detach().to(boolean) : *this).template to_vector<Wide>();
-      return std::vector<T>(wide.begin(), wide.end());
+      std::vector<T> values = room_for_elements<T>();
+      for (std::size_t i = 0; i < wide.size(); ++i) values[i] = static_cast<T>(wide[i]);
+      return values;
     }
   }
 
@@ -182,24 +185,40 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// A view with a new dimension of size 1.
   Tensor unsqueeze(std::int64_t dim) const;
   /// A view of position `index` along `dim`, without that dimension.
-  Tensor select(std::int64_t dim, std::int64_t index) const&;
+  Tensor select(std::int64_t dim, std::int64_t index) const;
   /// A view of Python's `start:stop:step` along `dim`; the step is positive.
   Tensor slice(std::int64_t dim, std::int64_t start = 0,
                std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
-               std::int64_t step = 1) const&;
+               std::int64_t step = 1) const;
   /// A view of the elements `[i, i + offset]` of two dimensions, as a new last dimension.
-  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const&;
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const;
   /// As `select(0, index)`.
-  Tensor operator[](std::int64_t index) const& { return select(0, index); }
+  Tensor operator[](std::int64_t index) const { return select(0, index); }
 
   /// @name As above. The part of a temporary remembers if `=` on it would reach nobody.
   /// @{
-  Tensor select(std::int64_t dim, std::int64_t index) &&;
+  // Templates, so that the functions above need no & and keep their types.
+  template <class = void>
+  Tensor select(std::int64_t dim, std::int64_t index) && {
+    const bool unseen = is_unseen();
+    return as_part(unseen, std::as_const(*this).select(dim, index));
+  }
+  template <class = void>
   Tensor slice(std::int64_t dim, std::int64_t start = 0,
                std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
-               std::int64_t step = 1) &&;
-  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) &&;
-  Tensor operator[](std::int64_t index) && { return std::move(*this).select(0, index); }
+               std::int64_t step = 1) && {
+    const bool unseen = is_unseen();
+    return as_part(unseen, std::as_const(*this).slice(dim, start, stop, step));
+  }
+  template <class = void>
+  Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) && {
+    const bool unseen = is_unseen();
+    return as_part(unseen, std::as_const(*this).diagonal(offset, dim1, dim2));
+  }
+  template <class = void>
+  Tensor operator[](std::int64_t index) && {
+    return std::move(*this).select(0, index);
+  }
   /// @}
 
   /// Writes `source`, broadcast, cast and moved to this device as needed.
@@ -302,7 +321,20 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
 
   void release() noexcept;
   std::size_t add_hook(std::function<Tensor(const Tensor&)> hook) const;
+  template <class T>
+  std::vector<T> room_for_elements() const {
+    try {
+      return std::vector<T>(static_cast<std::size_t>(numel()));
+    } catch (const std::bad_alloc&) {
+      empty_cache(cpu);
+      return std::vector<T>(static_cast<std::size_t>(numel()));
+    }
+  }
   void check_assignable() const;
+  /// Whether the elements are seen only through this handle and its history.
+  bool is_unseen() const;
+  /// Gives `part`, which remembers if it is of a temporary that nothing else sees.
+  static Tensor as_part(bool is_of_unseen, Tensor part);
   Tensor exposed() const;
   Scalar only_element() const;
   void read(DType dtype, void* destination) const;

@@ -1,5 +1,6 @@
 #include "autograd/pass.hpp"
 #include "autograd/tensor_impl.hpp"
+#include "core/text.hpp"
 
 #include <spool/debug.hpp>
 
@@ -92,8 +93,7 @@ std::string to_dot(const std::vector<Tensor>& outputs,
       nodes.push_back(node);
   }
 
-  std::ostringstream dot;
-  dot.imbue(std::locale::classic());
+  detail::TextStream dot;
   dot << "digraph tape {\n  node [shape=box];\n";
   for (const Node* node : nodes) {
     const std::size_t number = numbers.at(node);

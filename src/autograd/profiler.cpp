@@ -1,5 +1,6 @@
 #include "autograd/observe.hpp"
 #include "autograd/tensor_impl.hpp"
+#include "core/text.hpp"
 
 #include <spool/debug.hpp>
 
@@ -126,6 +127,8 @@ std::vector<OpProfile> Profiler::ops() const {
 }
 
 void Profiler::export_chrome_trace(const std::string& path) const {
+  if (path.find('\0') != std::string::npos)
+    detail::fail("export_chrome_trace", "the path has a zero byte");
   std::ofstream file(path);
   // Event by event: a document of millions of calls would take gigabytes.
   file << "{\"traceEvents\": [";
@@ -156,8 +159,7 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
     all = {all.name, all.calls + row.calls, all.seconds + row.seconds, all.bytes + row.bytes};
   }
   rows.push_back(all);
-  std::ostringstream table;
-  table.imbue(std::locale::classic());
+  detail::TextStream table;
   const auto print = [&](const std::string& name, auto... columns) {
     table << std::left << std::setw(static_cast<int>(width)) << name << std::right;
     ((table << ' ' << std::setw(12) << columns), ...);

@@ -3,6 +3,7 @@
 #include "backend/elements.hpp"
 #include "core/check.hpp"
 #include "core/dtype.hpp"
+#include "core/fork.hpp"
 
 #include <algorithm>
 #include <mutex>
@@ -17,6 +18,7 @@ std::atomic<Device> latest_gpu = cpu;  ///< To have started.
 
 Backend& start_gpu(Device device) {
   static std::mutex mutex;
+  const ForkDelay delay;
   const std::lock_guard lock(mutex);
   auto& slot = gpus[device.index()];
   if (slot == nullptr) {
@@ -47,9 +49,9 @@ std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) 
   fail("capture", "this device has no graphs");
 }
 
-void Backend::convolve(const Convolution& /*convolution*/, Convolution::Part /*part*/,
+bool Backend::convolve(const Convolution& /*convolution*/, Convolution::Part /*part*/,
                        const View& /*input*/, const View& /*weight*/, const View& /*output*/) {
-  fail("conv2d", "this device has no library for it");
+  return false;
 }
 
 void Backend::attend(const Attention& /*task*/) {

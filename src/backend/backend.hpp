@@ -61,7 +61,7 @@ class Backend {
   /// Waits for queued work, and keeps what it reported for `synchronize`.
   virtual void wait() noexcept {}
   /// Drops a hold on memory that another library has used, once its work here has ended too.
-  virtual void release_shared(Ref<Storage> /*storage*/) noexcept {}
+  virtual void release_shared(Ref<Storage>&& /*storage*/) noexcept {}
   /// Waits for queued work, and throws what it reported.
   virtual void synchronize() = 0;
   virtual void upload(const View& target, const void* host) = 0;
@@ -116,8 +116,9 @@ class Backend {
   /// Whether `convolve` takes this dtype.
   virtual bool convolves(DType /*dtype*/) const { return false; }
   /// Writes one part from the two others: the output, or the gradient of the input or weight given
-  /// that of the output. Each has the channels last, and fewer than 2^31 elements.
-  virtual void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+  /// that of the output. Each has the channels last, and fewer than 2^31 elements. False if its
+  /// library has no way to.
+  virtual bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                         const View& weight, const View& output);
   /// Writes the greatest float32 or float64 of each window, and as int64 its pixel in the image:
   /// the first of equals, or the last NaN. The channels are last, and no window is empty.

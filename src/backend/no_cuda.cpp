@@ -1,13 +1,13 @@
 #include "backend/backend.hpp"
+#include "core/fork.hpp"
 
 // Linked in place of backend/cuda/ when that is not built.
 
 namespace spool::detail {
 
 const std::string& cuda_problem() {
-  static const auto* const reason =
-      new std::string("Spool was built without it; configure with -Dcuda=enabled");
-  return *reason;
+  return made_once(
+      [] { return std::string("Spool was built without it; configure with -Dcuda=enabled"); });
 }
 
 std::span<const Device> usable_gpus() { return {}; }

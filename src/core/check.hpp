@@ -1,9 +1,10 @@
 #pragma once
 
+#include "core/text.hpp"
+
 #include <spool/error.hpp>
 
 #include <cstdint>
-#include <sstream>
 #include <string_view>
 
 namespace spool::detail {
@@ -11,7 +12,7 @@ namespace spool::detail {
 /// Throws an Error that reads "op: parts".
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view op, const Parts&... parts) {
-  std::ostringstream message;
+  TextStream message;
   ((message << op << ": ") << ... << parts);
   throw Error(message.str());
 }

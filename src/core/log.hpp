@@ -1,6 +1,7 @@
 #pragma once
 
-#include <sstream>
+#include "core/text.hpp"
+
 #include <string_view>
 
 namespace spool::detail {
@@ -12,7 +13,7 @@ void write_log(LogLevel level, std::string_view message);
 /// Writes a line to stderr if SPOOL_LOG asks for this level. For rare events: it always formats.
 template <class... Parts>
 void log_event(LogLevel level, const Parts&... parts) {
-  std::ostringstream message;
+  TextStream message;
   (message << ... << parts);
   write_log(level, message.str());
 }

@@ -18,8 +18,10 @@ void Shape::make_room() {
 }
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+  // Through to_string, as the stream's locale may group digits with commas.
   out << '(';
-  for (std::size_t i = 0; i < shape.size(); ++i) out << (i == 0 ? "" : ", ") << shape[i];
+  for (std::size_t i = 0; i < shape.size(); ++i)
+    out << (i == 0 ? "" : ", ") << std::to_string(shape[i]);
   return out << ')';
 }
 

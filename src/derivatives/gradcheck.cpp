@@ -1,3 +1,4 @@
+#include "core/text.hpp"
 #include "derivatives/common.hpp"
 #include "derivatives/random_replay.hpp"
 
@@ -33,8 +34,7 @@ std::string locate(std::size_t part, const Tensor& x, const std::string& name) {
   Shape index = x.shape();
   auto rest = static_cast<std::int64_t>(part / parts_per_element(x));
   for (std::size_t d = index.size(); d-- > 0; rest /= x.shape()[d]) index[d] = rest % x.shape()[d];
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
+  detail::TextStream text;
   if (is_complex(x.dtype())) text << (part % 2 == 0 ? "the real" : "the imaginary") << " part of ";
   if (!index.empty()) text << "element " << index << " of ";
   return text.str() + name;
@@ -119,8 +119,7 @@ struct Check {
           if (std::isfinite(numeric) &&
               std::abs(row[c] - numeric) <= options.atol + options.rtol * std::abs(numeric))
             continue;
-          std::ostringstream text;
-          text.imbue(std::locale::classic());
+          detail::TextStream text;
           text << std::setprecision(9) << "the derivative of " << locate(r, output, output_name(k))
                << " for " << locate(c, x[j], input_name(j)) << " is " << row[c]
                << " by backward, but " << numeric << " by finite differences";

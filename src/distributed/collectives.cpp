@@ -1,6 +1,7 @@
 // The collectives for every dtype and layout, on top of a transport.
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "core/text.hpp"
 #include "distributed/transport.hpp"
 
 #include <spool/elementwise.hpp>
@@ -19,7 +20,7 @@ namespace {
 constexpr std::int64_t piece_size = 1 << 22;
 
 std::string describe(const Tensor& tensor) {
-  std::ostringstream text;
+  TextStream text;
   text << tensor.dtype() << ' ' << tensor.shape();
   return text.str();
 }

@@ -1,6 +1,7 @@
 // The wrapper: its start, its weighted backward, and its checkpoints.
 #include "autograd/tensor_impl.hpp"
 #include "backend/philox.hpp"
+#include "core/text.hpp"
 #include "distributed/averager.hpp"
 #include "io/checkpoint.hpp"
 #include "ops/factories.hpp"
@@ -20,7 +21,7 @@ const char* const random_key = "spool.random_states";
 
 /// A line for each thing on which the ranks must agree.
 std::string describe(const nn::Module& model, const DataParallelOptions& options) {
-  std::ostringstream text;
+  TextStream text;
   const auto add = [&](std::string_view role, const auto& named) {
     for (const auto& [name, tensor] : named) {
       text << role << ' ' << name << ", " << tensor.dtype() << ' ' << tensor.shape()
@@ -124,6 +125,8 @@ DistributedDataParallel::DistributedDataParallel(const nn::Module& model,
     fail(op, "bucket_cap_mb must be 0 or more, not ", options.bucket_cap_mb);
   for (const auto& [name, parameter] : model.named_parameters()) {
     if (!parameter.is_leaf()) fail(op, "parameter ", name, " is no longer a leaf");
+    // A tensor that was assigned to a layer may never have required a gradient.
+    if (!impl(parameter).leaf) parameter.requires_grad_().requires_grad_(false);
     if (impl(parameter).leaf->has_listener())
       fail(op, "parameter ", name, " already belongs to another wrapper");
   }

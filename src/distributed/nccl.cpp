@@ -1,7 +1,7 @@
 // The transport of CUDA tensors.
 #include "autograd/tensor_impl.hpp"
-#include "backend/cuda/late_library.hpp"
 #include "backend/cuda/stream.hpp"
+#include "core/late_library.hpp"
 #include "core/log.hpp"
 #include "distributed/transport.hpp"
 
@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::string_view op = "distributed";
 
-struct NcclLibrary : gpu::LateLibrary {
+struct NcclLibrary : LateLibrary {
   NcclLibrary() : LateLibrary("libnccl", NCCL_MAJOR) {}
   SPOOL_LATE(ncclAllGather);
   SPOOL_LATE(ncclAllReduce);

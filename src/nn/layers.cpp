@@ -1,5 +1,6 @@
 #include "core/access.hpp"
 #include "core/check.hpp"
+#include "core/text.hpp"
 #include "nn/module_state.hpp"
 #include "ops/indexing.hpp"
 
@@ -47,7 +48,7 @@ class Label {
   }
 
   std::string kind_;
-  std::ostringstream settings_;
+  detail::TextStream settings_;
 };
 
 /// Uniform within 1 / sqrt(fan_in) of zero.

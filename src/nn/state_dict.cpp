@@ -2,6 +2,7 @@
 
 #include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "core/text.hpp"
 #include "nn/module_state.hpp"
 
 namespace spool::detail {
@@ -9,7 +10,7 @@ namespace {
 
 /// Why `value` cannot be loaded into `target`; empty if it can.
 std::string misfit(const Tensor& value, const Tensor& target) {
-  std::ostringstream cause;
+  detail::TextStream cause;
   if (!value.defined()) {
     cause << "is undefined";
   } else if (value.shape() != target.shape()) {

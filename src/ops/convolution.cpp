@@ -1,8 +1,12 @@
 #include "ops/autocast.hpp"
+#include "ops/dispatch.hpp"
 #include "ops/windows.hpp"
 
+#include <spool/autograd.hpp>
+#include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
+#include <spool/operators.hpp>
 
 #include <algorithm>
 
@@ -29,6 +33,23 @@ Tensor convolve_by_matmul(const Tensor& x, const Tensor& weight, Window window,
       .reshape({x.size(0), weight.size(0), height, width});
 }
 
+/// The part that is missing, where the library has declined. The convolution is linear in it, so
+/// its gradient at zero serves.
+Tensor part_by_matmul(Convolution::Part missing, const Shape& shape, std::array<Tensor, 3> parts,
+                      const Convolution& convolution) {
+  const Unobserved unobserved;
+  const GradMode mode(true);
+  for (Tensor& part : parts) part = part.defined() ? widened(part.detach()) : part;
+  const Tensor& known = parts[(missing + 1) % 3];
+  if (missing != Convolution::output)
+    parts[missing] = zeros(shape, {known.dtype(), known.device(), true});
+  const Tensor out = channels_last(convolve_by_matmul(channels_first(parts[Convolution::input]),
+                                                      channels_first(parts[Convolution::weight]),
+                                                      convolution.window, convolution.groups));
+  if (missing == Convolution::output) return out;
+  return grad({out}, {parts[missing]}, {.grad_outputs = {parts[Convolution::output]}})[0];
+}
+
 /// The sum of conv(input, weight) * output is linear in each of the three. This gives its gradient
 /// for the one that is missing, so it is the convolution and each of its derivatives alike.
 Tensor convolve(Convolution::Part missing, const Shape& shape, std::array<Tensor, 3> parts,
@@ -38,7 +59,8 @@ Tensor convolve(Convolution::Part missing, const Shape& shape, std::array<Tensor
   std::array<View, 3> views;
   for (std::size_t i = 0; i < 3; ++i)
     views[i] = impl(i == missing ? out : parts[i].detach().contiguous());
-  backend_of(out.device()).convolve(convolution, missing, views[0], views[1], views[2]);
+  if (!backend_of(out.device()).convolve(convolution, missing, views[0], views[1], views[2]))
+    write("conv2d", out, part_by_matmul(missing, shape, parts, convolution));
 
   const auto use = [&](std::size_t i) {
     return save(parts[i], wants_grad(parts[(i + 1) % 3]) || wants_grad(parts[(i + 2) % 3]));
@@ -55,6 +77,19 @@ Tensor convolve(Convolution::Part missing, const Shape& shape, std::array<Tensor
   });
 }
 
+/// Four real convolutions, as no library takes complex ones.
+Tensor convolve_complex(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const Conv2dFuncOptions& options) {
+  const Autocast suspended(false);
+  const auto part = [&](const Tensor& a, const Tensor& b, const Tensor& offsets = {}) {
+    return conv2d(a, b, offsets, options);
+  };
+  const Tensor x_real = real(x), x_imag = imag(x), w_real = real(weight), w_imag = imag(weight);
+  return call<"complex">(
+      part(x_real, w_real, bias.defined() ? real(bias) : bias) - part(x_imag, w_imag),
+      part(x_real, w_imag, bias.defined() ? imag(bias) : bias) + part(x_imag, w_real));
+}
+
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -64,7 +99,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   const Tensor input = autocast_down(x, weight, bias), kernels = autocast_down(weight, x, bias),
                offsets = autocast_down(bias, x, weight);
   check_alike(op, input, kernels);
-  check_dtype(op, input.dtype(), dtypes::floating);
+  check_dtype(op, input.dtype(), inexact_types);
   if (weight.dim() != 4)
     fail(op, "a weight of shape ", weight.shape(),
          " is not (outputs, channels / groups, height, width)");
@@ -81,6 +116,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
       fail(op, "a bias of shape ", bias.shape(), " does not match a weight of shape ",
            weight.shape());
   }
+  if (is_complex(x.dtype())) return convolve_complex(x, weight, bias, options);
   const Backend& backend = backend_of(x.device());
   const DType dtype =
       backend.convolves(input.dtype()) ? input.dtype() : compute_type(input.dtype());

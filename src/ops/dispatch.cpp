@@ -2,6 +2,7 @@
 #include "ops/dispatch.hpp"
 
 #include "autograd/record.hpp"
+#include "core/fork.hpp"
 #include "ops/step.hpp"
 #include "program/trace.hpp"
 
@@ -106,10 +107,10 @@ class Binding {
 
 /// The kernel that casts an input, or else a scalar, of dtype `from`.
 const Kernel& conversion_kernel(DType from, DType to, bool of_scalar) {
-  static const auto* const kernels = new Memo<std::uint64_t, Kernel, 64>;
+  const auto& kernels = made_once([] { return Memo<std::uint64_t, Kernel, 64>(); });
   const std::uint64_t key = static_cast<std::uint64_t>(from) << 8 |
                             static_cast<std::uint64_t>(to) << 1 | (of_scalar ? 1 : 0);
-  return kernels->get(key, mix(0, key), [&] {
+  return kernels.get(key, mix(0, key), [&] {
     Graph graph;
     Trace trace(graph);
     trace.output(trace.cast(of_scalar ? trace.scalar(from) : trace.input(from, Kind::tensor), to));

@@ -117,12 +117,12 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   return place(iota(steps, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
 }
 
-Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {
+Tensor eye(std::int64_t height, std::int64_t width, const TensorOptions& options) {
   const Device device = options.device.value_or(cpu);
-  count_elements({rows, columns});
+  count_elements({height, width});
   const auto diagonal = fuse(
       [&](Expr row, Expr column) { return (row == column).to(options.dtype.value_or(float32)); });
-  return diagonal(iota(rows, device).unsqueeze(1), iota(columns, device))
+  return diagonal(iota(height, device).unsqueeze(1), iota(width, device))
       .requires_grad_(options.requires_grad);
 }
 

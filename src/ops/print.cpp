@@ -1,9 +1,10 @@
+#include "core/text.hpp"
+
 #include <spool/tensor.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <sstream>
 
 namespace spool {
 namespace {
@@ -56,8 +57,7 @@ class Printer {
     if (is_integer(element.dtype())) return std::to_string(element.item<std::int64_t>());
     const auto value = element.item<std::complex<double>>();
     const auto unsigned_nan = [](double part) { return std::isnan(part) ? std::abs(part) : part; };
-    std::ostringstream text;
-    text.imbue(std::locale::classic());
+    detail::TextStream text;
     text << std::setprecision(static_cast<int>(precision_)) << unsigned_nan(value.real());
     if (is_complex(element.dtype())) text << std::showpos << unsigned_nan(value.imag()) << 'i';
     return text.str();

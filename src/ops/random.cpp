@@ -230,7 +230,7 @@ Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
 
 Tensor dropout(const Tensor& x, double p, bool training) {
   const OpScope scope("dropout");
-  check_dtype("dropout", impl(x, "dropout").dtype, dtypes::floating);
+  check_dtype("dropout", impl(x, "dropout").dtype, inexact_types);
   if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
   if (!training || p == 0) return x;
   const auto thin = fuse(

@@ -1,5 +1,6 @@
 // Folds the lists of ops into one table at compile time, so no static initialiser can be dropped.
 #include "core/check.hpp"
+#include "core/fork.hpp"
 #include "ops/defs/activations.hpp"
 #include "ops/defs/analytic.hpp"
 #include "ops/defs/arithmetic.hpp"
@@ -177,12 +178,11 @@ const OpDef& power_op(const Operand& exponent) {
 }  // namespace detail
 
 const std::vector<ops::Entry>& ops::all() {
-  static const auto* const entries = [] {
-    auto* list = new std::vector<Entry>;
-    for (const auto& row : detail::op::table) list->push_back(detail::op::entry_of(row));
-    return list;
-  }();
-  return *entries;
+  return detail::made_once([] {
+    std::vector<Entry> entries;
+    for (const auto& row : detail::op::table) entries.push_back(detail::op::entry_of(row));
+    return entries;
+  });
 }
 
 const ops::Entry* ops::find(std::string_view name) {

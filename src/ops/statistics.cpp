@@ -151,14 +151,18 @@ Unbounded product_of_others(const Unbounded& rows, const Unbounded& factor) {
 Tensor wide_product(const Reduction& reduction, const Tensor& x) {
   if (x.numel() == 0) return ones(reduction.result, {sum_type(x.dtype()), x.device()});
   Tensor quick = reduction.fold(Fold::prod, x);
-  // Long products often do end in 0, and checking each would make them many times slower.
-  constexpr std::int64_t short_product = 64;
-  const double least = reduction.count > short_product ? 0
-                       : x.dtype() == float64          ? DBL_MIN
-                                                       : FLT_MIN;
+  const double least = x.dtype() == float64 ? DBL_MIN : FLT_MIN;
   if (!is_floating_point(x.dtype()) || known_within(quick, least, HUGE_VAL)) return quick;
   const GradMode mode(false);
   const auto [part, values, copies] = reduction.distinct(x);
+  if (known_finite(quick)) {
+    // Long products often do end in 0, which their logarithms show far sooner than what follows.
+    const Tensor logs = fuse([](Expr value) { return log2(abs(widened(value))); })(values);
+    const Tensor size = reduction.broadcast_result(part.fold(Fold::sum, logs).reshape(part.kept));
+    const Tensor is_right =
+        abs(quick) >= least || (quick == 0 && size * copies < 2 * std::log2(least));
+    if (known_within(is_right.to(float32), 1, 1)) return quick;
+  }
   const Tensor careful =
       pow(product_of_rows(Unbounded(part.rows(values))).to(float64), copies).to(quick.dtype());
   return where(isfinite(quick) && abs(quick) >= least, quick,

@@ -67,6 +67,7 @@ Tensor Tensor::to(Device device) const {
   const Device own = impl(*this, "to").device;
   if (own == device) return *this;
   if (own.is_cuda() && device.is_cuda()) return to(cpu).to(device);
+  const OpScope scope("to");
   check_host_transfer("to", own.is_cuda() ? own : device);
   const Tensor moved = allocate(impl_->shape, impl_->dtype, device);
   if (numel() != 0) {

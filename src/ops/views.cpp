@@ -71,54 +71,36 @@ Tensor partial(std::string_view op, const Tensor& x, View view, PartOf part_of) 
   });
 }
 
-/// Whether the elements are seen only through this one handle, and through its own history.
-bool is_unseen(const TensorImpl& tensor) {
-  if (!tensor.unique() || tensor.storage->is_borrowed()) return false;
-  if (tensor.is_stray) return true;
+}  // namespace
+
+bool Tensor::is_unseen() const {
+  if (!defined() || !impl_->unique() || impl_->storage->is_borrowed()) return false;
+  if (impl_->is_stray) return true;
   std::size_t owners = 1;
-  if (const Node* node = tensor.edge.node.get(); node != nullptr && node->unique()) {
+  if (const Node* node = impl_->edge.node.get(); node != nullptr && node->unique()) {
     owners += std::ranges::count(
-        node->slots, tensor.storage, [](const Slot& slot) -> auto& { return slot.value.storage; });
+        node->slots, impl_->storage, [](const Slot& slot) -> auto& { return slot.value.storage; });
   }
-  return has_only_owners(*tensor.storage, owners);
+  return has_only_owners(*impl_->storage, owners);
 }
 
-/// `part_of(temporary)`. The temporary outlives an assignment to the part, and only here is it
-/// known to be one.
-template <class PartOf>
-Tensor part_of_temporary(const Tensor& temporary, PartOf part_of) {
-  const bool is_stray = temporary.defined() && is_unseen(impl(temporary));
-  Tensor part = part_of(temporary);
-  if (is_stray) impl(part).is_stray = true;
+// The temporary outlives an assignment to its part, and only here is it known to be one.
+Tensor Tensor::as_part(bool is_of_unseen, Tensor part) {
+  if (is_of_unseen) impl(part).is_stray = true;
   return part;
 }
-
-}  // namespace
 
 void Tensor::check_assignable() const {
   if (!defined())
     fail("operator=",
          "the tensor on the left is undefined, so it has no elements to write; to give a leaf a "
          "gradient, call set_grad");
-  if (is_unseen(*impl_))
+  if (is_unseen())
     fail("operator=",
          "the tensor on the left is a temporary copy, or part of one, so the write would reach "
          "nobody. masked_select, index_select and gather copy, and so do reshape and flatten where "
          "the strides require it; write to the original through a view, masked_fill_ or "
          "scatter_add_");
-}
-
-Tensor Tensor::select(std::int64_t dim, std::int64_t index) && {
-  return part_of_temporary(*this, [&](const Tensor& x) { return x.select(dim, index); });
-}
-
-Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
-                     std::int64_t step) && {
-  return part_of_temporary(*this, [&](const Tensor& x) { return x.slice(dim, start, stop, step); });
-}
-
-Tensor Tensor::diagonal(std::int64_t offset, std::int64_t dim1, std::int64_t dim2) && {
-  return part_of_temporary(*this, [&](const Tensor& x) { return x.diagonal(offset, dim1, dim2); });
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -216,7 +198,7 @@ Tensor Tensor::unsqueeze(std::int64_t dim) const {
                   self.restrided(inserted(self.shape, d, 1), inserted(self.strides, d, stride)));
 }
 
-Tensor Tensor::select(std::int64_t dim, std::int64_t index) const& {
+Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
   const View& self = impl(*this, "select");
   const std::size_t d = existing_dim("select", dim, self.rank());
   const std::int64_t size = self.shape[d];
@@ -230,7 +212,7 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const& {
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
-                     std::int64_t step) const& {
+                     std::int64_t step) const {
   const View& self = impl(*this, "slice");
   const std::size_t d = existing_dim("slice", dim, self.rank());
   if (step <= 0) fail("slice", "the step must be positive, not ", step);
@@ -246,7 +228,7 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
                  [=](const Tensor& x) { return x.slice(dim, start, stop, step); });
 }
 
-Tensor Tensor::diagonal(std::int64_t offset, std::int64_t dim1, std::int64_t dim2) const& {
+Tensor Tensor::diagonal(std::int64_t offset, std::int64_t dim1, std::int64_t dim2) const {
   const View& self = impl(*this, "diagonal");
   const std::size_t a = existing_dim("diagonal", dim1, self.rank());
   const std::size_t b = existing_dim("diagonal", dim2, self.rank());

@@ -10,13 +10,18 @@ namespace {
 /// Where the cubic through two trials is least, within bounds; their middle if it has no minimum.
 double cubic_minimum(const Trial& near, const Trial& far, double least, double most) {
   const double width = far.distance - near.distance;
+  // Each way to a NaN is turned aside, as the host program may trap on those.
+  const double middle = (least + most) / 2;
+  if (!std::isfinite(near.loss) || !std::isfinite(far.loss) || width == 0) return middle;
   const double bend = near.slope + far.slope - 3 * (far.loss - near.loss) / width;
+  if (!std::isfinite(bend)) return middle;
   const double unit = power_of_two_near(std::max(std::abs(bend), std::abs(near.slope)));
-  const double root =
-      unit * std::sqrt(bend / unit * (bend / unit) - near.slope / unit * (far.slope / unit));
-  const double minimum =
-      far.distance - width * ((far.slope + root - bend) / (far.slope - near.slope + 2 * root));
-  return std::isnan(minimum) ? (least + most) / 2 : std::clamp(minimum, least, most);
+  const double square = bend / unit * (bend / unit) - near.slope / unit * (far.slope / unit);
+  if (!std::isfinite(square) || square < 0) return middle;
+  const double root = unit * std::sqrt(square);
+  const double rise = far.slope + root - bend, run = far.slope - near.slope + 2 * root;
+  if (run == 0) return rise == 0 ? middle : (rise > 0) == (width > 0) ? least : most;
+  return std::clamp(far.distance - width * (rise / run), least, most);
 }
 
 class Search {

@@ -178,6 +178,10 @@ TEST_CASE("a product and its gradient do not depend on the order of the factors"
       CHECK_CLOSE(grad({x.prod()}, {x})[0] * x, Values(5, 3), tolerance);
     } while (std::next_permutation(factors.begin(), factors.end()));
     CHECK_CLOSE(make({large, large, large, large, 0}, dtype).prod(), Values{0});
+    const Tensor halves = full({3000}, 0.5, on(dtype));
+    const Tensor rows = stack({cat({halves, halves * 4}), cat({halves, halves})});
+    CHECK_CLOSE(rows.prod(1), {1, 0});
+    CHECK_CLOSE(rows[1].prod(), Values{0});
   }
 }
 

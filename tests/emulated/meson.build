@@ -18,6 +18,12 @@ if sanitizers != 'thread'
     ['machines', {'CUDA_EMULATOR_MIB': '64'}, ['[64-mib]']],
     ['machines', {'CUDA_EMULATOR_ARCH': '200'}, ['[sm200]']],
   ]
+  if has_cudnn
+    emulated_runs += [
+      ['machines', {'CUDA_EMULATOR_CUDNN': 'greedy'}, ['[greedy-cudnn]']],
+      ['machines', {'CUDA_EMULATOR_CUDNN': 'unwilling'}, ['[unwilling-cudnn]']],
+    ]
+  endif
   if '75' not in architectures
     emulated_runs += [
       ['machines', {'CUDA_EMULATOR_ARCH': '75'}, ['[sm75]']],

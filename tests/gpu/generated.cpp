@@ -93,3 +93,23 @@ TEST_CASE("a kernel's source has no includes, sizes or scalar values") {
   CHECK(read_file(files[0]).find("spool_kernel(const Arguments") != std::string::npos);
   CHECK(read_file(files[0]).find("#include") == std::string::npos);
 }
+
+TEST_CASE("the code of a kernel that the cache has dropped is unloaded, unless a graph runs it") {
+  if (!is_emulated()) return;
+  const auto chain = [](const Tensor& x, int length, int unused) {
+    return fuse([=](auto v) {
+      for (int i = 0; i < unused; ++i) std::ignore = -v;  // They fill the cache, and cost no code.
+      for (int i = 0; i < length; ++i) v = v + 1;
+      return v;
+    })(x);
+  };
+  const auto step = capture([&](const Tensor& x) { return chain(x, 3, 0); });
+  for (int i = 0; i < 2; ++i) step(make(0));
+  const std::int64_t loaded = emulator_count("libraries loaded");
+  const std::int64_t unloaded = emulator_count("libraries unloaded");
+  Tensor total = make(0);
+  for (int i = 0; i < loaded + 200; ++i) total = chain(total, 1, 2000 + i);
+  CHECK(emulator_count("libraries unloaded") > unloaded);
+  CHECK_CLOSE(total, Values{loaded + 200.0});
+  CHECK_CLOSE(step(make(1)), Values{4});
+}

@@ -22,7 +22,38 @@ Tensors fill_memory(std::int64_t left = 0) {
 
 Tensor bytes_of(std::int64_t mebibytes) { return empty({mebibytes * mebibyte}, on(uint8)); }
 
+/// Compares a convolution and its first and second derivatives with the CPU's, eager and captured.
+void check_convolution() {
+  const Tensor images = randn({2, 4, 7, 6}), weight = randn({6, 2, 3, 2});
+  const auto derivatives = [](const Tensor& x, const Tensor& w) {
+    const Tensors leaves{x.detach().requires_grad_(), w.detach().requires_grad_()};
+    const Tensor y = conv2d(leaves[0], leaves[1], {}, {.stride = 2, .padding = 1, .groups = 2});
+    const Tensors first = grad({(y * y).sum()}, leaves, {.create_graph = true});
+    return Tensors{y, first[0], first[1], grad({first[0].sum()}, {leaves[1]})[0]};
+  };
+  const Tensors expected = derivatives(images, weight);
+  const auto captured = capture(derivatives);
+  for (int call = 0; call < 3; ++call) {
+    const Tensors actual = captured(images.to(device), weight.to(device));
+    for (std::size_t i = 0; i < expected.size(); ++i) CHECK_CLOSE(actual[i], expected[i], 1e-4);
+  }
+  const Tensor narrow = conv2d(images.to(device, bfloat16), weight.to(device, bfloat16), {},
+                               {.stride = 2, .padding = 1, .groups = 2});
+  CHECK(narrow.dtype() == bfloat16);
+  CHECK_CLOSE(narrow, expected[0], 0.05);
+}
+
 }  // namespace
+
+TEST_CASE("cuDNN's next algorithm runs where the best needs too much memory", "[greedy-cudnn]") {
+  check_convolution();
+  CHECK(emulator_count("cuBLAS calls") == 0);
+}
+
+TEST_CASE("cuBLAS convolves where cuDNN has no repeatable algorithm", "[unwilling-cudnn]") {
+  check_convolution();
+  CHECK(emulator_count("cuDNN calls") == 0);
+}
 
 TEST_CASE("a library that finds no memory leaks none, and the cache yields to it", "[64-mib]") {
   const Tensor x = ones({1, 1, 2, 2}, on(float32));

@@ -133,6 +133,7 @@ Geometry Geometry::of_seed(std::uint64_t seed) {
   const std::int64_t budget = dice.one_in(8) ? 20'000'000 : 1'000'000;
   // Around the widths of vectors, where the libraries change kernels.
   const auto channels = [&] {
+    if (dice.one_in(6)) return dice.from(150, 1100);
     return dice.one_in(4) ? dice.from(1, 150)
                           : dice.among({1, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 24, 32, 48, 64});
   };

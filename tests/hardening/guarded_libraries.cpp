@@ -63,6 +63,8 @@ TEST_CASE("convolutions that oneDNN gets wrong are right") {
   // The weight's gradient is wrong.
   check({1, 7, 3, 89}, 3, {{1, 3, 0, 1}, {3, 2, 19, 19}});
   check({1, 3, 3, 63}, 1, {{2, 1, 0, 1}, {11, 2, 17, 2}});
+  // The input's gradient is read from beyond its end.
+  check({1, 3, 7, 7}, 555, {{2, 1, 0, 1}, {2, 1, 0, 1}});
   // Planning does not end.
   check({2, 3, 5, 5}, 4, {{3, 1 << 24, 1 << 24, 1}, {3, 1 << 24, 1 << 24, 1}});
 }

@@ -134,8 +134,6 @@ void forking_while_busy() {
     empty({megabyte});
     empty_cache();
   };
-  // The ops are looked up on first use, under the C++ runtime's lock.
-  is_all(ones({8}), 1);
   const auto repeat = [](auto work) {
     return std::jthread([work](const std::stop_token& stop) {
       while (!stop.stop_requested()) work();
@@ -222,6 +220,15 @@ void under_caps() {
   expect(outcomes[0] != 0 && outcomes[threw] != 0, "some caps are too low, and some are not");
 }
 
+void with_a_full_cache() {
+  constexpr std::int64_t count = 20 * megabyte;
+  const Tensor x = ones({count});
+  for (const std::int64_t size : {100, 108}) empty({size * megabyte}, {.dtype = uint8});
+  expect(memory_stats().cached_bytes > 100 * megabyte, "the cache holds the memory");
+  cap_memory(RLIMIT_AS, testing::process_memory().mapped_bytes + 40 * megabyte);
+  expect(x.to_vector<float>().back() == 1, "the cache yields to a vector");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -236,6 +243,7 @@ int main(int argc, char** argv) {
       {"exit_from_thread", exiting_from_a_thread},
       {"busy_exit", exiting_while_busy},
       {"capped_start", starting_under_a_cap},
+      {"full_cache", with_a_full_cache},
       {"caps", under_caps}};
   expect(argc == 2 && scenarios.contains(argv[1]), "the argument names a scenario");
   scenarios.at(argv[1])();

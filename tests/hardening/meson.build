@@ -1,11 +1,10 @@
 test_sources += files('model.cpp', 'program.cpp', 'statements.cpp')
 host_suites += ['hardening/out_of_memory']
 device_suites += ['hardening/random_programs', 'hardening/threads']
-captured_suites += ['hardening/random_programs', 'hardening/threads']
 slow_suites += ['hardening/long_training']
 test_sources += files('guarded.cpp')
 kernel_suites += ['hardening/float_modes', 'hardening/guarded_libraries', 'hardening/neighbours']
-host_suites += ['hardening/windows']
+host_suites += ['hardening/locales', 'hardening/windows']
 
 # Each is a scenario of hosted.cpp, and its environment.
 scenarios = {
@@ -17,7 +16,7 @@ scenarios = {
 names = ['regions', 'threads', 'destructors', 'only_destructors', 'exit_from_thread']
 # A sanitizer reserves terabytes, has locks of its own across a fork, and looks for leaks at exit.
 if get_option('b_sanitize') == 'none'
-  names += ['fork', 'busy_fork', 'busy_exit', 'capped_start', 'caps']
+  names += ['fork', 'busy_fork', 'busy_exit', 'capped_start', 'caps', 'full_cache']
 endif
 foreach name : names
   scenarios += {name: [name, {}]}

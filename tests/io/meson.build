@@ -1,7 +1,6 @@
 host_suites += ['io/atomic_saves', 'io/foreign', 'io/huge_claims', 'io/idx', 'io/numpy', 'io/safetensors']
 io_suites = ['io/dlpack', 'io/resume', 'io/round_trips']
 device_suites += io_suites
-captured_suites += io_suites
 
 configure_file(
   output: 'fixtures.hpp',

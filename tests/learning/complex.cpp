@@ -110,3 +110,14 @@ TEST_CASE("uniform initialisers centre both parts") {
     CHECK_CLOSE(part.mean(), Values{-2}, 0.1);
   }
 }
+
+TEST_CASE("convolution and dropout take complex numbers") {
+  const Tensor x = randn({1, 2, 3, 3}, on(complex128)), w = randn({4, 2, 3, 3}, on(complex128));
+  const Tensor bias = randn({4}, on(complex128));
+  CHECK_CLOSE(conv2d(x, w, bias).flatten(), (x * w).sum({1, 2, 3}) + bias, 1e-12);
+  CHECK_GRADIENTS([](const Tensors& in) { return conv2d(in[0], in[1], in[2], {.padding = 1}); },
+                  {x, w, bias});
+  const Tensor thinned = dropout(w, 0.5);
+  CHECK_CLOSE(thinned, where(thinned == 0, 0, w * 2));
+  CHECK((thinned == 0).sum().item<int>() % w.numel() != 0);
+}

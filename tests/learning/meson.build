@@ -1,7 +1,5 @@
 learning_suites = ['learning/batches', 'learning/modules', 'learning/optimizers', 'learning/training']
 device_suites += learning_suites
-captured_suites += learning_suites
 kernel_suites += ['learning/layers']
-captured_suites += ['learning/layers']
 device_suites += ['learning/complex', 'learning/replacing']
 host_suites += ['learning/building', 'learning/scales', 'learning/schedules']

@@ -4,6 +4,7 @@ logging = executable('logging', 'logging.cpp', dependencies: [spool_dep, spdlog]
 root = meson.project_source_root()
 checks = {
   'logging': ['logging', logging.full_path()],
+  'macros': ['macros', root / 'include', cpp.cmd_array()],
   'misuse': ['misuse', root / 'include', cpp.cmd_array()],
 }
 needed = [logging]

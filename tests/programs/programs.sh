@@ -44,6 +44,17 @@ misuse() {
   refuses 'bool' "${compile[@]}" <<<'bool b = spool::ones({1}) > 0;'
 }
 
+# macros INCLUDE_FOLDER COMPILER...: the headers compile after those that define short macros.
+macros() {
+  local compile=("${@:2}" -std=gnu++20 -fsyntax-only -I "$1" -x c++ -) header includes=
+  for header in complex.h termios.h sys/ioctl.h sys/param.h sys/sysmacros.h X11/Xutil.h curses.h term.h; do
+    "${compile[@]}" <<<"#include <$header>" 2>/dev/null || { echo "skipped: there is no $header"; exit 77; }
+    includes+="#include <$header>"$'\n'
+  done
+  for header in "$1"/spool/*.hpp; do includes+="#include \"$header\""$'\n'; done
+  "${compile[@]}" <<<"$includes"
+}
+
 # manual PAGE PATTERN LIBRARY INCLUDE_FOLDER COMPILER...: the page's C++ code is one program.
 manual() {
   sed -n '/^```cpp/,/^```$/{/^```/!p}' "$1" >page.cpp

@@ -3,6 +3,7 @@
 #include <spool/scalar.hpp>
 
 #include <array>
+#include <atomic>
 #include <concepts>
 #include <span>
 #include <string_view>
@@ -90,8 +91,11 @@ struct Name {
 /// A built-in op, looked up on its first use only.
 template <Name name>
 const OpDef& builtin() {
-  static const OpDef& op = find_builtin(name.text.data());
-  return op;
+  // Threads that race find the same constant. A static's guard could be left locked by a fork.
+  static std::atomic<const OpDef*> known{nullptr};
+  const OpDef* op = known.load(std::memory_order_relaxed);
+  if (op == nullptr) known.store(op = &find_builtin(name.text.data()), std::memory_order_relaxed);
+  return *op;
 }
 
 template <Name name, class... Args>

@@ -8,6 +8,8 @@
 
 #include <dnnl.hpp>
 
+#include <cstring>
+#include <optional>
 #include <unordered_map>
 
 namespace spool::detail::host {
@@ -137,19 +139,37 @@ class Convolver {
   dnnl::stream stream_{engine()};
 };
 
+/// oneDNN sums more than 512 channels in several passes. With AVX-512 the later ones load whole
+/// vectors of the result, of which the last may lie partly beyond it.
+bool reads_past_result(const Convolution& convolution, Convolution::Part part, const View& weight) {
+  const std::int64_t inputs = weight.shape[3], outputs = weight.shape[0] / convolution.groups;
+  if (part == Convolution::input) return outputs > 512 && inputs % 16 != 0;
+  return part == Convolution::output && inputs > 512 && outputs % 16 != 0;
+}
+
 /// False, with nothing written, if oneDNN cannot run now.
 bool convolve_with_onednn(const Convolution& convolution, Convolution::Part part, const View& input,
                           const View& weight, const View& output, Allocator& scratch) {
+  std::array parts{&input, &weight, &output};
+  const View& result = *parts[part];
+  std::optional<View> roomy;
+  if (reads_past_result(convolution, part, weight)) {
+    parts[part] = &roomy.emplace(result);
+    roomy->storage = aligned_block(scratch, result.bytes() + 64);
+    roomy->data = roomy->storage->data();
+  }
   bool is_done = false;
   const auto run = [&](bool /*is_capped*/) {
     try {
-      is_done = Convolver(convolution, input, weight, output, scratch).compute(part);
+      is_done = Convolver(convolution, *parts[0], *parts[1], *parts[2], scratch).compute(part);
     } catch (const dnnl::error& error) {
       fail("conv2d", "oneDNN failed: ", error.what());
     }
   };
   const int threads = library_threads(output.numel * (weight.numel / weight.shape[0]));
-  return call_library(threads, code_bytes, std::cref(run)) && is_done;
+  if (!call_library(threads, code_bytes, std::cref(run)) || !is_done) return false;
+  if (roomy) std::memcpy(result.data, roomy->data, result.bytes());
+  return true;
 }
 
 }  // namespace

@@ -130,9 +130,10 @@ class CpuBackend final : public Backend {
     run(host::matmul, a, b, out, accumulate);
   }
   bool convolves(DType dtype) const override { return dtype == float32; }
-  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output) override {
     run(host::convolve, convolution, part, input, weight, output, allocator_);
+    return true;
   }
   void max_pool(const Window& window, const View& in, const View& out,
                 const View& pixels) override {

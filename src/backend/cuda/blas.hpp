@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/late_library.hpp"
 #include "backend/cuda/stream.hpp"
+#include "core/late_library.hpp"
 
 #include <cublas_v2.h>
 

@@ -2,9 +2,9 @@
 
 #include "backend/cuda/embedded.hpp"
 #include "core/dtype.hpp"
+#include "core/text.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 namespace spool::detail::gpu {
 namespace {
@@ -49,9 +49,7 @@ class Writer {
         first_size_(next_scalar_ + std::count_if(program.code.begin(), program.code.end(),
                                                  [](const Instruction& each) {
                                                    return each.prim == Prim::scalar;
-                                                 })) {
-    out_.imbue(std::locale::classic());
-  }
+                                                 })) {}
 
   std::string write() {
     out_ << embedded_prelude << "\nnamespace p = spool::detail::prelude;\n"
@@ -202,7 +200,7 @@ class Writer {
   std::size_t operands_;
   std::size_t next_scalar_;
   std::size_t first_size_;
-  std::ostringstream out_;
+  TextStream out_;
 };
 
 }  // namespace

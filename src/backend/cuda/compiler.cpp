@@ -1,7 +1,7 @@
 #include "backend/cuda/compiler.hpp"
 
-#include "backend/cuda/late_library.hpp"
 #include "core/check.hpp"
+#include "core/late_library.hpp"
 #include "core/log.hpp"
 
 #include <cuda_runtime_api.h>
@@ -72,7 +72,7 @@ std::string target_for(std::string_view op, int architecture) {
 }
 
 std::string compile(std::string_view op, const std::string& source,
-                    const std::array<const char*, 3>& options, bool wants_cubin) {
+                    const std::array<const char*, 4>& options, bool wants_cubin) {
   const auto check = [&](nvrtcResult status) {
     if (status != NVRTC_SUCCESS) fail(op, "NVRTC failed: ", nvrtc().nvrtcGetErrorString(status));
   };
@@ -142,7 +142,7 @@ std::string device_code_of(std::string_view op, const std::string& source, int a
   const std::string target = target_for(op, architecture);
   const std::string target_option = "--gpu-architecture=" + target;
   // With no contraction a fused kernel rounds as its ops do one by one.
-  const std::array options{target_option.c_str(), "--std=c++20", "--fmad=false"};
+  const std::array options{target_option.c_str(), "--std=c++20", "--fmad=false", "--minimal"};
   std::string key = "NVRTC " + nvrtc().version;
   for (const char* option : options) key.append(" ").append(option);
   key += '\n' + source;

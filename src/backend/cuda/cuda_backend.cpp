@@ -45,7 +45,7 @@ class CudaBackend final : public Backend {
     if (!allocator_.recording()) cudaStreamSynchronize(stream_.handle);
   }
 
-  void release_shared(Ref<Storage> storage) noexcept override {
+  void release_shared(Ref<Storage>&& storage) noexcept override {
     const std::lock_guard lock(mutex_);
     // Waiting would end a recording, so the memory stays until that is over.
     if (allocator_.recording()) return shared_.push_back(std::move(storage));
@@ -136,13 +136,12 @@ class CudaBackend final : public Backend {
   bool convolves(DType dtype) const override {
     return dtype >= float16 && dtype <= float32 && has_arithmetic(dtype);
   }
-  void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
+  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
                 const View& weight, const View& output) override {
-    with_room([&] {
+    return with_room([&] {
       for (const View* operand : {&input, &weight, &output}) touch(operand);
       if (!cudnn_) cudnn_.emplace(stream_);
-      if (!cudnn_->convolve(convolution, part, input, weight, output))
-        fail("conv2d", "cuDNN has no repeatable algorithm, or is out of memory");
+      return cudnn_->convolve(convolution, part, input, weight, output);
     });
   }
 #endif
@@ -224,7 +223,7 @@ class CudaBackend final : public Backend {
   /// libraries allocate for handles, code and launches, and report a lack under many statuses.
   /// Only the last step of `work` may add to a result.
   template <class Work>
-  void with_room(const Work& work) {
+  std::invoke_result_t<Work> with_room(const Work& work) {
     const Scope scope(*this);
     try {
       return work();
@@ -232,7 +231,7 @@ class CudaBackend final : public Backend {
       if (allocator_.stats().cached_bytes == 0) throw;
     }
     allocator_.empty_cache();
-    work();
+    return work();
   }
 
   /// Pins any device memory that a kernel's argument refers to.

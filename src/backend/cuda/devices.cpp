@@ -1,6 +1,7 @@
 // Which GPUs this build can use, and which memory each can reach.
 #include "backend/cuda/stream.hpp"
 #include "core/check.hpp"
+#include "core/fork.hpp"
 #include "core/log.hpp"
 
 namespace spool::detail {
@@ -49,8 +50,7 @@ struct Census {
 };
 
 const Census& census() {
-  static const auto* const taken = new Census;
-  return *taken;
+  return made_once([] { return Census(); });
 }
 
 /// Where the memory is if `device` cannot reach it, and else empty.

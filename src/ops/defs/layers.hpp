@@ -65,7 +65,8 @@ struct BinaryCrossEntropy : LossOp {
 };
 
 struct Conv2d {
-  static constexpr OpInfo info{"conv2d", "out = x cross-correlated with weight, plus bias"};
+  static constexpr OpInfo info{"conv2d", "out = x cross-correlated with weight, plus bias",
+                               inexact_types};
   static constexpr std::array inputs{
       images, Input{"weight", "(outputs, channels / groups, height, width)"}, bias};
   static constexpr std::array attributes{
@@ -140,7 +141,8 @@ struct RmsNorm {
 };
 
 struct Dropout {
-  static constexpr OpInfo info{"dropout", "out = 0 with probability p, else x / (1 - p)"};
+  static constexpr OpInfo info{"dropout", "out = 0 with probability p, else x / (1 - p)",
+                               inexact_types};
   static constexpr auto inputs = one_input;
   static constexpr std::array attributes{Attribute{"p", 0.5, "the probability"}};
   static Tensor call(const Call& c) { return dropout(c[0], c.real("p")); }
