@@ -1,7 +1,10 @@
 // libtorch's side of the benchmarks: bench_libtorch DEVICE
+#include "layers.hpp"
 #include "ops.hpp"
+#include "programs.hpp"
 #include "serve.hpp"
 
+#include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include <memory>
@@ -58,9 +61,23 @@ struct Libtorch {
   static constexpr DType float32 = torch::kFloat32;
   static constexpr DType float64 = torch::kFloat64;
   static constexpr DType complex64 = torch::kComplexFloat;
+  using NoGrad = torch::NoGradGuard;
 
-  static Tensor randn(const std::vector<std::int64_t>& shape) {
-    return torch::randn(shape, device);
+  /// What Python's `torch.autocast` does.
+  struct Autocast {
+    Autocast() {
+      at::autocast::set_autocast_dtype(device.type(), bfloat16);
+      at::autocast::set_autocast_enabled(device.type(), true);
+    }
+    ~Autocast() {
+      at::autocast::set_autocast_enabled(device.type(), false);
+      at::autocast::clear_cache();
+    }
+  };
+
+  static Tensor randn(const bench::Sizes& shape) { return torch::randn(shape, device); }
+  static Tensor randint(std::int64_t count, const bench::Sizes& shape) {
+    return torch::randint(0, count, shape, int64).to(device);
   }
   static Tensor arange(std::int64_t count) { return torch::arange(count, device); }
   static Tensor segment_sum(const Tensor& x, const Tensor& offsets) {
@@ -74,16 +91,47 @@ struct Libtorch {
   }
   static Tensor conj(const Tensor& x) { return torch::conj_physical(x); }
   static void drop_grad(const Tensor& x) { x.mutable_grad().reset(); }
+  static Tensor derivative(const Tensor& y, const Tensor& x) {
+    return torch::autograd::grad({y.sum()}, {x}, {}, {}, /*create_graph=*/true)[0];
+  }
+
+  static Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
+    return nn::functional::cross_entropy(logits, labels);
+  }
+  static Tensor embedding(const Tensor& ids, const Tensor& table) {
+    return torch::embedding(table, ids);
+  }
+  static Tensor conv2d(const Tensor& x, const Tensor& weight, std::int64_t groups) {
+    return nn::functional::conv2d(x, weight,
+                                  nn::functional::Conv2dFuncOptions().padding(1).groups(groups));
+  }
+  static Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                           const Tensor& scale, const Tensor& shift) {
+    return nn::functional::batch_norm(
+        x, mean, variance,
+        nn::functional::BatchNormFuncOptions().weight(scale).bias(shift).training(true));
+  }
+  static Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                          const Tensor& mask, double dropout) {
+    return scaled_dot_product_attention(query, key, value, mask, dropout);
+  }
+  static Tensor attention_with_shared_heads(const Tensor& query, const Tensor& key,
+                                            const Tensor& value) {
+    return scaled_dot_product_attention(query, key, value, {}, 0, false, {}, /*enable_gqa=*/true);
+  }
 
   template <class Model>
   static bench::Run training(Model model, const Tensor& x, std::int64_t rows,
                              std::int64_t classes) {
     model->to(device);
     const auto optimizer = std::make_shared<torch::optim::Adam>(model->parameters());
-    return [=, labels = torch::randint(0, classes, {rows}, torch::kInt64).to(device)]() mutable {
+    return [=, labels = randint(classes, {rows}), parameters = model->parameters()]() mutable {
       optimizer->zero_grad();
-      nn::functional::cross_entropy(model->forward(x).flatten(0, -2), labels).backward();
+      const Tensor loss = cross_entropy(model->forward(x).flatten(0, -2), labels);
+      loss.backward();
       optimizer->step();
+      bench::force(loss);
+      for (const Tensor& parameter : parameters) bench::force_gradient(parameter);
     };
   }
 
@@ -103,8 +151,7 @@ struct Libtorch {
     return training(net, randn({128, 1, 28, 28}), 128, 10);
   }
   static bench::Run gpt_step() {
-    return training(std::make_shared<Gpt>(),
-                    torch::randint(0, 256, {16, 128}, torch::kInt64).to(device), 16 * 128, 256);
+    return training(std::make_shared<Gpt>(), randint(256, {16, 128}), 16 * 128, 256);
   }
 };
 
@@ -113,8 +160,12 @@ struct Libtorch {
 int main(int argc, char** argv) {
   device = torch::Device(argc > 1 ? argv[1] : "cpu");
   bench::Workloads<Libtorch> workloads(device.is_cuda());
+  bench::add_programs(workloads);
+  bench::add_layers(workloads);
   bench::add_ops(workloads);
-  bench::serve(workloads.list, [] {
+  bench::add_pairwise_losses(workloads, "", bench::eager_sum);
+  const auto synchronize = [] {
     if (device.is_cuda()) torch::cuda::synchronize();
-  });
+  };
+  bench::serve(workloads.list, synchronize, [] {});
 }

@@ -109,9 +109,6 @@ void add_ops(Workloads<L>& w, std::int64_t n) {
 
   OF_X_AND_Y("cat", normal, cat(std::vector{x, y}, 1));
   OF_X_AND_Y("stack", normal, stack(std::vector{x, y}));
-  OF_X("split", x.split(64, 1));
-  OF_X("chunk", x.chunk(4));
-  OF_X("diagonal", x.diagonal());
   OF_X("repeat", x.repeat({1, 2}));
   OF_X("flip", x.flip({1}));
   OF_X("pad", pad(x, {2, 2, 1, 1}));
@@ -126,8 +123,20 @@ void add_ops(Workloads<L>& w, std::int64_t n) {
       "one_hot", [=] { return columns().select(1, 0).contiguous(); }, one_hot(y, x.size(1)));
 }
 
+/// These take constant time, so they stay out of the ops' mean.
+template <class L>
+void add_views(Workloads<L>& w) {
+  using Tensor = typename L::Tensor;
+  const auto named = [](const char* op) { return std::string("views/") + op; };
+  const auto normal = w.normal({1024, 256});
+  OF_X("split", x.split(64, 1));
+  OF_X("chunk", x.chunk(4));
+  OF_X("diagonal", x.diagonal());
+}
+
 template <class L>
 void add_ops(Workloads<L>& workloads) {
+  add_views(workloads);
   for (const std::int64_t n : {workloads.sizes[1], workloads.sizes[2]}) add_ops(workloads, n);
 }
 

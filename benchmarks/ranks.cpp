@@ -1,5 +1,5 @@
-// The CNN's throughput on all ranks against that on one, each with one thread:
-// mpirun -n 2 bench_ranks [TURNS]
+// Prints the images per second of the CNN on one rank, on all, and on all if they exchange nothing.
+// Each has one thread: mpirun -n 2 bench_ranks [TURNS]
 #include "../examples/fashion_models.hpp"
 
 #include <spool/distributed.hpp>
@@ -64,11 +64,9 @@ int main(int argc, char** argv) try {
     ratios.push_back(joint / one);
     ceilings.push_back(apart / one);
   }
+  const double rate = median(rates);
   if (dist::rank() == 0)
-    std::printf(
-        "- The CNN on %d ranks of one thread: %.2f times one rank's %.0f images/s; %.2f times if "
-        "they exchange nothing.\n",
-        dist::world_size(), median(ratios), median(rates), median(ceilings));
+    std::printf("%.0f %.0f %.0f\n", rate, rate * median(ratios), rate * median(ceilings));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -5,19 +5,23 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <string_view>
 
 namespace bench {
 
 /// Prints the workloads' names and an empty line. Then, for each name on standard input, runs a
 /// batch and prints its microseconds per iteration. compare.py takes turns between libraries, so
 /// that a change in the machine's speed meets them all alike.
-inline void serve(const std::vector<Workload>& workloads, const Run& synchronize) {
+///
+/// "prepare NAME" only makes the inputs, so that the memory of a run can be told from theirs.
+inline void serve(const std::vector<Workload>& workloads, const Run& synchronize,
+                  const Run& empty_cache) {
   for (const Workload& workload : workloads) std::cout << workload.name << '\n';
   std::cout << std::endl;
 
   auto current = workloads.end();
   Run run;
-  long iterations = 1;
+  long iterations = 0;
   const auto seconds_of_batch = [&] {
     const auto start = std::chrono::steady_clock::now();
     for (long i = 0; i < iterations; ++i) run();
@@ -25,12 +29,23 @@ inline void serve(const std::vector<Workload>& workloads, const Run& synchronize
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   for (std::string name; std::getline(std::cin, name);) {
+    constexpr std::string_view prepare = "prepare ";
+    const bool only_prepares = name.starts_with(prepare);
+    if (only_prepares) name.erase(0, prepare.size());
     if (current == workloads.end() || current->name != name) {
       current = std::find_if(workloads.begin(), workloads.end(),
                              [&](const Workload& each) { return each.name == name; });
       if (current == workloads.end()) return;
       run = {};
       run = current->prepare();
+      iterations = 0;
+    }
+    if (only_prepares) {
+      empty_cache();
+      std::cout << 0 << std::endl;
+      continue;
+    }
+    if (iterations == 0) {
       iterations = 1;
       seconds_of_batch();
       while (seconds_of_batch() < 0.02) iterations *= 2;

@@ -1,7 +1,9 @@
 // Spool's side of the benchmarks: bench_spool DEVICE
 #include "../examples/fashion_models.hpp"
 #include "../examples/gpt_model.hpp"
+#include "layers.hpp"
 #include "ops.hpp"
+#include "programs.hpp"
 #include "serve.hpp"
 
 #include <spool/spool.hpp>
@@ -17,9 +19,12 @@ struct Spool {
   using Tensor = spool::Tensor;
   using DType = spool::DType;
   using enum spool::DType;
+  using NoGrad = spool::NoGrad;
+  using Autocast = spool::Autocast;
 
-  static Tensor randn(const std::vector<std::int64_t>& shape) {
-    return spool::randn(shape, {.device = device});
+  static Tensor randn(const bench::Sizes& shape) { return spool::randn(shape, {.device = device}); }
+  static Tensor randint(std::int64_t count, const bench::Sizes& shape) {
+    return spool::randint(0, count, shape, {.device = device});
   }
   static Tensor arange(std::int64_t count) { return spool::arange(count, {.device = device}); }
   static constexpr auto segment_sum = spool::segment_sum;
@@ -27,6 +32,33 @@ struct Spool {
   static constexpr auto segment_max = spool::segment_max;
   static Tensor conj(const Tensor& x) { return spool::conj(x); }
   static void drop_grad(const Tensor& x) { x.zero_grad(); }
+  static Tensor derivative(const Tensor& y, const Tensor& x) {
+    return spool::grad({y.sum()}, {x}, {.create_graph = true})[0];
+  }
+
+  static constexpr auto cross_entropy = spool::cross_entropy;
+  static Tensor embedding(const Tensor& ids, const Tensor& table) {
+    return spool::embedding(ids, table);
+  }
+  static Tensor conv2d(const Tensor& x, const Tensor& weight, std::int64_t groups) {
+    return spool::conv2d(x, weight, {}, {.padding = 1, .groups = groups});
+  }
+  static Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                           const Tensor& scale, const Tensor& shift) {
+    return spool::batch_norm(x, mean, variance, scale, shift, {.training = true});
+  }
+  static Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                          const Tensor& mask, double dropout) {
+    return scaled_dot_product_attention(query, key, value,
+                                        {.attn_mask = mask, .dropout_p = dropout});
+  }
+  static Tensor attention_with_shared_heads(const Tensor& query, const Tensor& key,
+                                            const Tensor& value) {
+    const auto repeated = [&](const Tensor& x) {
+      return x.unsqueeze(2).expand({-1, -1, query.size(1) / x.size(1), -1, -1}).flatten(1, 2);
+    };
+    return scaled_dot_product_attention(query, repeated(key), repeated(value));
+  }
 
   /// An Adam step of a model that gives a row of scores for each label.
   template <class Wrap, class Model>
@@ -36,12 +68,15 @@ struct Spool {
     const auto step = [model, optimizer = spool::optim::Adam(model.parameters())](
                           const Tensor& inputs, const Tensor& labels) mutable {
       optimizer.zero_grad();
-      cross_entropy(model(inputs).flatten(0, -2), labels).backward();
+      Tensor loss = cross_entropy(model(inputs).flatten(0, -2), labels);
+      loss.backward();
       optimizer.step();
+      return loss;
     };
-    return [run = wrap(step), x,
-            labels = spool::randint(0, classes, {rows}, {.device = device})]() mutable {
-      run(x, labels);
+    return [run = wrap(step), x, labels = randint(classes, {rows}),
+            parameters = model.parameters()]() mutable {
+      bench::force(run(x, labels));
+      for (const Tensor& parameter : parameters) bench::force_gradient(parameter);
     };
   }
 
@@ -57,8 +92,7 @@ struct Spool {
   }
   template <class Wrap = std::identity>
   static bench::Run gpt_step() {
-    return training(Wrap(), example::Gpt({}), spool::randint(0, 256, {16, 128}, {.device = device}),
-                    16 * 128, 256);
+    return training(Wrap(), example::Gpt({}), randint(256, {16, 128}), 16 * 128, 256);
   }
 };
 
@@ -71,6 +105,8 @@ struct Captured {
 int main(int argc, char** argv) try {
   device = spool::Device::parse(argc > 1 ? argv[1] : "cpu");
   bench::Workloads<Spool> workloads(device.is_cuda());
+  bench::add_programs(workloads);
+  bench::add_layers(workloads);
   bench::add_ops(workloads);
   const auto fused_sum = [](auto function) {
     return spool::fuse([=](auto... x) { return sum(function(x...)); });
@@ -84,6 +120,7 @@ int main(int argc, char** argv) try {
     workloads.add_chains("beside/", " float64 | fused", fused_sum, n, spool::float64);
     workloads.add_chains("beside/", " bfloat16 | fused", fused_sum, n, spool::bfloat16);
   }
+  bench::add_pairwise_losses(workloads, " | fused", fused_sum);
   if (device.is_cuda()) {
     workloads.list.push_back({"model/mlp_step | captured", Spool::mlp_step<Captured>});
     workloads.list.push_back({"model/cnn_step | captured", Spool::cnn_step<Captured>});
@@ -91,9 +128,10 @@ int main(int argc, char** argv) try {
   }
   const auto block = bench::Workloads<Spool>::normal({64 << 20});
   workloads.add(
-      "bandwidth/copy 256 MiB", [](const Tensor& to, const Tensor& from) { to.copy_(from); }, block,
-      block);
-  bench::serve(workloads.list, [] { synchronize(device); });
+      "bandwidth/copy 256 MiB", [](const Tensor& to, const Tensor& from) { return to.copy_(from); },
+      block, block);
+  bench::serve(
+      workloads.list, [] { synchronize(device); }, [] { empty_cache(device); });
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
