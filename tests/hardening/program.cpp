@@ -8,6 +8,8 @@ namespace testing {
 namespace {
 
 constexpr double tolerance = 1e-8;
+/// A whole result may cancel, and leave 1e-12 of rounding from values of about 1.
+constexpr double terms = 1e-4;
 
 void require(const std::string& what, const std::string& problem) {
   if (!problem.empty()) throw std::logic_error(what + ": " + problem);
@@ -19,7 +21,7 @@ void require_values(const std::string& what, const Tensor& actual, const model::
     require(what, expected ? "undefined" : "defined, though nothing reaches it");
   if (!expected) return;
   if (actual.shape() != shape_of(shape)) require(what, text("shape ", actual.shape()));
-  require(what, difference(actual, *expected, tolerance));
+  require(what, difference(actual, *expected, tolerance, terms));
 }
 
 Tensor tensor_of(const Values& values, const model::Sizes& shape) {
@@ -81,7 +83,7 @@ void RandomProgram::run() {
   }
   compare_all();
   for (const auto& [gradient, values] : held_)
-    require("a gradient that was held", difference(gradient, values, tolerance));
+    require("a gradient that was held", difference(gradient, values, tolerance, terms));
   if (is_plain_) compare_with_finite_differences();
 }
 

@@ -31,12 +31,14 @@ void check_against_float64(const Function& function, const Tensors& inputs, DTyp
     return all;
   };
   const Tensors expected = results(float64, Layout::packed);
+  const double tolerance = dtype == float32 ? 2e-5 : dtype == float16 ? 4e-3 : 3e-2;
   for (const Layout layout : {Layout::packed, Layout::reversed_dims, Layout::unaligned}) {
     const Tensors actual = results(dtype, layout);
     for (std::size_t i = 0; i < actual.size(); ++i) {
       CAPTURE(layout, i);
-      const Tensor size = abs(expected[i]).amax() + 1;
-      CHECK_CLOSE(actual[i].to(float64) / size, expected[i] / size, dtype == float32 ? 2e-5 : 3e-2);
+      // An element that cancels keeps the rounding of terms as large as the others.
+      const Tensor size = clamp_min(abs(expected[i]).amax(), std::numeric_limits<double>::min());
+      CHECK_CLOSE(actual[i].to(float64) / size, expected[i] / size, tolerance);
     }
   }
 }
@@ -313,7 +315,8 @@ TEST_CASE("dropout, embeddings and initialisers") {
   const Tensor weight = x.detach().reshape({100, 100, 2, 2}).requires_grad_();
   CHECK_CLOSE(nn::init::xavier_uniform_(weight, 2).var() * 100, Values{1}, 0.03);
   CHECK_CLOSE(nn::init::xavier_normal_(x).var() * 250, Values{1}, 0.03);
-  CHECK_CLOSE(nn::init::kaiming_uniform_(weight).amax(), {std::sqrt(6.0 / 400)}, 1e-4);
+  // The largest of 40,000 draws falls short of the bound by 5e-5 of it on average.
+  CHECK_CLOSE(nn::init::kaiming_uniform_(weight).amax(), {std::sqrt(6.0 / 400)}, 5e-4);
   CHECK_CLOSE(nn::init::kaiming_normal_(x, 1).var() * 400, Values{1}, 0.03);
 }
 
@@ -364,7 +367,10 @@ TEST_CASE("autocast multiplies in bfloat16, and keeps weights and losses float32
   loss.backward();
   for (std::size_t i = 0; i < exact.size(); ++i) {
     CHECK(net.parameters()[i].grad().dtype() == float32);
-    CHECK_CLOSE(net.parameters()[i].grad(), exact[i], 0.02);
+    CAPTURE(i);
+    // Each element is a sum of rounded terms. The batch norm cancels all those of the first bias.
+    const auto terms = abs(exact[i == 1 ? 0 : i]).amax().item<double>();
+    CHECK_CLOSE(net.parameters()[i].grad(), exact[i], 0.02, std::min(1.0, terms));
   }
 }
 

@@ -27,13 +27,29 @@ std::string first_difference(const Tensor& actual, const Tensor& expected, Match
   return "";
 }
 
+/// The mean size of the finite parts that are not zero, or 0 if there is none.
+double typical_size(const Tensor& x) {
+  long double total = 0;
+  std::size_t count = 0;
+  for (const Complex value : x.to_vector<Complex>()) {
+    for (const double part : {value.real(), value.imag()}) {
+      if (part == 0 || !std::isfinite(part)) continue;
+      total += std::abs(part);
+      ++count;
+    }
+  }
+  return count == 0 ? 0 : static_cast<double>(total / count);
+}
+
 bool varies(const Tensor& x) { return x.dtype() == float64 || x.dtype() == complex128; }
 
 /// The real inner product, under which gradients are defined for complex tensors too.
 Tensor dot(const Tensor& a, const Tensor& b) { return real(a * conj(b)).sum(); }
 
 /// Compares derivatives along random directions, which checks every element at once.
-std::string check_order(const Function& function, const Tensors& inputs, int order, int level) {
+/// `lower_size` is the size of the values of lower orders, whose rounding this one carries.
+std::string check_order(const Function& function, const Tensors& inputs, int order, int level,
+                        double lower_size) {
   Tensors leaves;
   Tensors varied;
   for (const Tensor& input : inputs) {
@@ -45,6 +61,10 @@ std::string check_order(const Function& function, const Tensors& inputs, int ord
   const Tensors grads = out.requires_grad()
                             ? grad({out}, varied, {.grad_outputs = {weights}, .allow_unused = true})
                             : Tensors(varied.size());
+
+  // A finite difference divides the rounding of the values by its step, which gives 1e-10 of them.
+  const double size = std::max(lower_size, typical_size(out.detach()) * std::sqrt(out.numel()));
+  const double least_slope = std::min(1.0, 1e-2 * size);
 
   Tensors directions;
   for (std::size_t i = 0, k = 0; i < inputs.size(); ++i) {
@@ -61,7 +81,7 @@ std::string check_order(const Function& function, const Tensors& inputs, int ord
     if (g.defined() && (g.shape() != inputs[i].shape() || g.dtype() != inputs[i].dtype()))
       return text("the gradient of input ", i, " is ", g);
     const double analytic = g.defined() ? dot(g, direction).item<double>() : 0;
-    if (!(std::abs(analytic - numeric) <= 2e-6 * std::max(1.0, std::abs(numeric))))
+    if (!(std::abs(analytic - numeric) <= 2e-6 * std::max(least_slope, std::abs(numeric))))
       return text("derivative ", level, " for input ", i, " is ", analytic, ", numerically ",
                   numeric);
   }
@@ -84,21 +104,27 @@ std::string check_order(const Function& function, const Tensors& inputs, int ord
   };
   Tensors extended = inputs;
   extended.push_back(weights);
-  return check_order(slope, extended, order, level + 1);
+  return check_order(slope, extended, order, level + 1, size);
 }
 
 }  // namespace
 
-std::string difference(const Tensor& actual, const Tensor& expected, double tolerance) {
+std::string difference(const Tensor& actual, const Tensor& expected, double tolerance,
+                       double terms) {
+  const double typical = tolerance > 0 && expected.defined() ? typical_size(expected) : 0;
+  const double least_size = std::max(terms, std::min(1.0, typical));
   return first_difference(actual, expected, [&](double a, double b) {
     return a == b || (std::isnan(a) && std::isnan(b)) ||
-           (std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(1.0, std::abs(b)));
+           (std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(least_size, std::abs(b)));
   });
 }
 
-std::string difference(const Tensor& actual, const Values& expected, double tolerance) {
+std::string difference(const Tensor& actual, const Values& expected, double tolerance,
+                       double terms) {
+  const bool is_zeros =
+      std::all_of(expected.begin(), expected.end(), [](double value) { return value == 0; });
   return difference(actual.defined() ? actual.detach().reshape({actual.numel()}) : actual,
-                    from_vector(expected), tolerance);
+                    from_vector(expected), tolerance, is_zeros && terms == 0 ? 1 : terms);
 }
 
 std::string bitwise_difference(const Tensor& actual, const Tensor& expected) {
@@ -125,7 +151,7 @@ std::string error_mismatch(const std::function<void()>& action,
 }
 
 std::string gradient_mismatch(const Function& function, const Tensors& inputs, int order) {
-  return check_order(function, inputs, order, 1);
+  return check_order(function, inputs, order, 1, 0);
 }
 
 Tensor laid_out(const Tensor& x, Layout layout) {

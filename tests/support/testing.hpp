@@ -48,11 +48,15 @@ std::string text(const Parts&... parts) {
 /// What the checks below give when all is well. Comparing with it makes Catch2 print the problem.
 inline const std::string no_problem;
 
-/// Empty if the shapes match and each element is within `tolerance`, relative to the larger of its
-/// size and 1; NaN matches NaN. Otherwise the first difference, in words.
-std::string difference(const Tensor& actual, const Tensor& expected, double tolerance = 0);
-/// As above, for the elements in row-major order.
-std::string difference(const Tensor& actual, const Values& expected, double tolerance = 0);
+/// Empty if the shapes match and each element is within `tolerance`, relative to its size; NaN
+/// matches NaN. Otherwise the first difference, in words. As sums may cancel, an element counts as
+/// no smaller than the mean size of those that are not zero, or than 1 if that is less.
+/// Where a whole result may cancel, `terms` is the least size to count.
+std::string difference(const Tensor& actual, const Tensor& expected, double tolerance = 0,
+                       double terms = 0);
+/// As above, for the elements in row-major order. Against zeros alone, the tolerance is absolute.
+std::string difference(const Tensor& actual, const Values& expected, double tolerance = 0,
+                       double terms = 0);
 /// As above with no tolerance, where the dtypes and the signs of zeros must match too.
 std::string bitwise_difference(const Tensor& actual, const Tensor& expected);
 
