@@ -3,7 +3,7 @@ catch2 = dependency('catch2', include_type: 'system')
 # Each file is a suite. Those in the first list run on every device and SIMD target.
 kernel_suites = ['cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
 device_suites = ['capture', 'registry']
-host_suites = ['reference']
+host_suites = ['comparisons', 'reference']
 gpu_suites = []
 slow_suites = ['large']
 test_sources = files(
@@ -14,7 +14,7 @@ test_sources = files(
   'support/setup.cpp',
   'support/testing.cpp',
 )
-foreach folder : ['edges', 'hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
+foreach folder : ['edges', 'fixtures', 'hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
   subdir(folder)
 endforeach
 
