@@ -36,6 +36,7 @@ endforeach
 
 # support/allocations.cpp stands in for these: operator new in three forms, C's allocators and CUDA's.
 allocators = ['_Znwm', '_Znam', '_ZnwmSt11align_val_t', 'malloc', 'aligned_alloc', 'mmap64'] + (has_cuda ? ['cudaMalloc'] : [])
+exports = cpp.get_linker_id() == 'ld.mold' ? 'exports_mold.map' : 'exports.map'
 
 # It links the library's objects, to reach what the library does not export.
 runner = executable(
@@ -48,7 +49,7 @@ runner = executable(
   cpp_args: '-DSPOOL_HAS_CUDA=@0@'.format(has_cuda.to_int()),
   link_args: [
     '-Wl,--wrap=' + ',--wrap='.join(allocators),
-    '-Wl,--version-script=' + meson.current_source_dir() / 'support/exports.map',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'support' / exports,
   ],
   override_options: ['optimization=0'],
   link_language: 'cpp',
