@@ -1,5 +1,6 @@
 // Joining, cutting, padding, indices and masks.
 #include "catch.hpp"
+#include "support/setup.hpp"
 #include "support/testing.hpp"
 
 using namespace testing;
@@ -163,10 +164,11 @@ TEST_CASE("an index out of range, and shapes that do not fit, are named") {
 }
 
 TEST_CASE("copies that are written past the cache put each row in its place") {
+  const std::int64_t bytes = is_emulated() ? 1 << 20 : 17 << 20;  // The cache is the CPU's.
   // Rows of whole cache lines or not, at offsets that are aligned or not.
   for (const auto& [width, margin] : {std::pair{48, 16}, {48, 8}, {48, 3}, {1040, 16}, {50, 14}}) {
     CAPTURE(width, margin);
-    const std::int64_t rows = (17 << 20) / 4 / width;
+    const std::int64_t rows = bytes / 4 / width;
     const Tensor x = arange(rows * width, on(int32)).reshape({rows, width});
     const Tensor column = arange(-margin, width + margin, on(int32));
     const Tensor expected = where(column >= 0 && column < width, x.slice(1, 0, 1) + column, -1);

@@ -236,11 +236,12 @@ TEST_CASE("matmul matches its definition in each dtype and layout") {
     for (const auto& [left, right] : shapes) {
       const Tensor a = small_values(left, dtype);
       const Tensor b = small_values(right, dtype);
+      const Tensor expected = by_definition(a, b);
       for (const Layout layout : every_layout) {
         CAPTURE(dtype, left, right, layout);
-        CHECK_CLOSE(matmul(laid_out(a, layout), b), by_definition(a, b), tolerance_of(dtype));
+        CHECK_CLOSE(matmul(laid_out(a, layout), b), expected, tolerance_of(dtype));
         CHECK_CLOSE(matmul(a.transpose(-1, -2).clone().transpose(-1, -2), laid_out(b, layout)),
-                    by_definition(a, b), tolerance_of(dtype));
+                    expected, tolerance_of(dtype));
       }
     }
   }
@@ -309,16 +310,19 @@ TEST_CASE("softmax and cross_entropy match their definitions") {
     for (const Shape& shape : {Shape{7, 10}, Shape{2, 5000}, Shape{3000, 3}, Shape{2, 3, 4}}) {
       const Tensor x = randn(shape, on(dtype));
       const Tensor terms = exp(x.to(float64));
-      for (const Layout layout : every_layout) {
-        for (const int dim : {0, 1, -1}) {
-          CHECK_CLOSE(softmax(laid_out(x, layout), dim), terms / terms.sum(dim, true),
-                      tolerance_of(dtype));
-          CHECK_CLOSE(log_softmax(laid_out(x, layout), dim), log(terms / terms.sum(dim, true)),
-                      tolerance_of(dtype));
+      for (const int dim : {0, 1, -1}) {
+        const Tensor shares = terms / terms.sum(dim, true), logs = log(shares);
+        for (const Layout layout : every_layout) {
+          const Tensor moved = laid_out(x, layout);
+          CHECK_CLOSE(softmax(moved, dim), shares, tolerance_of(dtype));
+          CHECK_CLOSE(log_softmax(moved, dim), logs, tolerance_of(dtype));
         }
+      }
+      const Tensor surprises = -log(terms / terms.sum(1, true)).transpose(1, -1);
+      for (const Layout layout : every_layout) {
         const Tensor labels = randint(0, 3, x.select(1, 0).shape(), on(uint8));
         const Tensor is_label = arange(shape[1], on(int64)) == labels.unsqueeze(-1);
-        const Tensor losses = -log(terms / terms.sum(1, true)).transpose(1, -1) * is_label;
+        const Tensor losses = surprises * is_label;
         CHECK_CLOSE(cross_entropy(laid_out(x, layout), labels), losses.sum() / labels.numel(),
                     tolerance_of(dtype));
       }

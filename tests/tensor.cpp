@@ -1,5 +1,6 @@
 // Making, viewing, reading and printing tensors.
 #include "catch.hpp"
+#include "support/setup.hpp"
 #include "support/testing.hpp"
 
 #include <numeric>
@@ -140,7 +141,8 @@ TEST_CASE("large strided operands are walked in the right order") {
 }
 
 TEST_CASE("results too large for the cache are right, aligned or not") {
-  constexpr std::int64_t size = 4'500'003;
+  const std::int64_t rows = is_emulated() ? 1501 : 15001;  // The cache is the CPU's.
+  const std::int64_t size = (rows - 1) * 300 + 3;
   const Tensor x = arange(size, on(float32));
   const Tensor room = zeros({size + 2}, on(float32));
   room.slice(0, 1, -1).copy_(x);
@@ -151,7 +153,7 @@ TEST_CASE("results too large for the cache are right, aligned or not") {
   CHECK_CLOSE(room[0] + room[-1], Values{0});
   CHECK(x.to(int64).sum().item<std::int64_t>() == size * (size - 1) / 2);
   CHECK(x.amax().item<std::int64_t>() == size - 1);
-  const Tensor grid = x.slice(0, 0, 15001 * 299).reshape({-1, 299}).to(float64);
+  const Tensor grid = x.slice(0, 0, rows * 299).reshape({-1, 299}).to(float64);
   CHECK_CLOSE(grid.sum(0), grid.t().clone().sum(1));
 }
 
