@@ -189,7 +189,7 @@ void RandomProgram::compare_with_finite_differences() {
   });
   const Function replay = [&](Tensors v) {
     for (const Action& action : actions_) action(v);
-    return v[*output];
+    return v[*output] + 1;  // The check scales to the values, and these may have cancelled.
   };
   require("finite differences of " + name(*output), gradient_mismatch(replay, inputs_));
   ++tally_["finite differences"];
