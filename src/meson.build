@@ -1,8 +1,6 @@
 private_include = include_directories('.')
 
 spdlog = dependency('spdlog', include_type: 'system')
-
-
 json = dependency('nlohmann_json', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 # Debian's oneDNN has no pkg-config file, and its CMake file demands OpenCL's headers.
@@ -35,6 +33,7 @@ sources = files(
   'backend/cpu/blas.cpp',
   'backend/cpu/convolution.cpp',
   'backend/cpu/cpu_backend.cpp',
+  'backend/cpu/fill.cpp',
   'backend/cpu/headroom.cpp',
   'backend/cpu/index.cpp',
   'backend/cpu/lane_loops.cpp',
@@ -59,15 +58,19 @@ sources = files(
   'core/fork.cpp',
   'core/iteration.cpp',
   'core/log.cpp',
+  'core/observer.cpp',
   'core/pool.cpp',
   'core/shape.cpp',
   'core/storage.cpp',
   'core/view.cpp',
+  'dispatch/apply.cpp',
+  'dispatch/dispatch.cpp',
+  'dispatch/evaluate.cpp',
+  'dispatch/fuse.cpp',
   'ops/attention.cpp',
   'ops/convolution.cpp',
-  'ops/dispatch.cpp',
+  'ops/elementwise/table.cpp',
   'ops/factories.cpp',
-  'ops/fuse.cpp',
   'ops/indexing.cpp',
   'ops/losses.cpp',
   'ops/masks.cpp',
@@ -85,15 +88,34 @@ sources = files(
   'ops/segments.cpp',
   'ops/softmax.cpp',
   'ops/statistics.cpp',
-  'ops/step.cpp',
   'ops/transfer.cpp',
   'ops/views.cpp',
+  'ops/windows.cpp',
   'program/graph.cpp',
   'program/kernel.cpp',
   'program/lower.cpp',
   'program/trace.cpp',
+  'tape/hooks.cpp',
+  'tape/leaf.cpp',
+  'tape/node.cpp',
+  'tape/pass.cpp',
+  'tape/tensor.cpp',
+  'tape/view_history.cpp',
+  'transforms/anomaly.cpp',
+  'transforms/capture.cpp',
+  'transforms/checkpoint.cpp',
+  'transforms/custom_function.cpp',
+  'transforms/dot.cpp',
+  'transforms/gradcheck.cpp',
+  'transforms/listeners.cpp',
+  'transforms/products.cpp',
+  'transforms/profiler.cpp',
+  'transforms/provenance.cpp',
+  'transforms/recipe.cpp',
+  'transforms/segment.cpp',
+  'transforms/snapshot.cpp',
 )
-foreach folder : ['autograd', 'data', 'derivatives', 'io', 'nn', 'optim']
+foreach folder : ['data', 'io', 'nn', 'optim']
   subdir(folder)
 endforeach
 

@@ -1,8 +1,8 @@
 #include "catch.hpp"
 #include "support/testing.hpp"
 
-#include "autograd/pass.hpp"
-#include "autograd/tensor_impl.hpp"
+#include "tape/pass.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <random>
 

@@ -38,8 +38,7 @@ std::string page() {
          "`SPOOL_UPDATE_DOCS=1 scripts/test reference`. The headers in `include/spool/` have each "
          "function's\n"
          "C++ form, and [Accuracy](accuracy.md) its error. An op with a gradient has second "
-         "derivatives too.\n"
-         "Where a function gives values and indices, its entry gives the values.\n\n"
+         "derivatives too.\n\n"
          "| Op | Equation | Attributes | Dtypes | Gradient |\n| --- | --- | --- | --- | --- |\n";
   for (const ops::Entry& entry : ops::all()) {
     out << "| `" << entry.name;

@@ -39,6 +39,34 @@ TEST_CASE("ops are called by name, on the tape") {
   CHECK_FAILS(ops::call("sum", {x}, {{"dim", 0.5}}), "dim", "0.5");
 }
 
+TEST_CASE("a call by name reaches every parameter") {
+  const Tensor x = randn({2, 3, 5, 6}, on(float64));
+  const Tensor w = randn({4, 3, 2, 3}, on(float64));
+  const Tensor ids = make({2, 0}, int64);
+  CHECK_SAME_BITS(ops::call("var", {x}, {{"dims", 0b1010}, {"correction", 0}}),
+                  var(x, {1, 3}, {.correction = 0}));
+  CHECK_SAME_BITS(ops::call("flip", {x}, {{"dims", 0b0011}}), flip(x, {0, 1}));
+  CHECK_SAME_BITS(ops::call("flip", {x}), flip(x, -1));
+  CHECK_SAME_BITS(ops::call("topk", {x}, {{"k", 2}, {"indices", true}}), topk(x, 2).indices);
+  CHECK_SAME_BITS(ops::call("chunk", {x}, {{"chunks", 3}, {"dim", 1}, {"part", 2}}), x.slice(1, 2));
+  CHECK_SAME_BITS(ops::call("conv2d", {x, w, {}}, {{"stride", 2}, {"padding_width", 1}}),
+                  conv2d(x, w, {}, {.stride = 2, .padding = {0, 1}}));
+  CHECK_SAME_BITS(ops::call("max_pool2d", {x}, {{"kernel_width", 3}}), max_pool2d(x, {2, 3}));
+  CHECK_SAME_BITS(ops::call("layer_norm", {x, {}, {}}, {{"normalized_dims", 2}}),
+                  layer_norm(x, {5, 6}));
+  CHECK_SAME_BITS(ops::call("dropout", {x}, {{"training", false}}), x);
+  CHECK_SAME_BITS(ops::call("scaled_dot_product_attention", {x, x, x, {}}, {{"scale", 2}}),
+                  scaled_dot_product_attention(x, x, x, {.scale = 2}));
+  const char* loss = "binary_cross_entropy_with_logits";
+  CHECK_SAME_BITS(ops::call(loss, {x, x}), binary_cross_entropy_with_logits(x, x));
+  CHECK_SAME_BITS(ops::call(loss, {x, x, x[0]}),
+                  binary_cross_entropy_with_logits(x, x, {.pos_weight = x[0]}));
+  CHECK_FAILS(ops::call(loss, {x}), "2 inputs", "not 1");
+  const Tensor table = ones({3, 1}, on(float64, true));
+  ops::call("embedding", {ids, table}, {{"padding_idx", 0}}).sum().backward();
+  CHECK_CLOSE(table.grad(), {0, 0, 1});
+}
+
 TEST_CASE("axis places the lower-rank operand, whichever it is") {
   const Tensor big = randn({2, 3, 4, 5}, on(float64));
   const std::vector<std::tuple<Shape, int, Shape>> cases{{{3, 4}, 1, {1, 3, 4, 1}},

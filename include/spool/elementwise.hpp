@@ -114,7 +114,8 @@ detail::Result<X, Y, W> lerp(X&& x, Y&& y, W&& weight) {
   return detail::call<"lerp">(std::forward<X>(x), std::forward<Y>(y), std::forward<W>(weight));
 }
 
-/// x where the boolean `condition` holds, else y. It selects, so the other side may be NaN.
+/// x where the boolean `condition` holds, else y. A NaN on the other side stays out of the result,
+/// but not out of gradients: guard that side's operand with a second `where`.
 template <class C, class X, class Y>
 detail::Result<C, X, Y> where(C&& condition, X&& x, Y&& y) {
   return detail::call<"where">(std::forward<C>(condition), std::forward<X>(x), std::forward<Y>(y));

@@ -127,9 +127,10 @@ class Fused {
   mutable F function_;
 };
 
-/// Makes a generic function of elementwise ops one pass forward, one pass backward and one tape
-/// node that saves only its inputs. It may end in `sum` or `mean`. Each call runs the function on
-/// `Expr` values to note its ops, so numbers and tensors that it captures are always current.
+/// Makes a generic function of elementwise ops one pass, and one tape node that saves only its
+/// inputs. Backward is one pass too, and a sum for each input that was broadcast. It may end in
+/// `sum` or `mean`. Each call runs the function on `Expr` values to note its ops, so numbers and
+/// tensors that it captures are always current.
 template <class F>
 Fused<F> fuse(F function) {
   return Fused<F>(std::move(function));

@@ -33,7 +33,6 @@ Backend& start_gpu(Device device) {
 
 Backend& backend_of(Device device) {
   if (device.is_cpu()) return cpu_backend();
-  if (watch_gpu != nullptr) watch_gpu(device);
   Backend* backend = gpus[device.index()].load(std::memory_order_acquire);
   return backend != nullptr ? *backend : start_gpu(device);
 }
@@ -45,17 +44,14 @@ void check_reachable(std::string_view op, const View& view) {
   if (asked.is_cuda() && view.numel != 0) ask_gpu_if_reachable(asked, op, view);
 }
 
+Ref<Storage> borrow_storage(std::string_view op, const View& view) {
+  check_reachable(op, view);
+  const auto wait = [](void* backend) noexcept { static_cast<Backend*>(backend)->wait(); };
+  return Storage::borrow(view.data, {wait, &backend_of(view.device)});
+}
+
 std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) {
   fail("capture", "this device has no graphs");
-}
-
-bool Backend::convolve(const Convolution& /*convolution*/, Convolution::Part /*part*/,
-                       const View& /*input*/, const View& /*weight*/, const View& /*output*/) {
-  return false;
-}
-
-void Backend::attend(const Attention& /*task*/) {
-  fail("attention", "this device has no kernel for it");
 }
 
 void Backend::with_stream(std::span<const View* const> /*touched*/,

@@ -11,6 +11,7 @@ namespace spool::detail {
 inline constexpr std::size_t dtype_count = 12;
 
 inline constexpr DTypeSet real_types = dtypes::integer | dtypes::floating;
+inline constexpr DTypeSet numeric_types = real_types | dtypes::complex;
 inline constexpr DTypeSet ordered_types = real_types | DTypeSet{boolean};
 inline constexpr DTypeSet inexact_types = dtypes::floating | dtypes::complex;
 

@@ -29,7 +29,11 @@ class alignas(16) Storage : public Counted {
 
   /// Counts writes, so that the tape notices a change to what it saved.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  /// A sole owner races with nobody, so it skips the atomic.
+  void bump_version() {
+    if (unique()) return version_.store(version() + 1, std::memory_order_relaxed);
+    version_.fetch_add(1, std::memory_order_relaxed);
+  }
   /// Counts those that the tape recorded.
   std::uint32_t rewrites() const { return rewrites_.load(std::memory_order_relaxed); }
   void bump_rewrites() { rewrites_.fetch_add(1, std::memory_order_relaxed); }

@@ -1,5 +1,5 @@
-#include "backend/philox.hpp"
 #include "core/check.hpp"
+#include "core/philox.hpp"
 
 #include <spool/data.hpp>
 #include <spool/factories.hpp>

@@ -1,6 +1,6 @@
 #include "distributed/averager.hpp"
 
-#include "autograd/tensor_impl.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/factories.hpp>
 
@@ -44,7 +44,7 @@ GradientAverager::GradientAverager(std::vector<Tensor> parameters, double bucket
 
 GradientAverager::~GradientAverager() {
   if (world().size == 1) return;
-  for (const Tensor& parameter : parameters_) impl(parameter).leaf->extend().listener = {};
+  for (const Tensor& parameter : parameters_) impl(parameter).leaf->extend().plugin = {};
 }
 
 void GradientAverager::average_now() {

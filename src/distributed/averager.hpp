@@ -1,7 +1,7 @@
 #pragma once
 
-#include "autograd/listeners.hpp"
 #include "distributed/transport.hpp"
+#include "transforms/listeners.hpp"
 
 #include <memory>
 #include <vector>

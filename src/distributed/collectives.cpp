@@ -1,8 +1,8 @@
 // The collectives for every dtype and layout, on top of a transport.
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "distributed/transport.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/elementwise.hpp>
 #include <spool/factories.hpp>

@@ -1,10 +1,10 @@
 // The wrapper: its start, its weighted backward, and its checkpoints.
-#include "autograd/tensor_impl.hpp"
-#include "backend/philox.hpp"
+#include "core/philox.hpp"
 #include "core/text.hpp"
 #include "distributed/averager.hpp"
 #include "io/checkpoint.hpp"
 #include "ops/factories.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/factories.hpp>
 
@@ -127,7 +127,7 @@ DistributedDataParallel::DistributedDataParallel(const nn::Module& model,
     if (!parameter.is_leaf()) fail(op, "parameter ", name, " is no longer a leaf");
     // A tensor that was assigned to a layer may never have required a gradient.
     if (!impl(parameter).leaf) parameter.requires_grad_().requires_grad_(false);
-    if (impl(parameter).leaf->has_listener())
+    if (has_listener(parameter))
       fail(op, "parameter ", name, " already belongs to another wrapper");
   }
   if (world_size() > 1) {

@@ -1,8 +1,8 @@
 // The transport of CPU tensors, and MPI's start and end.
-#include "autograd/tensor_impl.hpp"
 #include "core/log.hpp"
 #include "distributed/cores.hpp"
 #include "distributed/transport.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <mpi.h>
 #include <unistd.h>

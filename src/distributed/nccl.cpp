@@ -1,9 +1,9 @@
 // The transport of CUDA tensors.
-#include "autograd/tensor_impl.hpp"
 #include "backend/cuda/stream.hpp"
 #include "core/late_library.hpp"
 #include "core/log.hpp"
 #include "distributed/transport.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <nccl.h>
 #include <unistd.h>
@@ -69,7 +69,7 @@ class NcclTransport final : public Transport {
     if (world().rank == 0) check(library().ncclGetUniqueId(&id), "starting");
     std::memcpy(&id, gather_text("starting NCCL", bytes_of(id)).front().data(), sizeof id);
     empty_cache(device_);  // NCCL allocates, and all ranks would have to try again together.
-    with_cuda_stream(device_, {}, [&](void* /*compute*/) {
+    backend_of(device_).with_stream({}, [&](void* /*compute*/) {
       int least = 0;
       int greatest = 0;
       gpu::check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "querying the device");
@@ -152,7 +152,7 @@ class NcclTransport final : public Transport {
                const std::function<ncclResult_t()>& collective) {
     throw_failure();
     if (in.numel() == 0) return;
-    with_cuda_stream(device_, {}, [&](void* compute) {
+    backend_of(device_).with_stream({}, [&](void* compute) {
       held_.insert(held_.end(), {in, out});
       // A wait refers to the event's latest record, so one event serves.
       gpu::check(cudaEventRecord(event_, static_cast<cudaStream_t>(compute)), "recording an event");

@@ -2,8 +2,8 @@
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/dtype.hpp"
+#include "core/observer.hpp"
 #include "distributed/transport.hpp"
-#include "ops/step.hpp"
 
 #include <cstdlib>
 
@@ -31,7 +31,7 @@ const World& world() {
 
 Route begin_collective(std::string_view op, const std::string& arguments, Device device) {
   // NCCL needs all ranks to record or replay together, and `capture` decides by each rank's shapes.
-  if (in_captured_step())
+  if (Observer::replaying() != nullptr)
     fail(op,
          "ranks cannot communicate inside a captured step; capture forward and backward under "
          "no_sync(), and call sync_gradients() after the step");

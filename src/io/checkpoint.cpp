@@ -2,9 +2,9 @@
 #include "io/checkpoint.hpp"
 
 #include "core/access.hpp"
+#include "core/observer.hpp"
 #include "io/formats.hpp"
 #include "nn/state_dict.hpp"
-#include "ops/step.hpp"
 #include "optim/state.hpp"
 
 #include <spool/elementwise.hpp>
@@ -41,7 +41,7 @@ std::string kind_of(const ScheduleState* schedule) {
 
 void check_call(const FileName& file, const OptimizerState& optimizer,
                 const ScheduleState* schedule) {
-  check_between_steps(file.op);
+  Observer::tell(&Observer::will_change_host_state, file.op);
   if (schedule != nullptr && schedule->optimizer.get() != &optimizer)
     fail(file.op, "the schedule belongs to another optimizer");
 }

@@ -1,7 +1,8 @@
-#include "autograd/tensor_impl.hpp"
+#include "backend/backend.hpp"
 #include "core/dtype.hpp"
+#include "core/observer.hpp"
 #include "io/dlpack_versioned.hpp"
-#include "ops/step.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/dlpack.hpp>
 
@@ -81,7 +82,7 @@ Managed* exported(const Tensor& tensor) {
     Managed managed{};
   };
   const View& view = impl(tensor, "to_dlpack");
-  check_host_transfer("to_dlpack", view.device);
+  Observer::tell(&Observer::will_transfer, "to_dlpack", view.device);
   synchronize(view.device);
   auto* kept = new Export{view};
   DLTensor& out = kept->managed.dl_tensor;
@@ -109,7 +110,7 @@ Tensor view_of(const DLTensor& in) {
   view.dtype = dtype_from(in.dtype);
   view.device = device_from(in.device);
   backend_of(view.device);
-  check_host_transfer(importing, view.device);
+  Observer::tell(&Observer::will_transfer, importing, view.device);
   view.set_packed(std::vector(in.shape, in.shape + in.ndim));
   if (view.numel != 0) {
     if (in.data == nullptr) fail(importing, "the data pointer is null");

@@ -1,8 +1,8 @@
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "core/observer.hpp"
 #include "nn/module_state.hpp"
 #include "nn/state_dict.hpp"
-#include "ops/step.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/nn/module.hpp>
@@ -157,7 +157,7 @@ void Module::zero_grad() const {
 }
 
 void Module::train(bool mode) const {
-  check_between_steps(mode ? "train" : "eval");
+  Observer::tell(&Observer::will_change_host_state, mode ? "train" : "eval");
   instance_->any_below([&](const ModuleInstance& module) {
     module.state->training = mode;
     return false;
@@ -166,7 +166,7 @@ void Module::train(bool mode) const {
 
 bool Module::is_training() const {
   const std::shared_ptr<ModuleState>& state = instance_->state;
-  note_step_flag({state, &state->training});
+  Observer::tell(&Observer::read_flag, std::shared_ptr<const bool>(state, &state->training));
   return state->training;
 }
 

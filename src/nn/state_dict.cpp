@@ -1,9 +1,9 @@
 #include "nn/state_dict.hpp"
 
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "nn/module_state.hpp"
+#include "tape/tensor_impl.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,6 +1,6 @@
-#include "autograd/record.hpp"
-#include "ops/autocast.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/factories.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/functional.hpp>
@@ -61,41 +61,50 @@ Tensor allocate_heads(const Shape& shape, Device device) {
 }
 
 /// For (batch, heads, positions, features) of float32.
-Tensor attend_in_blocks(const Tensor& query, const Tensor& key, const Tensor& value, double scale,
-                        bool is_causal) {
-  const Tensor out =
-      allocate_heads({query.size(0), query.size(1), query.size(2), value.size(3)}, query.device());
-  const Tensor norms =
-      allocate({query.size(0), query.size(1), 2, query.size(2)}, float32, query.device());
-  backend_of(out.device())
-      .attend({impl(query), impl(key), impl(value), impl(out), impl(norms), scale, is_causal});
-  return record(
-      attention_op, out, {save(query), save(key), save(value), save(norms)}, [=](Pass& pass) {
-        const std::array inputs{pass.saved(0), pass.saved(1), pass.saved(2)};
-        std::array<Tensor, 3> grads;
-        if (pass.create_graph()) {
-          // Views of their own, so that each gets only its share where two are one tensor.
-          std::vector<Tensor> own;
-          own.reserve(inputs.size());
-          for (const Tensor& input : inputs)
-            own.push_back(input.requires_grad() ? input.reshape(input.shape())
-                                                : input.detach().requires_grad_());
-          const Tensor again =
-              attend_by_matmul(own[0], own[1], own[2], {.is_causal = is_causal, .scale = scale});
-          std::copy_n(
-              grad({again}, own, {.grad_outputs = {pass.grad()}, .create_graph = true}).begin(), 3,
-              grads.begin());
-        } else {
-          for (std::size_t i = 0; i < 3; ++i)
-            grads[i] = allocate_heads(pass.shape(i), inputs[i].device());
-          const std::array<View, 3> targets{impl(grads[0]), impl(grads[1]), impl(grads[2])};
-          backend_of(grads[0].device())
-              .attend({impl(inputs[0]), impl(inputs[1]), impl(inputs[2]), impl(pass.grad()),
-                       impl(pass.saved(3)), scale, is_causal, &targets});
-        }
-        for (std::size_t i = 0; i < 3; ++i) pass.send(i, std::move(grads[i]));
-      });
-}
+struct AttendInBlocks {
+  static constexpr Info info{attention_op};
+  double scale;
+  bool is_causal;
+
+  Tensor forward(Saver saver, const Tensor& query, const Tensor& key, const Tensor& value) const {
+    Tensor out = allocate_heads({query.size(0), query.size(1), query.size(2), value.size(3)},
+                                query.device());
+    const Tensor norms =
+        allocate({query.size(0), query.size(1), 2, query.size(2)}, float32, query.device());
+    launch(task::Attend{impl(query), impl(key), impl(value), impl(out), impl(norms), scale,
+                        is_causal});
+    for (const Tensor* input : {&query, &key, &value}) saver.save(*input);
+    saver.keep(norms);
+    return out;
+  }
+
+  void backward(const Tensor& g, Input query, Input key, Input value, const Tensor& norms) const {
+    std::vector<Tensor> inputs{query.value(), key.value(), value.value()};
+    std::vector<Tensor> grads;
+    if (creates_graph()) {
+      // Views of their own, so that each gets only its share where two are one tensor.
+      for (Tensor& input : inputs)
+        input =
+            input.requires_grad() ? input.reshape(input.shape()) : input.detach().requires_grad_();
+      const Tensor again = attend_by_matmul(inputs[0], inputs[1], inputs[2],
+                                            {.is_causal = is_causal, .scale = scale});
+      grads = grad({again}, inputs, {.grad_outputs = {g}, .create_graph = true});
+    } else {
+      for (const Tensor& input : inputs) grads.push_back(allocate_heads(input.shape(), g.device()));
+      launch(task::Attend{impl(inputs[0]),
+                          impl(inputs[1]),
+                          impl(inputs[2]),
+                          impl(g),
+                          impl(norms),
+                          scale,
+                          is_causal,
+                          {&impl(grads[0]), &impl(grads[1]), &impl(grads[2])}});
+    }
+    query.send(std::move(grads[0]));
+    key.send(std::move(grads[1]));
+    value.send(std::move(grads[2]));
+  }
+};
 
 void check_shapes(const Shape& q, const Shape& k, const Shape& v) {
   const auto back = [](const Shape& shape, std::size_t n) { return shape[shape.size() - n]; };
@@ -124,31 +133,47 @@ void check_shapes(const Shape& q, const Shape& k, const Shape& v) {
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   constexpr std::string_view op = attention_op;
-  const OpScope scope(op);
-  const Tensor q = autocast_down(query, key, value), k = autocast_down(key, query, value),
-               v = autocast_down(value, query, key);
-  const Autocast suspended(false);
-  check_alike(op, q, k);
-  check_alike(op, q, v);
-  check_dtype(op, q.dtype(), dtypes::floating);
-  check_shapes(q.shape(), k.shape(), v.shape());
-  if (options.attn_mask.defined()) {
-    check_same_device(op, impl(q), impl(options.attn_mask));
-    check_dtype(op, options.attn_mask.dtype(), dtypes::floating | DTypeSet{boolean});
-  }
-  AttentionOptions settled = options;
-  settled.scale =
-      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(q.size(-1)), 1.0)));
+  const auto body = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    check_alike(op, q, k);
+    check_alike(op, q, v);
+    check_dtype(op, q.dtype(), dtypes::floating);
+    check_shapes(q.shape(), k.shape(), v.shape());
+    if (options.attn_mask.defined()) {
+      check_same_device(op, impl(q), impl(options.attn_mask));
+      check_dtype(op, options.attn_mask.dtype(), dtypes::floating | DTypeSet{boolean});
+    }
+    AttentionOptions settled = options;
+    settled.scale =
+        options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(q.size(-1)), 1.0)));
 
-  const auto has_heads_of_query = [&](const Tensor& x) {
-    return x.dim() == 4 && x.numel() != 0 && x.size(0) == q.size(0) && x.size(1) == q.size(1);
+    const auto has_heads_of_query = [&](const Tensor& x) {
+      return x.dim() == 4 && x.numel() != 0 && x.size(0) == q.size(0) && x.size(1) == q.size(1);
+    };
+    if (supports<task::Attend>(q.device(), compute_type(q.dtype())) &&
+        !options.attn_mask.defined() && options.dropout_p == 0 && has_heads_of_query(q) &&
+        has_heads_of_query(k) && has_heads_of_query(v))
+      return apply(AttendInBlocks{*settled.scale, options.is_causal}, widened(q), widened(k),
+                   widened(v))
+          .to(q.dtype());
+    return attend_by_matmul(q, k, v, settled);
   };
-  if (backend_of(q.device()).attends() && q.dtype() != float64 && !options.attn_mask.defined() &&
-      options.dropout_p == 0 && has_heads_of_query(q) && has_heads_of_query(k) &&
-      has_heads_of_query(v))
-    return attend_in_blocks(widened(q), widened(k), widened(v), *settled.scale, options.is_causal)
-        .to(q.dtype());
-  return attend_by_matmul(q, k, v, settled);
+  return composite({op, Precision::narrow}, body, query, key, value);
+}
+
+void detail::add_attention(Registry& registry) {
+  using namespace row;
+  using Options = AttentionOptions;
+  registry.add(
+      {attention_op, "out = softmax(query transpose(key) / sqrt(features) + mask) value"},
+      scaled_dot_product_attention, input("query", "(..., queries, features)"),
+      input("key", "(..., keys, features)"), input("value", "(..., keys, outputs)"),
+      options(
+          Member{&Options::attn_mask, input("mask", "real, boolean or undefined")},
+          Member{&Options::is_causal, attribute<bool>("is_causal", 0, "1 hides later keys")},
+          Member{&Options::dropout_p,
+                 attribute<double>("dropout_p", 0, "the share of weights to drop")},
+          Member{&Options::scale, attribute<std::optional<double>>(
+                                      "scale", NAN, "of the scores; NaN for 1 / sqrt(features)")}));
 }
 
 }  // namespace spool

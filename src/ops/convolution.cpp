@@ -1,5 +1,6 @@
-#include "ops/autocast.hpp"
-#include "ops/dispatch.hpp"
+#include "dispatch/apply.hpp"
+#include "ops/indexing.hpp"
+#include "ops/registry.hpp"
 #include "ops/windows.hpp"
 
 #include <spool/autograd.hpp>
@@ -16,21 +17,25 @@ using namespace detail;
 
 namespace {
 
-/// For what the back end's library does not take.
+/// For what the device's library does not take.
 Tensor convolve_by_matmul(const Tensor& x, const Tensor& weight, Window window,
                           std::int64_t groups) {
-  const Tensor source = padded(x, window);
-  std::vector<Tensor> taps;
-  for (std::int64_t r = 0; r < window.rows.size; ++r) {
-    const Tensor rows = tap(source, -2, window.rows, r);
-    for (std::int64_t c = 0; c < window.columns.size; ++c)
-      taps.push_back(tap(rows, -1, window.columns, c));
+  std::vector<Tensor> taps{padded(x, window)};
+  for (std::size_t d = 0; d < window.rank; ++d) {
+    for (const Tensor& part : std::exchange(taps, {})) {
+      for (std::int64_t k = 0; k < window.axes[d].size; ++k)
+        taps.push_back(tap(part, dim_of(window, d), window.axes[d], k));
+    }
   }
-  const std::int64_t height = taps[0].size(2), width = taps[0].size(3);
+  Shape shape = taps[0].shape();
+  shape[1] = weight.size(0);
+  if (shape.size() == Shape::max_rank) {  // `stack` needs a dimension.
+    for (Tensor& each : taps) each = each.flatten(2);
+  }
   const std::int64_t depth = weight.size(1) * std::ssize(taps);
   return matmul(weight.reshape({groups, weight.size(0) / groups, depth}),
-                stack(taps, 2).reshape({x.size(0), groups, depth, height * width}))
-      .reshape({x.size(0), weight.size(0), height, width});
+                stack(taps, 2).reshape({x.size(0), groups, depth, product(shape, 2, shape.size())}))
+      .reshape(shape);
 }
 
 /// The part that is missing, where the library has declined. The convolution is linear in it, so
@@ -52,91 +57,127 @@ Tensor part_by_matmul(Convolution::Part missing, const Shape& shape, std::array<
 
 /// The sum of conv(input, weight) * output is linear in each of the three. This gives its gradient
 /// for the one that is missing, so it is the convolution and each of its derivatives alike.
-Tensor convolve(Convolution::Part missing, const Shape& shape, std::array<Tensor, 3> parts,
-                const Convolution& convolution) {
-  const Tensor& known = parts[(missing + 1) % 3];
-  const Tensor out = allocate(shape, known.dtype(), known.device());
-  std::array<View, 3> views;
-  for (std::size_t i = 0; i < 3; ++i)
-    views[i] = impl(i == missing ? out : parts[i].detach().contiguous());
-  if (!backend_of(out.device()).convolve(convolution, missing, views[0], views[1], views[2]))
-    write("conv2d", out, part_by_matmul(missing, shape, parts, convolution));
+struct Convolve {
+  Info info;
+  Convolution convolution;
+  Convolution::Part missing;
+  Shape shape;
 
-  const auto use = [&](std::size_t i) {
-    return save(parts[i], wants_grad(parts[(i + 1) % 3]) || wants_grad(parts[(i + 2) % 3]));
-  };
-  return record("conv2d", out, {use(0), use(1), use(2)}, [missing, convolution](Pass& pass) {
-    std::array<Tensor, 3> all{pass.saved(0), pass.saved(1), pass.saved(2)};
-    all[missing] = pass.take_grad().contiguous();
-    for (const auto part : {Convolution::weight, Convolution::input, Convolution::output}) {
-      if (!pass.needs(part)) continue;
-      std::array<Tensor, 3> others = all;
-      others[part] = {};
-      pass.send(part, convolve(part, pass.shape(part), others, convolution));
+  Tensor forward(Saver saver, const Tensor& input, const Tensor& weight,
+                 const Tensor& output) const {
+    const std::array given{&input, &weight, &output};
+    const Tensor& known = *given[(missing + 1) % 3];
+    std::array<Tensor, 3> parts;
+    for (std::size_t i = 0; i < 3; ++i) {
+      saver.save(*given[i],
+                 saver.needs_grad(*given[(i + 1) % 3]) || saver.needs_grad(*given[(i + 2) % 3]));
+      parts[i] =
+          i == missing ? allocate(shape, known.dtype(), known.device()) : given[i]->contiguous();
     }
-  });
-}
+    bool declined = false;
+    launch(task::Convolve{
+        convolution, missing, {&impl(parts[0]), &impl(parts[1]), &impl(parts[2])}, declined});
+    if (declined)
+      write(info.name, parts[missing],
+            part_by_matmul(missing, shape, {input, weight, output}, convolution));
+    return parts[missing];
+  }
 
-/// Four real convolutions, as no library takes complex ones.
-Tensor convolve_complex(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                        const Conv2dFuncOptions& options) {
-  const Autocast suspended(false);
-  const auto part = [&](const Tensor& a, const Tensor& b, const Tensor& offsets = {}) {
-    return conv2d(a, b, offsets, options);
-  };
-  const Tensor x_real = real(x), x_imag = imag(x), w_real = real(weight), w_imag = imag(weight);
-  return call<"complex">(
-      part(x_real, w_real, bias.defined() ? real(bias) : bias) - part(x_imag, w_imag),
-      part(x_real, w_imag, bias.defined() ? imag(bias) : bias) + part(x_imag, w_real));
+  void backward(Tensor g, Input input, Input weight, Input output) const {
+    const std::array parts{input, weight, output};
+    std::array values{input.value(), weight.value(), output.value()};
+    values[missing] = std::exchange(g, {}).contiguous();
+    for (const auto part : {Convolution::weight, Convolution::input, Convolution::output}) {
+      if (!parts[part].needs_grad()) continue;
+      std::array others = values;
+      others[part] = {};
+      parts[part].send(apply(Convolve{info, convolution, part, parts[part].shape()}, others[0],
+                             others[1], others[2]));
+    }
+  }
+};
+
+/// For checked operands, and a batch of images.
+Tensor convolve_batch(std::string_view op, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias, const Convolution& convolution) {
+  if (is_complex(x.dtype())) {
+    // Four real convolutions, as no library takes complex ones.
+    const auto part = [&](const Tensor& a, const Tensor& b, const Tensor& offsets = {}) {
+      return convolve_batch(op, a, b, offsets, convolution);
+    };
+    const Tensor x_real = real(x), x_imag = imag(x), w_real = real(weight), w_imag = imag(weight);
+    return call<"complex">(
+        part(x_real, w_real, bias.defined() ? real(bias) : bias) - part(x_imag, w_imag),
+        part(x_real, w_imag, bias.defined() ? imag(bias) : bias) + part(x_imag, w_real));
+  }
+  const DType dtype =
+      supports<task::Convolve>(x.device(), x.dtype()) ? x.dtype() : compute_type(x.dtype());
+  const Tensor images = x.to(dtype), kernels = weight.to(dtype);
+  const Shape shape =
+      convolution.window.result_for(inserted(erased(x.shape(), 1), x.dim() - 1, weight.size(0)));
+  // The libraries count in 32 bits.
+  const std::array counts{x.numel(), weight.numel(), count_elements(shape)};
+  if (!supports<task::Convolve>(x.device(), dtype) || std::ranges::min(counts) == 0 ||
+      std::ranges::max(counts) > INT32_MAX) {
+    Tensor out = convolve_by_matmul(images, kernels, convolution.window, convolution.groups);
+    return (bias.defined() ? std::move(out) + list_along(bias, 1, shape.size()) : out)
+        .to(x.dtype());
+  }
+  Tensor out = apply(Convolve{op, convolution, Convolution::output, shape}, channels_last(images),
+                     channels_last(kernels), Tensor());
+  return channels_first((bias.defined() ? std::move(out) + bias : out).to(x.dtype()));
 }
 
 }  // namespace
 
+Tensor detail::convolve(std::string_view op, const Tensor& input, const Tensor& weights,
+                        const Tensor& offsets, WindowSettings settings, std::int64_t groups) {
+  const auto body = [&](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    check_alike(op, x, weight);
+    check_dtype(op, x.dtype(), inexact_types);
+    const std::size_t rank = settings.stride.size();
+    if (weight.shape().size() != rank + 2)
+      fail(op, "a weight of shape ", weight.shape(), " is not (outputs, channels / groups, ",
+           axis_names(rank), ")");
+    settings.size = erased(erased(weight.shape(), 0), 0);
+    const Window window = window_over(op, x, settings);
+    const std::int64_t outputs = weight.size(0), channels = x.size(dim_of(window, 0) - 1);
+    if (groups < 1 || outputs % groups != 0 || channels % groups != 0 ||
+        channels / groups != weight.size(1))
+      fail(op, "images of shape ", x.shape(), " do not match a weight of shape ", weight.shape(),
+           " in ", groups, " group(s)");
+    if (bias.defined()) {
+      check_alike(op, x, bias);
+      if (bias.shape() != Shape{outputs})
+        fail(op, "a bias of shape ", bias.shape(), " does not match a weight of shape ",
+             weight.shape());
+    }
+    return batched(x, window, [&](const Tensor& images) {
+      return convolve_batch(op, images, weight, bias, {window, groups});
+    });
+  };
+  return composite({op, Precision::narrow}, body, input, weights, offsets);
+}
+
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const Conv2dFuncOptions& options) {
-  constexpr std::string_view op = "conv2d";
-  const OpScope scope(op);
-  const Tensor input = autocast_down(x, weight, bias), kernels = autocast_down(weight, x, bias),
-               offsets = autocast_down(bias, x, weight);
-  check_alike(op, input, kernels);
-  check_dtype(op, input.dtype(), inexact_types);
-  if (weight.dim() != 4)
-    fail(op, "a weight of shape ", weight.shape(),
-         " is not (outputs, channels / groups, height, width)");
-  const Window window = window_over(op, x, {weight.size(2), weight.size(3)}, options.stride,
-                                    options.padding, options.dilation);
-  const std::int64_t groups = options.groups, outputs = weight.size(0);
-  if (groups < 1 || outputs % groups != 0 || x.size(-3) % groups != 0 ||
-      x.size(-3) / groups != weight.size(1))
-    fail(op, "images of shape ", x.shape(), " do not match a weight of shape ", weight.shape(),
-         " in ", groups, " group(s)");
-  if (bias.defined()) {
-    check_alike(op, input, offsets);
-    if (bias.shape() != Shape{outputs})
-      fail(op, "a bias of shape ", bias.shape(), " does not match a weight of shape ",
-           weight.shape());
-  }
-  if (is_complex(x.dtype())) return convolve_complex(x, weight, bias, options);
-  const Backend& backend = backend_of(x.device());
-  const DType dtype =
-      backend.convolves(input.dtype()) ? input.dtype() : compute_type(input.dtype());
-  return batched(input.to(dtype), [&](const Tensor& images) {
-    const Autocast suspended(false);
-    const Shape shape{images.size(0), window.rows.count(x.size(-2)),
-                      window.columns.count(x.size(-1)), outputs};
-    // The libraries count in 32 bits.
-    const std::array counts{x.numel(), weight.numel(), count_elements(shape)};
-    if (!backend.convolves(dtype) || std::ranges::min(counts) == 0 ||
-        std::ranges::max(counts) > INT32_MAX) {
-      Tensor out = convolve_by_matmul(images, kernels.to(dtype), window, groups);
-      return (bias.defined() ? std::move(out) + offsets.reshape({outputs, 1, 1}) : out)
-          .to(input.dtype());
-    }
-    Tensor out =
-        convolve(Convolution::output, shape,
-                 {channels_last(images), channels_last(kernels.to(dtype))}, {window, groups});
-    return channels_first((bias.defined() ? std::move(out) + offsets : out).to(input.dtype()));
-  });
+  return convolve(
+      "conv2d", x, weight, bias,
+      {{}, as_shape(options.stride), as_shape(options.padding), as_shape(options.dilation)},
+      options.groups);
+}
+
+void detail::add_convolution(Registry& registry) {
+  using namespace row;
+  using Options = Conv2dFuncOptions;
+  registry.add(
+      {"conv2d", "out = x cross-correlated with weight, plus bias", inexact_types}, conv2d,
+      images(), input("weight", "(outputs, channels / groups, height, width)"),
+      input("bias", "an offset, or undefined"),
+      options(
+          Member{&Options::stride, size2d("stride", "stride_width", 1, "the step between windows")},
+          Member{&Options::padding, padding()}, Member{&Options::dilation, dilation()},
+          Member{&Options::groups, attribute("groups", 1, "sets of channels convolved apart")}));
 }
 
 }  // namespace spool

@@ -1,7 +1,6 @@
 #include "ops/factories.hpp"
 
-#include "core/dtype.hpp"
-#include "ops/dispatch.hpp"
+#include "dispatch/apply.hpp"
 
 #include <spool/fuse.hpp>
 
@@ -21,7 +20,7 @@ double unit_between(double start, double end) { return std::isinf(end - start) ?
 
 Tensor detail::iota(std::int64_t count, Device device) {
   Tensor positions = allocate({count}, int64, device);
-  if (count != 0) backend_of(device).iota(impl(positions));
+  launch(task::Iota{impl(positions)});
   return positions;
 }
 
@@ -62,9 +61,11 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(default_type(value.dtype()));
   check_fits("full", value, dtype);
-  Tensor result = allocate(shape, dtype, options.device.value_or(cpu));
-  evaluate_into({fill_kernel(value.dtype(), dtype), {}, {&value, 1}}, {&result, 1});
-  return result.requires_grad_(options.requires_grad);
+  return new_leaf("fill", options, [&](Device device) {
+    Tensor result = allocate(shape, dtype, device);
+    evaluate_into({fill_kernel(value.dtype(), dtype), {}, {&value, 1}}, {&result, 1});
+    return result;
+  });
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
@@ -94,7 +95,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
     return (natural == int64 ? i * step + start : (i.to(float64) * stride + first) * unit)
         .to(dtype);
   });
-  return affine(iota(count, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
+  return new_leaf("arange", options, [&](Device device) { return affine(iota(count, device)); });
 }
 
 Tensor arange(Scalar start, Scalar end, const TensorOptions& options) {
@@ -114,16 +115,16 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
     const Expr is_early = index < (steps + 1) / 2;
     return (where(is_early, first + i * step, last - (steps - 1 - i) * step) * unit).to(dtype);
   });
-  return place(iota(steps, options.device.value_or(cpu))).requires_grad_(options.requires_grad);
+  return new_leaf("linspace", options, [&](Device device) { return place(iota(steps, device)); });
 }
 
 Tensor eye(std::int64_t height, std::int64_t width, const TensorOptions& options) {
-  const Device device = options.device.value_or(cpu);
   count_elements({height, width});
   const auto diagonal = fuse(
       [&](Expr row, Expr column) { return (row == column).to(options.dtype.value_or(float32)); });
-  return diagonal(iota(height, device).unsqueeze(1), iota(width, device))
-      .requires_grad_(options.requires_grad);
+  return new_leaf("eye", options, [&](Device device) {
+    return diagonal(iota(height, device).unsqueeze(1), iota(width, device));
+  });
 }
 
 Tensor eye(std::int64_t size, const TensorOptions& options) { return eye(size, size, options); }

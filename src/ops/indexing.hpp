@@ -1,7 +1,5 @@
 #pragma once
 
-#include "backend/backend.hpp"
-
 #include <spool/tensor.hpp>
 
 namespace spool::detail {
@@ -11,8 +9,11 @@ struct Selector {
   std::string_view op;
   std::size_t dim;
   /// One list for every lane. Otherwise the index has the tensor's shape, but for `dim`.
-  bool shared;
+  bool shared = false;
   bool labels = false;  ///< They are classes, so a negative one does not count from the end.
+
+  /// A list of positions in a vector.
+  static Selector flat(std::string_view op) { return {.op = op, .dim = 0, .shared = true}; }
 };
 
 /// `index` as contiguous int64, after checking its dtype and that it is on the device of `x`.

@@ -1,7 +1,8 @@
-#include "ops/autocast.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/functional.hpp>
 #include <spool/fuse.hpp>
@@ -47,25 +48,27 @@ struct Shrink {
 template <class Loss>
 Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& target,
                         std::string_view reduction, Loss loss) {
-  const OpScope scope(op);
-  check_same_device(op, impl(input, op), impl(target, op));
-  check_dtype(op, input.dtype(), dtypes::floating);
-  check_dtype(op, target.dtype(), ordered_types);
-  if (input.shape() != target.shape())
-    fail(op, "the input has shape ", input.shape(), " and the target ", target.shape(),
-         "; reshape or expand one");
-  const Reduce reduce = parse_reduction(op, reduction);
-  const DType dtype = promote_types(input.dtype(), target.dtype());
-  const DType wide = compute_type(dtype);
-  const auto total = [&](Shrink shrink) {
-    return fuse([&](Expr x, Expr y) {
-      return Total{loss(x.to(wide), y.to(wide), shrink).to(wide), reduce};
-    })(input, target);
-  };
-  Tensor result = named(op, total({false}));
-  if (reduce == Reduce::mean && dtype != float16)
-    result = without_overflow(result, [&] { return total({true}) / std::pow(Shrink::factor, 2); });
-  return result.to(autocast_enabled ? wide : dtype);
+  return composite(op, [&] {
+    check_same_device(op, impl(input, op), impl(target, op));
+    check_dtype(op, input.dtype(), dtypes::floating);
+    check_dtype(op, target.dtype(), ordered_types);
+    if (input.shape() != target.shape())
+      fail(op, "the input has shape ", input.shape(), " and the target ", target.shape(),
+           "; reshape or expand one");
+    const Reduce reduce = parse_reduction(op, reduction);
+    const DType dtype = promote_types(input.dtype(), target.dtype());
+    const DType wide = compute_type(dtype);
+    const auto total = [&](Shrink shrink) {
+      return fuse([&](Expr x, Expr y) {
+        return Total{loss(x.to(wide), y.to(wide), shrink).to(wide), reduce};
+      })(input, target);
+    };
+    Tensor result = total({false});
+    if (reduce == Reduce::mean && dtype != float16)
+      result =
+          without_overflow(result, [&] { return total({true}) / std::pow(Shrink::factor, 2); });
+    return result.to(autocast_enabled ? wide : dtype);
+  });
 }
 
 /// value - peak, for one of a row's values and one of `peaks`. A value of +inf is 0 below its peak.
@@ -75,16 +78,21 @@ Expr below_peak(Expr value, Expr peak, const Tensor& peaks) {
 
 /// The loss of each row, as a column of float32 or wider. Forward makes nothing of the logits'
 /// size, and backward is one pass.
-Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored,
-                  double smoothing) {
-  constexpr std::string_view op = "cross_entropy";
-  RowExponentials row(rows, false);
-  if (rows.numel() != 0 && !known_finite(row.peaks)) {
-    // Logits of +inf share all the probability.
-    const Tensor infinities = (rows == HUGE_VAL).sum(1, true);
-    row.sums = where(row.peaks == HUGE_VAL, infinities, row.sums);
-  }
-  const Tensor losses = off_tape([&] {
+struct RowLosses {
+  static constexpr Info info{"cross_entropy"};
+  std::int64_t ignored;
+  double smoothing;
+
+  Tensor forward(Saver saver, const Tensor& rows, const Tensor& labels) const {
+    RowExponentials row(rows, false);
+    if (rows.numel() != 0 && !known_finite(row.peaks)) {
+      // Logits of +inf share all the probability.
+      const Tensor infinities = (rows == HUGE_VAL).sum(1, true);
+      row.sums = where(row.peaks == HUGE_VAL, infinities, row.sums);
+    }
+    saver.save(rows);
+    saver.save(labels);
+    saver.keep(row.peaks, row.sums);
     const auto usable = fuse([&](Expr label) { return where(label == ignored, 0, label); });
     const Tensor half_means = smoothing != 0 ? widened(rows).mean(1, true) * 0.5 : Tensor();
     const auto loss = fuse([&](Expr label, Expr picked, Expr peak, Expr total) {
@@ -98,76 +106,78 @@ Tensor row_losses(const Tensor& rows, const Tensor& labels, std::int64_t ignored
       }
       return where(label == ignored, 0, log(total) - score);
     });
-    return loss(labels, take({op, 1, false, true}, rows, usable(labels)), row.peaks, row.sums);
-  });
-  return record(
-      op, losses, {save(rows), save(labels), save(row.peaks), save(row.sums)}, [=](Pass& pass) {
-        const Tensor x = pass.saved(0);
-        const Tensor classes =
-            arange(x.size(1), {x.size(1) <= INT32_MAX ? int32 : int64, x.device()});
-        const auto narrow = fuse(
-            [&](Expr label) { return where(label == ignored, -1, label).to(classes.dtype()); });
-        const auto slope = [&](Expr probability, Expr column, Expr label, Expr g) {
-          if (smoothing != 0)
-            probability = probability - smoothing / static_cast<double>(x.size(1));
-          return where(label < 0, 0,
-                       where(column == label, probability - (1 - smoothing), probability) * g)
-              .to(x.dtype());
-        };
-        const Tensor peaks = pass.saved(2);
-        if (pass.create_graph()) {
-          const auto shifted = fuse([&](Expr value, Expr peak, Expr label) {
-            return where(label == ignored, 0, below_peak(value, peak, peaks));
-          });
-          return pass.send(0, fuse(slope)(softmax(shifted(x, peaks, pass.saved(1)), 1), classes,
-                                          narrow(pass.saved(1)), pass.grad()));
-        }
-        const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
-          return slope(exp(below_peak(value, peak, peaks)) / total, rest...);
-        });
-        pass.send(0,
-                  from_saved(x, peaks, pass.saved(3), classes, narrow(pass.saved(1)), pass.grad()));
+    return loss(labels, take({.op = info.name, .dim = 1, .labels = true}, rows, usable(labels)),
+                row.peaks, row.sums);
+  }
+
+  void backward(const Tensor& grad, Input rows, Input labels, const Tensor& peaks,
+                const Tensor& sums) const {
+    const Tensor x = rows.value();
+    const Tensor classes = arange(x.size(1), {x.size(1) <= INT32_MAX ? int32 : int64, x.device()});
+    const Tensor targets = fuse([&](Expr label) {
+      return where(label == ignored, -1, label).to(classes.dtype());
+    })(labels.value());
+    const auto slope = [&](Expr probability, Expr column, Expr label, Expr g) {
+      if (smoothing != 0) probability = probability - smoothing / static_cast<double>(x.size(1));
+      return where(label < 0, 0,
+                   where(column == label, probability - (1 - smoothing), probability) * g)
+          .to(x.dtype());
+    };
+    if (creates_graph()) {
+      const auto shifted = fuse([&](Expr value, Expr peak, Expr label) {
+        return where(label == ignored, 0, below_peak(value, peak, peaks));
       });
-}
+      return rows.send(
+          fuse(slope)(softmax(shifted(x, peaks, labels.value()), 1), classes, targets, grad));
+    }
+    const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
+      return slope(exp(below_peak(value, peak, peaks)) / total, rest...);
+    });
+    rows.send(from_saved(x, peaks, sums, classes, targets, grad));
+  }
+};
 
 }  // namespace
 
 Tensor detail::cross_entropy(const Tensor& logits, const Tensor& target,
                              const CrossEntropyOptions& options) {
   constexpr std::string_view op = "cross_entropy";
-  const OpScope scope(op);
-  const Tensor checked = checked_index(op, target, logits);
-  check_dtype(op, logits.dtype(), dtypes::floating);
-  const Reduce reduce = parse_reduction(op, options.reduction);
-  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
-    fail(op, "label_smoothing must be from 0 to 1, not ", options.label_smoothing);
-  const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
-  if (logits.dim() == 0) fail(op, "0-d logits have no classes");
-  if (erased(logits.shape(), class_dim) != target.shape()) {
-    const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
-    fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
-         ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
-         erased(logits.shape(), class_dim),
-         has_classes_last ? "; if they are last, permute the logits, or flatten to (batch, classes)"
-                          : "");
-  }
-  const Tensor rows =
-      logits.dim() == 2 ? logits.contiguous() : Reduction(op, logits, class_dim, true).rows(logits);
-  const Tensor labels = checked.reshape({rows.size(0), 1});
-  const Tensor losses = row_losses(rows, labels, options.ignore_index, options.label_smoothing);
+  return composite(op, [&] {
+    const Tensor checked = checked_index(op, target, logits);
+    check_dtype(op, logits.dtype(), dtypes::floating);
+    const Reduce reduce = parse_reduction(op, options.reduction);
+    if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
+      fail(op, "label_smoothing must be from 0 to 1, not ", options.label_smoothing);
+    const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
+    if (logits.dim() == 0) fail(op, "0-d logits have no classes");
+    if (erased(logits.shape(), class_dim) != target.shape()) {
+      const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
+      fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
+           ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
+           erased(logits.shape(), class_dim),
+           has_classes_last
+               ? "; if they are last, permute the logits, or flatten to (batch, classes)"
+               : "");
+    }
+    const Tensor rows = logits.dim() == 2 ? logits.contiguous()
+                                          : Reduction(op, logits, class_dim, true).rows(logits);
+    const Tensor labels = checked.reshape({rows.size(0), 1});
+    const Tensor losses =
+        apply(RowLosses{options.ignore_index, options.label_smoothing}, rows, labels);
 
-  Tensor result;
-  if (reduce == Reduce::mean) {
-    // The sum could overflow.
-    const Tensor counted =
-        fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
-    result = named(op, fuse([&](Expr mean, Expr count) {
-                     return mean / (count.to(mean.dtype()) / labels.numel());
-                   })(losses.mean(), counted));
-  } else {
-    result = reduce == Reduce::sum ? losses.sum() : as_result(losses.reshape(target.shape()));
-  }
-  return autocast_enabled ? result : result.to(logits.dtype());
+    Tensor result;
+    if (reduce == Reduce::mean) {
+      // The sum could overflow.
+      const Tensor counted =
+          fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
+      result = fuse([&](Expr mean, Expr count) {
+        return mean / (count.to(mean.dtype()) / labels.numel());
+      })(losses.mean(), counted);
+    } else {
+      result = reduce == Reduce::sum ? losses.sum() : losses.reshape(target.shape());
+    }
+    return autocast_enabled ? result : result.to(logits.dtype());
+  });
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -204,15 +214,47 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   if (factor.defined() && !broadcasts_to(factor.shape(), impl(target, op).shape))
     fail(op, "pos_weight of shape ", factor.shape(), " does not broadcast to the target's shape ",
          target.shape());
-  // Its gradient is summed before it is rounded.
-  const Tensor wide_factor = factor.defined() ? widened(factor) : factor;
-  const auto loss = [&](Expr x, Expr y, Shrink shrink) {
-    const auto term = [&](Expr weight, Expr logit) {
-      return elementwise<Weighted>(shrink(weight), shrink(softplus(logit, 1, HUGE_VAL)));
+  return composite(op, [&] {
+    // Its gradient is summed before it is rounded.
+    const Tensor wide_factor = factor.defined() ? widened(factor) : factor;
+    const auto loss = [&](Expr x, Expr y, Shrink shrink) {
+      const auto term = [&](Expr weight, Expr logit) {
+        return elementwise<Weighted>(shrink(weight), shrink(softplus(logit, 1, HUGE_VAL)));
+      };
+      return term(scaled(y, wide_factor), -x) + term(1 - y, x);
     };
-    return term(scaled(y, wide_factor), -x) + term(1 - y, x);
-  };
-  return elementwise_loss(op, logits, target, options.reduction, loss);
+    return elementwise_loss(op, logits, target, options.reduction, loss);
+  });
+}
+
+void detail::add_losses(Registry& registry) {
+  using namespace row;
+  const auto x = input("x", "the prediction"), y = input("y", "the target");
+  const auto reduction = choice("reduction", 1, "0 none, 1 mean, 2 sum", {"none", "mean", "sum"});
+  const auto plain = options(Member{&LossOptions::reduction, reduction});
+  auto pos_weight = input("pos_weight", "a factor on positive targets; may be left out");
+  pos_weight.signature.optional_inputs = 1;
+  registry
+      .add({"cross_entropy", "out = mean(-log_softmax(logits)[target])"}, detail::cross_entropy,
+           input("logits", "(batch, classes)"), input("target", "(batch) integer labels"),
+           options(Member{&CrossEntropyOptions::ignore_index,
+                          attribute("ignore_index", -100, "a label that has no loss")},
+                   Member{&CrossEntropyOptions::reduction, reduction},
+                   Member{&CrossEntropyOptions::label_smoothing,
+                          attribute<double>("label_smoothing", 0,
+                                            "the share spread over all classes")}))
+      .entry.checkpoints = {{1, "adds the attributes; a label of -100 was an error"}};
+  registry.add({"mse_loss", "out = mean((x - y) ^ 2)"}, mse_loss, x, y, plain);
+  registry.add({"l1_loss", "out = mean(abs(x - y))"}, l1_loss, x, y, plain);
+  registry.add({"huber_loss", "out = mean((x - y) ^ 2 / 2), linear beyond delta"}, huber_loss, x, y,
+               options(Member{&HuberLossOptions::reduction, reduction},
+                       Member{&HuberLossOptions::delta,
+                              attribute<double>("delta", 1, "where it turns linear")}));
+  registry.add(
+      {"binary_cross_entropy_with_logits", "out = mean(y softplus(-x) + (1 - y) softplus(x))"},
+      binary_cross_entropy_with_logits, x, y,
+      options(Member{&BinaryCrossEntropyOptions::reduction, reduction},
+              Member{&BinaryCrossEntropyOptions::pos_weight, pos_weight}));
 }
 
 }  // namespace spool

@@ -1,7 +1,6 @@
-#include "autograd/observe.hpp"
-#include "autograd/record.hpp"
 #include "core/iteration.hpp"
-#include "ops/autocast.hpp"
+#include "dispatch/apply.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>
@@ -15,6 +14,10 @@ namespace {
 
 Shape batch_of(const Shape& shape) {
   return erased(erased(shape, shape.size() - 1), shape.size() - 2);
+}
+
+Shape batch_of(const Tensor& a, const Tensor& b) {
+  return broadcast("matmul", batch_of(a.shape()), batch_of(b.shape()));
 }
 
 Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
@@ -33,7 +36,7 @@ Tensor adjoint(const Tensor& x) { return conjugate(x).transpose(-1, -2); }
 /// x, or a copy if BLAS cannot take its strides.
 Tensor for_blas(const Tensor& x) { return MatrixLayout::of(impl(x)).leading != 0 ? x : x.clone(); }
 
-/// One call of the back end for each run of matrices that lie evenly spaced in all three views.
+/// One task for each run of matrices that lie evenly spaced in all three views.
 void multiply_batches(const View& a, const View& b, const View& out, bool accumulate) {
   const std::array wholes{&out, &a, &b};
   std::array<View, 3> batches;
@@ -52,7 +55,7 @@ void multiply_batches(const View& a, const View& b, const View& out, bool accumu
       part[i] = wholes[i]->restrided({loops.size(0), size[0], size[1]},
                                      {loops.stride(i, 0), stride[0], stride[1]}, offset);
     }
-    backend_of(out.device).matmul(part[1], part[2], part[0], accumulate);
+    launch(task::Matmul{part[1], part[2], part[0], accumulate});
   }
 }
 
@@ -108,7 +111,7 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumula
   const bool in_parts = depth > 1 && (needs_huge_copy(a, out) || needs_huge_copy(b, out));
   if (depth == 0 || is_integer(result.dtype)) {
     add_integer_product(a, b, accumulate ? out : out.zero_());
-  } else if (!backend_of(result.device).multiplies(result.dtype) ||
+  } else if (!supports<task::Matmul>(result.device, result.dtype) ||
              (in_parts && is_narrow(result.dtype))) {
     const Tensor wide =
         accumulate ? out.to(float32) : allocate(result.shape, float32, result.device);
@@ -122,43 +125,73 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumula
   }
 }
 
-/// Sends left x right to a slot, adding to its gradient in place where that can be done.
-void send_product(Pass& pass, std::size_t slot, const Tensor& left, const Tensor& right,
-                  bool operand_is_transposed) {
+/// Sends left x right to an operand, adding to its gradient in place where that can be done.
+void send_product(Input operand, const Tensor& left, const Tensor& right,
+                  bool is_transposed = false) {
   if (left.dim() == 2 && right.dim() == 2) {
-    const Tensor total = pass.existing(slot);
+    const Tensor total = operand.existing_grad();
     if (total.defined() && total.is_contiguous()) return multiply(left, right, total, true);
   }
   // A broadcast operand's gradient is a sum over the batch, of terms that must not be rounded.
   if (is_narrow(left.dtype()) &&
-      count_elements(batch_of(pass.shape(slot))) != count_elements(batch_of(pass.grad().shape())))
-    return pass.send(
-        slot, sum_to(matmul(widened(left), widened(right)), pass.shape(slot)).to(left.dtype()));
+      count_elements(batch_of(operand.shape())) != count_elements(batch_of(left, right)))
+    return operand.send(
+        sum_to(matmul(widened(left), widened(right)), operand.shape()).to(left.dtype()));
   // The gradient of a transposed operand is made transposed, so that its leaf needs no copy.
-  if (operand_is_transposed)
-    return pass.send(slot,
-                     matmul(right.transpose(-1, -2), left.transpose(-1, -2)).transpose(-1, -2));
-  pass.send(slot, matmul(left, right));
+  if (is_transposed)
+    return operand.send(matmul(right.transpose(-1, -2), left.transpose(-1, -2)).transpose(-1, -2));
+  operand.send(matmul(left, right));
 }
 
-bool is_transposed(const Tensor& x) { return MatrixLayout::of(impl(x)).transposed; }
+struct MatrixProduct {
+  static constexpr Info info{"matmul", Precision::narrow};
+  bool is_a_transposed;
+  bool is_b_transposed;
+
+  static Tensor forward(Saver saver, const Tensor& a, const Tensor& b) {
+    saver.save(a, saver.needs_grad(b));
+    saver.save(b, saver.needs_grad(a));
+    Tensor out =
+        allocate(with_matrix(batch_of(a, b), a.size(-2), b.size(-1)), a.dtype(), a.device());
+    multiply(a, b, out, false);
+    return out;
+  }
+  void backward(const Tensor& g, Input a, Input b) const {
+    if (a.needs_grad()) send_product(a, g, adjoint(b.value()), is_a_transposed);
+    if (b.needs_grad()) send_product(b, adjoint(a.value()), g, is_b_transposed);
+  }
+};
 
 Tensor matrix_product(const Tensor& a, const Tensor& b) {
-  const Shape batch = broadcast("matmul", batch_of(impl(a).shape), batch_of(impl(b).shape));
-  const Tensor out = allocate(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
-  multiply(a, b, out, false);
-  return record("matmul", out, {save(a, wants_grad(b)), save(b, wants_grad(a))},
-                [left = is_transposed(a), right = is_transposed(b)](Pass& pass) {
-                  if (pass.needs(0))
-                    send_product(pass, 0, pass.grad(), adjoint(pass.saved(1)), left);
-                  if (pass.needs(1))
-                    send_product(pass, 1, adjoint(pass.saved(0)), pass.grad(), right);
-                });
+  return apply(
+      MatrixProduct{MatrixLayout::of(impl(a)).transposed, MatrixLayout::of(impl(b)).transposed}, a,
+      b);
 }
+
+/// Of a matrix x.
+struct Linear {
+  static constexpr Info info{"linear", Precision::narrow};
+
+  static Tensor forward(Saver saver, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    saver.save(x, saver.needs_grad(weight));
+    saver.save(weight, saver.needs_grad(x));
+    Tensor out = allocate({x.size(0), weight.size(0)}, x.dtype(), x.device());
+    if (bias.defined())
+      evaluate_into({cast_kernel(x.dtype(), x.dtype()), std::array{&bias}}, {&out, 1});
+    multiply(x, weight.transpose(0, 1), out, bias.defined());
+    return out;
+  }
+  static void backward(const Tensor& grad, Input x, Input weight, Input bias) {
+    const Tensor g = for_blas(grad);
+    if (x.needs_grad()) send_product(x, g, conjugate(weight.value()));
+    if (weight.needs_grad()) send_product(weight, g.transpose(0, 1), conjugate(x.value()));
+    bias.send(g);
+  }
+};
 
 void check_factors(std::string_view op, const Tensor& a, const Tensor& b) {
   check_alike(op, a, b);
-  check_dtype(op, a.dtype(), real_types | dtypes::complex);
+  check_dtype(op, a.dtype(), numeric_types);
 }
 
 /// Applies a function of matrices to x with all its leading dimensions merged into rows.
@@ -167,59 +200,55 @@ Tensor on_rows(const Tensor& x, OfMatrix of_matrix) {
   Shape shape = x.shape();
   const Tensor result = of_matrix(x.reshape({product(shape, 0, shape.size() - 1), x.size(-1)}));
   shape[shape.size() - 1] = result.size(1);
-  return as_result(result.reshape(shape));
+  return result.reshape(shape);
 }
 
 }  // namespace
 
 Tensor matmul(const Tensor& left, const Tensor& right) {
-  const OpScope scope("matmul");
-  const Tensor a = autocast_down(left, right), b = autocast_down(right, left);
-  check_factors("matmul", a, b);
-  if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
-    fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
-         " cannot be multiplied: the columns of the first must match the rows of the second");
-  }
-  if (!batches_broadcast(a.shape(), b.shape()))
-    fail("matmul", "the batches of shapes ", a.shape(), " and ", b.shape(), " do not broadcast");
-  if (b.dim() == 1) return as_result(matmul(a, b.unsqueeze(1)).squeeze(-1));
-  if (a.dim() == 1) return as_result(matmul(a.unsqueeze(0), b).squeeze(-2));
-  if (a.dim() > 2 && b.dim() == 2 && a.is_contiguous())
-    return on_rows(a, [&](const Tensor& rows) { return matrix_product(rows, b); });
-  return matrix_product(a, b);
+  const auto body = [](const Tensor& a, const Tensor& b) {
+    check_factors("matmul", a, b);
+    if (a.dim() == 0 || b.dim() == 0 || a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+      fail("matmul", "shapes ", a.shape(), " and ", b.shape(),
+           " cannot be multiplied: the columns of the first must match the rows of the second");
+    }
+    if (!batches_broadcast(a.shape(), b.shape()))
+      fail("matmul", "the batches of shapes ", a.shape(), " and ", b.shape(), " do not broadcast");
+    if (b.dim() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
+    if (a.dim() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
+    if (a.dim() > 2 && b.dim() == 2 && a.is_contiguous())
+      return on_rows(a, [&](const Tensor& rows) { return matrix_product(rows, b); });
+    return matrix_product(a, b);
+  };
+  return composite(MatrixProduct::info, body, left, right);
 }
 
 Tensor linear(const Tensor& input, const Tensor& weights, const Tensor& offsets) {
-  const OpScope scope("linear");
-  const Tensor x = autocast_down(input, weights, offsets);
-  const Tensor weight = autocast_down(weights, input, offsets);
-  const Tensor bias = autocast_down(offsets, input, weights);
-  check_factors("linear", x, weight);
-  if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
-    fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",
-         weight.shape(), ", which is (outputs, inputs)");
-  }
-  if (bias.defined()) {
-    check_factors("linear", x, bias);
-    if (!broadcasts_to(bias.shape(), {weight.size(0)}))
-      fail("linear", "a bias of shape ", bias.shape(), " does not match a weight of shape ",
-           weight.shape());
-  }
-  if (x.dim() != 2)
-    return on_rows(x, [&](const Tensor& rows) { return linear(rows, weight, bias); });
+  const auto body = [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    check_factors("linear", x, weight);
+    if (x.dim() == 0 || weight.dim() != 2 || x.size(-1) != weight.size(1)) {
+      fail("linear", "an input of shape ", x.shape(), " does not match a weight of shape ",
+           weight.shape(), ", which is (outputs, inputs)");
+    }
+    if (bias.defined()) {
+      check_factors("linear", x, bias);
+      if (!broadcasts_to(bias.shape(), {weight.size(0)}))
+        fail("linear", "a bias of shape ", bias.shape(), " does not match a weight of shape ",
+             weight.shape());
+    }
+    if (x.dim() == 2) return apply(Linear(), x, weight, bias);
+    return on_rows(x, [&](const Tensor& rows) { return apply(Linear(), rows, weight, bias); });
+  };
+  return composite(Linear::info, body, input, weights, offsets);
+}
 
-  const Tensor out = allocate({x.size(0), weight.size(0)}, x.dtype(), x.device());
-  if (bias.defined())
-    evaluate_into({cast_kernel(x.dtype(), x.dtype()), std::array{&bias}}, {&out, 1});
-  multiply(x, weight.detach().transpose(0, 1), out, bias.defined());
-  return record("linear", out, {save(x, wants_grad(weight)), save(weight, wants_grad(x)), bias},
-                [](Pass& pass) {
-                  const Tensor g = for_blas(pass.grad());
-                  if (pass.needs(0)) send_product(pass, 0, g, conjugate(pass.saved(1)), false);
-                  if (pass.needs(1))
-                    send_product(pass, 1, g.transpose(0, 1), conjugate(pass.saved(0)), false);
-                  pass.send(2, g);
-                });
+void detail::add_matmul(Registry& registry) {
+  using namespace row;
+  registry.add({"matmul", "out = x y", numeric_types}, matmul, input("x", "(..., m, k)"),
+               input("y", "(..., k, n)"));
+  registry.add({"linear", "out = x transpose(weight) + bias", numeric_types}, linear,
+               input("x", "(..., inputs)"), input("weight", "(outputs, inputs)"),
+               input("bias", "(outputs), or undefined"));
 }
 
 }  // namespace spool

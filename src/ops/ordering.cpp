@@ -1,10 +1,10 @@
 // Ops that find positions by comparing elements.
 
-#include "autograd/record.hpp"
-#include "ops/expanded.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/reductions.hpp>
 
@@ -16,39 +16,39 @@ namespace {
 
 Tensor extreme_positions(std::string_view op, Fold fold, const Tensor& x,
                          std::optional<std::int64_t> dim, bool keepdim) {
-  const OpScope scope(op);
-  const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
-  check_dtype(op, x.dtype(), ordered_types);
-  reduction.check_not_empty();
-  if (impl(x).repeats()) {
-    // The first of equals is in the first copy.
-    const Tensor distinct = without_repeats(x);
-    const Tensor found = extreme_positions(op, fold, distinct, dim, true);
-    return reduction.broadcast_result(
-        dim ? found : offsets_of(found, distinct.shape(), impl(x).repacked(x.shape()).strides));
-  }
-  Tensor positions = allocate(reduction.result, int64, x.device());
-  if (x.numel() == 0) return positions;
-  Observer::tell(&Observer::read, impl(x));
-  const Tensor packed = x.detach().contiguous();
-  const Lanes lanes =
-      dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
-  backend_of(x.device()).find_extreme(fold, impl(packed), lanes, impl(positions));
-  return positions;
+  return composite(op, [&] {
+    const Reduction reduction(op, x, dim ? Dims(*dim) : Dims(), keepdim);
+    check_dtype(op, x.dtype(), ordered_types);
+    reduction.check_not_empty();
+    if (impl(x).repeats()) {
+      // The first of equals is in the first copy.
+      const Tensor distinct = without_repeats(x);
+      const Tensor found = extreme_positions(op, fold, distinct, dim, true);
+      return reduction.broadcast_result(
+          dim ? found : offsets_of(found, distinct.shape(), impl(x).repacked(x.shape()).strides));
+    }
+    Tensor positions = allocate(reduction.result, int64, x.device());
+    const Tensor packed = x.detach().contiguous();
+    const Lanes lanes =
+        dim ? Lanes::along(impl(x).shape, wrap_dim(op, *dim, x.dim())) : Lanes{1, x.numel(), 1};
+    launch(task::FindExtreme{{fold, impl(packed), lanes, impl(positions)}});
+    return positions;
+  });
 }
 
 ValuesAndIndices with_values(std::string_view op, const Tensor& x, std::int64_t dim,
                              const Tensor& indices) {
   if (x.dim() == 0) return {x.clone(), indices};
-  return {take({op, wrap_dim(op, dim, x.dim()), false}, x, indices), indices};
+  return {take({.op = op, .dim = wrap_dim(op, dim, x.dim())}, x, indices), indices};
 }
 
 ValuesAndIndices extremes(std::string_view op, Fold fold, const Tensor& x, std::int64_t dim,
                           bool keepdim) {
-  const OpScope scope(op);
-  const ValuesAndIndices found = with_values(op, x, dim, extreme_positions(op, fold, x, dim, true));
-  if (keepdim) return found;
-  return {as_result(found.values.squeeze(dim)), found.indices.squeeze(dim)};
+  return composite(op, [&] {
+    ValuesAndIndices found = with_values(op, x, dim, extreme_positions(op, fold, x, dim, true));
+    if (keepdim) return found;
+    return ValuesAndIndices{found.values.squeeze(dim), found.indices.squeeze(dim)};
+  });
 }
 
 /// The first `count` positions of each lane in sorted order, or all.
@@ -56,7 +56,6 @@ Tensor sorted_positions(std::string_view op, const Tensor& x, std::int64_t dim, 
                         std::optional<std::int64_t> count = {}) {
   check_dtype(op, impl(x, op).dtype, ordered_types);
   const std::size_t d = wrap_dim(op, dim, x.dim());
-  Observer::tell(&Observer::read, impl(x));
   const std::int64_t length = x.dim() == 0 ? 1 : x.size(dim);
   const std::int64_t kept = count.value_or(length);
   if (kept < 0 || kept > length) fail(op, "k is ", kept, ", and the dimension has size ", length);
@@ -73,12 +72,9 @@ Tensor sorted_positions(std::string_view op, const Tensor& x, std::int64_t dim, 
   Shape shape = rows.shape();
   if (!shape.empty()) shape[shape.size() - 1] = kept;
   const Tensor positions = allocate(shape, int64, x.device());
-  if (positions.numel() != 0) {
-    const std::int64_t lanes = x.numel() / length;
-    backend_of(x.device())
-        .argsort(impl(rows).repacked({lanes, length}), descending,
-                 impl(positions).repacked({lanes, positions.numel() / lanes}));
-  }
+  const std::int64_t lanes = length == 0 ? 0 : x.numel() / length;
+  launch(task::Sort{impl(rows).repacked({lanes, length}), descending,
+                    impl(positions).repacked({lanes, x.dim() == 0 ? 1 : kept})});
   return positions.transpose(dim, -1).contiguous();
 }
 
@@ -105,18 +101,43 @@ ValuesAndIndices min(const Tensor& x, std::int64_t dim, bool keepdim) {
 }
 
 Tensor argsort(const Tensor& x, std::int64_t dim, bool descending) {
-  const OpScope scope("argsort");
-  return sorted_positions("argsort", x, dim, descending);
+  return composite("argsort", [&] { return sorted_positions("argsort", x, dim, descending); });
 }
 
 ValuesAndIndices sort(const Tensor& x, std::int64_t dim, bool descending) {
-  const OpScope scope("sort");
-  return with_values("sort", x, dim, sorted_positions("sort", x, dim, descending));
+  return composite("sort", [&] {
+    return with_values("sort", x, dim, sorted_positions("sort", x, dim, descending));
+  });
 }
 
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
-  const OpScope scope("topk");
-  return with_values("topk", x, dim, sorted_positions("topk", x, dim, largest, k));
+  return composite("topk", [&] {
+    return with_values("topk", x, dim, sorted_positions("topk", x, dim, largest, k));
+  });
+}
+
+void detail::add_ordering(Registry& registry) {
+  using namespace row;
+  const auto folded =
+      attribute<std::optional<std::int64_t>>("dim", NAN, "the dimension to fold; NaN folds all");
+  const auto descending = attribute<bool>("descending", 0, "1 puts the greatest first");
+  registry.add(
+      without_gradient("argmax", "out = the position of the first greatest x", ordered_types),
+      argmax, input(), folded, keepdim());
+  registry.add(without_gradient("argmin", "out = the position of the first least x", ordered_types),
+               argmin, input(), folded, keepdim());
+  registry.add(
+      without_gradient("argsort", "out = the positions of x in stable order", ordered_types),
+      argsort, input(), dim(-1), descending);
+  registry.add<ValuesAndIndices>({"max", "out = x[argmax(x)]", ordered_types}, max, input(),
+                                 dim(-1), keepdim());
+  registry.add<ValuesAndIndices>({"min", "out = x[argmin(x)]", ordered_types}, min, input(),
+                                 dim(-1), keepdim());
+  registry.add<ValuesAndIndices>({"sort", "out = x[argsort(x)]", ordered_types}, sort, input(),
+                                 dim(-1), descending);
+  registry.add<ValuesAndIndices>({"topk", "out = the k greatest of x, in order", ordered_types},
+                                 topk, input(), attribute("k", 1, "how many"), dim(-1),
+                                 attribute<bool>("largest", 1, "0 takes the least"));
 }
 
 }  // namespace spool

@@ -1,7 +1,7 @@
-#include "autograd/tensor_impl.hpp"
-#include "core/dtype.hpp"
+#include "dispatch/apply.hpp"
+#include "ops/registry.hpp"
 
-#include <spool/paddle.hpp>
+#include "ops/elementwise/paddle.hpp"
 
 #include <cmath>
 
@@ -24,8 +24,10 @@ Tensor aligned(std::string_view op, const Tensor& x, const Tensor& y, int axis, 
   const bool pads = axis != -1 && axis != spare && !padded.empty();
   for (int d = axis; pads && d < spare; ++d) padded.push_back(1);
   detail::broadcast(op, x_is_lower ? padded : a, x_is_lower ? b : padded);
-  if (!pads) return function(x, y);
-  return x_is_lower ? function(x.reshape(padded), y) : function(x, y.reshape(padded));
+  return detail::composite(op, [&] {
+    if (!pads) return function(x, y);
+    return x_is_lower ? function(x.reshape(padded), y) : function(x, y.reshape(padded));
+  });
 }
 
 template <detail::Name name>
@@ -108,3 +110,28 @@ Tensor not_equal(const Tensor& x, const Tensor& y, int axis) {
 }
 
 }  // namespace spool::paddle
+
+void spool::detail::add_paddle(Registry& registry) {
+  using namespace row;
+  const auto axis =
+      attribute<int>("axis", op::axis_attribute.default_value, op::axis_attribute.doc);
+  const auto add = [&](const OpInfo& info, Tensor (*function)(const Tensor&, const Tensor&, int)) {
+    registry.add(info, function, input("x", "the first operand"), input("y", "the second operand"),
+                 axis);
+  };
+  add({"elementwise_add", "out = x + y", dtypes::all}, paddle::elementwise_add);
+  add({"elementwise_sub", "out = x - y", numeric_types}, paddle::elementwise_sub);
+  add({"elementwise_mul", "out = x * y", dtypes::all}, paddle::elementwise_mul);
+  add({"elementwise_div", "out = x / y", dtypes::all}, paddle::elementwise_div);
+  add({"elementwise_max", "out = max(x, y); y gets the gradient of a tie", ordered_types},
+      paddle::elementwise_max);
+  add({"elementwise_min", "out = min(x, y); y gets the gradient of a tie", ordered_types},
+      paddle::elementwise_min);
+  registry
+      .add(without_gradient("elementwise_floordiv", "out = floor(x / (Scale_y * y))",
+                            {int32, int64}),
+           paddle::elementwise_floordiv, input("x", "the dividend"), input("y", "the divisor"),
+           axis, attribute<float>("Scale_y", 1, "a factor that y takes first"))
+      .entry.checkpoints = {
+      {1, "adds the attribute Scale_y, whose default of 1 keeps the earlier behaviour"}};
+}

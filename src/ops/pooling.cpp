@@ -1,7 +1,8 @@
-#include "ops/dispatch.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/range.hpp"
+#include "ops/registry.hpp"
 #include "ops/windows.hpp"
 
 #include <spool/operators.hpp>
@@ -12,14 +13,14 @@ using namespace detail;
 
 namespace {
 
-Window pooling_window(std::string_view op, const Tensor& x, Size2d size,
-                      std::optional<Size2d> stride, Size2d padding, Size2d dilation) {
-  const Window window = window_over(op, x, size, stride.value_or(size), padding, dilation);
+Window pooling_window(std::string_view op, const Tensor& x, const WindowSettings& settings) {
+  const Window window = window_over(op, x, settings);
   check_dtype(op, x.dtype(), dtypes::floating);
-  for (const auto& [axis, length] :
-       {std::pair(window.rows, x.size(-2)), {window.columns, x.size(-1)}}) {
-    if (axis.padding > axis.size / 2 || (axis.padding > 0 && axis.dilation > length))
-      fail(op, "padding ", as_shape(padding), " is more than half a window of ", as_shape(size),
+  for (std::size_t d = 0; d < window.rank; ++d) {
+    const Window::Axis& axis = window.axes[d];
+    if (axis.padding > axis.size / 2 ||
+        (axis.padding > 0 && axis.dilation > x.size(dim_of(window, d))))
+      fail(op, "padding ", settings.padding, " is more than half a window of ", settings.size,
            ", or leaves one with no element");
   }
   return window;
@@ -27,11 +28,13 @@ Window pooling_window(std::string_view op, const Tensor& x, Size2d size,
 
 Tensor window_sums(const Tensor& x, Window window) {
   Tensor total = padded(x, window);
-  for (const auto& [dim, axis] : {std::pair(-2, window.rows), {-1, window.columns}}) {
+  for (std::size_t d = 0; d < window.rank; ++d) {
+    const Window::Axis& axis = window.axes[d];
+    const std::int64_t dim = dim_of(window, d);
     const Tensor source = std::exchange(total, Tensor());
     // Only the elements that some window has inside the image; the last window has the earliest.
     for (std::int64_t at = axis.count(source.size(dim)) - 1, k = 0; at >= 0; --at) {
-      const auto [first, last] = inside(axis, at, source.size(dim));
+      const auto [first, last] = axis.inside(at, source.size(dim));
       for (k = std::max(k, first); k < last; ++k) {
         const Tensor term = tap(source, dim, axis, k);
         total = total.defined() ? std::move(total) + term : term;
@@ -41,57 +44,104 @@ Tensor window_sums(const Tensor& x, Window window) {
   return total;
 }
 
+/// Windows that tile a batch of images are dimensions of a view.
+Tensor tile_means(Tensor x, const Shape& size) {
+  Shape tiled{x.size(0), x.size(1)};
+  Dims within;
+  for (std::size_t d = 0; d < size.size(); ++d) {
+    tiled.push_back(x.shape()[d + 2] / size[d]);
+    x = x.slice(d + 2, 0, tiled[tiled.size() - 1] * size[d]);
+    within.push_back(std::ssize(tiled));
+    tiled.push_back(size[d]);
+  }
+  return x.reshape(tiled).mean(within);
+}
+
+/// With the channels last.
+struct MaxPool {
+  Info info;
+  Window window;
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    Tensor out = allocate(window.result_for(x.shape()), x.dtype(), x.device());
+    const Tensor pixels = allocate(out.shape(), int64, x.device());
+    launch(task::Pool{window, impl(x), impl(out), impl(pixels)});
+    saver.keep(pixels);
+    return out;
+  }
+  void backward(const Tensor& g, Input x, const Tensor& pixels) const {
+    const Shape flat{g.size(0), product(x.shape(), 1, window.rank + 1), g.size(-1)};
+    x.send(add_at({.op = info.name, .dim = 1}, flat, g.flatten(1, -2), pixels.flatten(1, -2))
+               .reshape(x.shape()));
+  }
+};
+
 }  // namespace
 
-Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
-  constexpr std::string_view op = "max_pool2d";
-  const OpScope scope(op);
-  const Window window =
-      pooling_window(op, x, kernel_size, options.stride, options.padding, options.dilation);
-  if (x.size(-2) * x.size(-1) > INT32_MAX)
-    fail(op, "images of shape ", x.shape(), " have 2^31 pixels or more");
-  return batched(x, [&](const Tensor& images) {
-    const Tensor input = channels_last(widened(images));
-    const Shape shape{input.size(0), window.rows.count(input.size(1)),
-                      window.columns.count(input.size(2)), input.size(3)};
-    const Tensor out = allocate(shape, input.dtype(), x.device());
-    const Tensor pixels = allocate(shape, int64, x.device());
-    if (out.numel() != 0)
-      backend_of(x.device()).max_pool(window, impl(input), impl(out), impl(pixels));
-    record(op, out, {input, save(pixels)}, [op](Pass& pass) {
-      const Shape& whole = pass.shape(0);
-      pass.send(0, add_at({op, 1, false}, {whole[0], whole[1] * whole[2], whole[3]},
-                          pass.grad().flatten(1, 2), pass.saved(1).flatten(1, 2))
-                       .reshape(whole));
+Tensor detail::max_pool(std::string_view op, const Tensor& x, const WindowSettings& settings) {
+  return composite(op, [&] {
+    const Window window = pooling_window(op, x, settings);
+    if (product(x.shape(), x.dim() - window.rank, x.dim()) > INT32_MAX)
+      fail(op, "images of shape ", x.shape(), " have 2^31 pixels or more");
+    return batched(x, window, [&](const Tensor& images) {
+      return channels_first(
+          apply(MaxPool{op, window}, channels_last(widened(images))).to(x.dtype()));
     });
-    return channels_first(out.to(x.dtype()));
   });
 }
 
+Tensor detail::avg_pool(std::string_view op, const Tensor& x, const WindowSettings& settings,
+                        bool count_include_pad) {
+  return composite(op, [&] {
+    const Window window = pooling_window(op, x, settings);
+    if (settings.stride == settings.size && std::ranges::max(settings.padding) == 0 &&
+        2 * window.rank <= Window::max_rank)
+      return batched(x, window,
+                     [&](const Tensor& images) { return tile_means(images, settings.size); });
+    const Tensor wide = widened(x);
+    const std::int64_t size = count_elements(settings.size);
+    Shape image = x.shape();
+    while (image.size() > window.rank) image = erased(image, 0);
+    const Tensor counts = count_include_pad ? full({}, size, like(wide))
+                                            : window_sums(ones(image, like(wide)), window);
+    const auto careful = [&] {
+      const double scale = summable_scale(static_cast<double>(size));
+      return window_sums(wide * scale, window) / (counts * scale);
+    };
+    return without_overflow(window_sums(wide, window) / counts, careful).to(x.dtype());
+  });
+}
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
+  return max_pool("max_pool2d", x,
+                  {as_shape(kernel_size), as_shape(options.stride.value_or(kernel_size)),
+                   as_shape(options.padding), as_shape(options.dilation)});
+}
+
 Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
-  const OpScope scope("avg_pool2d");
-  const Window window =
-      pooling_window("avg_pool2d", x, kernel_size, options.stride, options.padding, 1);
-  const std::int64_t height = kernel_size.height, width = kernel_size.width;
-  if (options.stride.value_or(kernel_size) == kernel_size && options.padding == 0) {
-    // Windows that tile the image are dimensions of a view.
-    const std::int64_t rows = x.size(-2) / height, columns = x.size(-1) / width;
-    return batched(x, [&](const Tensor& images) {
-      return images.slice(2, 0, rows * height)
-          .slice(3, 0, columns * width)
-          .reshape({images.size(0), images.size(1), rows, height, columns, width})
-          .mean({3, 5});
-    });
-  }
-  const Tensor wide = widened(x);
-  const Tensor counts = options.count_include_pad
-                            ? full({}, height * width, like(wide))
-                            : window_sums(ones({x.size(-2), x.size(-1)}, like(wide)), window);
-  const auto careful = [&] {
-    const double scale = summable_scale(static_cast<double>(height * width));
-    return window_sums(wide * scale, window) / (counts * scale);
-  };
-  return without_overflow(window_sums(wide, window) / counts, careful).to(x.dtype());
+  return avg_pool("avg_pool2d", x,
+                  {as_shape(kernel_size),
+                   as_shape(options.stride.value_or(kernel_size)),
+                   as_shape(options.padding),
+                   {1, 1}},
+                  options.count_include_pad);
+}
+
+void detail::add_pooling(Registry& registry) {
+  using namespace row;
+  const auto size = size2d("kernel_size", "kernel_width", 2, "the window's side");
+  const auto stride = size2d<std::optional<Size2d>>("stride", "stride_width", NAN,
+                                                    "the step between windows; NaN for their side");
+  registry.add({"max_pool2d", "out = the greatest of each window"}, max_pool2d, images(), size,
+               options(Member{&MaxPool2dOptions::stride, stride},
+                       Member{&MaxPool2dOptions::padding, padding()},
+                       Member{&MaxPool2dOptions::dilation, dilation()}));
+  registry.add(
+      {"avg_pool2d", "out = the mean of each window"}, avg_pool2d, images(), size,
+      options(Member{&AvgPool2dOptions::stride, stride},
+              Member{&AvgPool2dOptions::padding, padding()},
+              Member{&AvgPool2dOptions::count_include_pad,
+                     attribute<bool>("count_include_pad", 1, "0 leaves the padding out")}));
 }
 
 }  // namespace spool

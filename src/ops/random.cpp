@@ -1,14 +1,11 @@
-// Random tensors: a back end makes Philox bits, and a fused function shapes them.
-#include "autograd/observe.hpp"
-#include "autograd/record.hpp"
-#include "autograd/short_lock.hpp"
-#include "autograd/tensor_impl.hpp"
-#include "backend/philox.hpp"
-#include "core/dtype.hpp"
-#include "ops/dispatch.hpp"
+// Random tensors: a task makes Philox bits, and a fused function shapes them.
+#include "core/philox.hpp"
+#include "dispatch/apply.hpp"
+#include "dispatch/feed.hpp"
 #include "ops/factories.hpp"
 #include "ops/random_stream.hpp"
-#include "ops/step.hpp"
+#include "ops/registry.hpp"
+#include "tape/short_lock.hpp"
 
 #include <spool/fuse.hpp>
 #include <spool/nn/functional.hpp>
@@ -54,12 +51,12 @@ std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device de
       positions[k] = {static_cast<std::int64_t>(random_word(seed, -k)), counter};
   };
   std::array<RandomPosition, N> positions{};
-  const bool is_fed = in_captured_step();
+  const bool is_fed = Observer::replaying() != nullptr;
   const Tensor fed = is_fed ? feed(device, int64, 2 * N, reserve) : Tensor();
   if (!is_fed) reserve(positions.data());
   for (std::size_t k = 0; k < N; ++k) {
-    backend_of(device).random_bits(
-        impl(sets[k]), is_fed ? impl(fed).as<std::int64_t>() + 2 * k : positions[k].data(), is_fed);
+    const Tensor position = is_fed ? fed.reshape({N, 2})[k] : Tensor();
+    launch(task::RandomBits{positions[k], Access::get(position), impl(sets[k])});
   }
   return sets;
 }
@@ -128,15 +125,13 @@ Tensor normal(const Shape& shape, DType dtype, Device device) {
 /// Draws a real tensor, or the two parts of a complex one, each times `part_scale`.
 Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), double part_scale,
             const Shape& shape, const TensorOptions& options) {
-  const OpScope scope(op);
   const DType dtype = options.dtype.value_or(float32);
-  const Device device = options.device.value_or(cpu);
-  check_dtype(op, dtype, dtypes::floating | dtypes::complex);
-  Tensor values = real(shape, real_type(dtype), device);
-  if (is_complex(dtype))
-    values =
-        call<"complex">(values * part_scale, real(shape, real_type(dtype), device) * part_scale);
-  return values.requires_grad_(options.requires_grad);
+  check_dtype(op, dtype, inexact_types);
+  return new_leaf(op, options, [&](Device device) {
+    Tensor values = real(shape, real_type(dtype), device);
+    if (!is_complex(dtype)) return values;
+    return call<"complex">(values * part_scale, real(shape, real_type(dtype), device) * part_scale);
+  });
 }
 
 }  // namespace
@@ -176,10 +171,8 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
-  const OpScope scope("randint");
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const DType dtype = options.dtype.value_or(int64);
-  const Device device = options.device.value_or(cpu);
   check_holds("randint", dtype, low, high - 1);
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
   const auto range = static_cast<std::int64_t>(count);  // Negative from 2^63 on.
@@ -190,31 +183,33 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
     return range > 0 ? bits % range + low : where(is_inside(bits), bits, bits - range);
   };
   if (surplus == 0 || count <= std::uint64_t{1} << 32) {
-    return fuse([&](Expr bits) { return placed(bits).to(dtype); })(
-               random_bits(shape, int64, device))
-        .requires_grad_(options.requires_grad);
+    return new_leaf("randint", options, [&](Device device) {
+      return fuse([&](Expr bits) { return placed(bits).to(dtype); })(
+          random_bits(shape, int64, device));
+    });
   }
   const auto evenly = fuse([&](Expr bits, Expr a, Expr b) {
     const Expr is_fair = range > 0 ? bits >= INT64_MIN + surplus : is_inside(bits);
     return where(is_fair, placed(bits), fraction_of(Expr(range).to(int64), a, b) + low).to(dtype);
   });
-  return std::apply(evenly, random_bit_sets<3>(shape, int64, device))
-      .requires_grad_(options.requires_grad);
+  return new_leaf("randint", options, [&](Device device) {
+    return std::apply(evenly, random_bit_sets<3>(shape, int64, device));
+  });
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
-  const OpScope scope("randperm");
   const DType dtype = options.dtype.value_or(int64);
   if (count < 0) fail("randperm", "the count must not be negative, not ", count);
   if (count > 0) check_holds("randperm", dtype, 0, count - 1);
-  const Tensor order = feed(options.device.value_or(cpu), int64, count, [count](void* out) {
+  const auto shuffle = [count](void* out) {
     auto* values = static_cast<std::int64_t*>(out);
     const auto [seed, counter] = reserve_blocks(count);
     std::iota(values, values + count, 0);
     for (std::int64_t i = 1; i < count; ++i)
       std::swap(values[i], values[random_word(seed, counter + i) % (i + 1)]);
-  });
-  return order.to(dtype).requires_grad_(options.requires_grad);
+  };
+  return new_leaf("randperm", options,
+                  [&](Device device) { return feed(device, int64, count, shuffle).to(dtype); });
 }
 
 Tensor rand_like(const Tensor& model, const TensorOptions& options) {
@@ -229,13 +224,21 @@ Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {
-  const OpScope scope("dropout");
-  check_dtype("dropout", impl(x, "dropout").dtype, inexact_types);
-  if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
-  if (!training || p == 0) return x;
-  const auto thin = fuse(
-      [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
-  return named("dropout", thin(x, rand_like(x, {.dtype = float32}) >= p));
+  return composite("dropout", [&] {
+    check_dtype("dropout", impl(x, "dropout").dtype, inexact_types);
+    if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
+    if (!training || p == 0) return x;
+    const auto thin = fuse(
+        [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
+    return thin(x, rand_like(x, {.dtype = float32}) >= p);
+  });
+}
+
+void detail::add_random(Registry& registry) {
+  using namespace row;
+  registry.add({"dropout", "out = 0 with probability p, else x / (1 - p)", inexact_types}, dropout,
+               input(), attribute<double>("p", 0.5, "the probability"),
+               attribute<bool>("training", 1, "0 gives x as it is"));
 }
 
 }  // namespace spool

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "autograd/record.hpp"
+#include "dispatch/apply.hpp"
 
 #include <spool/fuse.hpp>
 
 #include <cmath>
-#include <limits>
 
 // Guards against an intermediate that overflows or underflows where the result would not. An op
 // takes its quick formula first, and a careful one too unless the quick result is known to be good.
@@ -16,17 +15,12 @@ namespace spool::detail {
 /// Whether each element of x, or each part of a complex one, is known to have a size in this range.
 inline bool known_within(const Tensor& x, double low, double high) {
   const View& view = impl(x);
-  if (!view.device.is_cpu() || !view.dense() || view.dtype < float32) return false;
-  const auto within = [&]<class T>(const T* values) {
-    const std::int64_t count = is_complex(view.dtype) ? 2 * view.numel : view.numel;
-    const auto least = static_cast<T>(low);
-    const auto most = static_cast<T>(std::min<double>(high, std::numeric_limits<T>::max()));
-    int inside = -1;  // No early exit, so that the loop runs in vectors.
-    for (std::int64_t i = 0; i < count; ++i)
-      inside &= -int{std::abs(values[i]) >= least} & -int{std::abs(values[i]) <= most};
-    return inside != 0;
-  };
-  return real_type(view.dtype) == float32 ? within(view.as<float>()) : within(view.as<double>());
+  if (!view.dense() || view.dtype < float32 ||
+      !supports<task::FindOutlier>(view.device, view.dtype))
+    return false;
+  std::optional<Scalar> outlier;
+  launch(task::FindOutlier{view, low, high, outlier});
+  return !outlier;
 }
 
 inline bool known_finite(const Tensor& x) { return known_within(x, 0, HUGE_VAL); }

@@ -1,6 +1,7 @@
 #include "ops/reduction.hpp"
 
-#include "ops/expanded.hpp"
+#include "dispatch/apply.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/fuse.hpp>
@@ -12,7 +13,7 @@ namespace spool {
 namespace detail {
 
 Reduction::Reduction(std::string_view op, const Tensor& x, const Dims& dims, bool keepdim)
-    : op(op), mask(dim_mask(op, dims, impl(x, op).rank())), kept(impl(x).shape) {
+    : op(op), dims(dims), mask(dim_mask(op, dims, impl(x, op).rank())), kept(impl(x).shape) {
   for (std::size_t d = 0; d < kept.size(); ++d) {
     if (has(mask, d)) count *= std::exchange(kept[d], 1);
     if (keepdim || !has(mask, d)) result.push_back(kept[d]);
@@ -76,9 +77,10 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
       const Tensor partial = allocate({lanes.outer * lanes.inner}, dtype, source.device);
       // A complex sum is a real one with twice the columns.
       const std::int64_t parts = is_complex(dtype) ? 2 : 1;
-      backend_of(source.device)
-          .reduce(fold, as_real(impl(values)), {lanes.outer, lanes.length, lanes.inner * parts},
-                  as_real(impl(partial)));
+      launch(task::FoldLanes{fold,
+                             as_real(impl(values)),
+                             {lanes.outer, lanes.length, lanes.inner * parts},
+                             as_real(impl(partial))});
       values = partial;
       lanes.length = 1;
     }
@@ -140,9 +142,7 @@ std::pair<Tensor, Tensor> Reduction::moments(const Tensor& x, const Tensor& cent
   std::fill(partial.begin() + from, partial.begin() + to, 1);
   const Tensor middle = centres.expand(kept).permute(order).expand(partial).contiguous();
   const Tensor sums = allocate({2, middle.numel()}, float64, x.device());
-  backend_of(x.device())
-      .moments(impl(values), factors.defined() ? &impl(factors) : nullptr, lanes, impl(middle),
-               impl(sums));
+  launch(task::Moments{impl(values), Access::get(factors), lanes, impl(middle), impl(sums)});
   const auto total = [&](std::int64_t k) {
     return sum_to(sums[k].reshape(partial).permute(inverse_of(order)), kept);
   };
@@ -224,9 +224,7 @@ RowExponentials::RowExponentials(const Tensor& x, bool keep_terms) {
   peaks = allocate(per_row, in.dtype, in.device);
   sums = allocate(per_row, in.dtype, in.device);
   if (keep_terms) terms = allocate_like(in, in.dtype);
-  if (in.numel != 0)
-    backend_of(in.device).sum_exp(in, peaks.numel(), impl(peaks), impl(sums),
-                                  keep_terms ? &impl(terms) : nullptr);
+  launch(task::SumExp{in, impl(peaks), impl(sums), Access::get(terms)});
 }
 
 namespace {
@@ -244,26 +242,84 @@ Tensor wide_sum(const Reduction& reduction, const Tensor& x) {
   return reduction.fold(Fold::sum, x);
 }
 
-Tensor extreme(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope(op);
-  const Reduction reduction(op, x, dims, keepdim);
-  check_dtype(op, x.dtype(), ordered_types);
-  reduction.check_not_empty();
-  const Tensor out = x.numel() == 0 ? allocate(reduction.result, x.dtype(), x.device())
-                                    : reduction.fold(fold, x).to(x.dtype());
-  return record(op, out, {save(x), save(out)}, [dims, kept = reduction.kept](Pass& pass) {
-    const Tensor best = pass.saved(1).detach().reshape(kept);
-    const Tensor ties = pass.saved(0) == best;
-    pass.send(0, share_among_ties(ties, pass.grad().reshape(kept), ties.sum(dims, true)));
-  });
-}
+struct Sum {
+  static constexpr Info info{"sum"};
+  Reduction reduction;
+
+  Tensor forward(const Tensor& x) const { return rounded_to(x.dtype(), wide_sum(reduction, x)); }
+  void backward(const Tensor& g, Input x) const {
+    x.send(g.reshape(reduction.kept).expand(x.shape()));
+  }
+};
+
+struct Mean {
+  static constexpr Info info{"mean"};
+  Reduction reduction;
+
+  Tensor forward(const Tensor& x) const {
+    check_dtype(info.name, x.dtype(), inexact_types);
+    return reduction.mean(x).to(x.dtype());
+  }
+  void backward(Tensor g, Input x) const {
+    Sum{reduction}.backward(std::move(g) / reduction.count, x);
+  }
+};
+
+struct Extreme {
+  static constexpr bool saves_result = true;
+  Fold fold;
+  Reduction reduction;
+  Info info = reduction.op;
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    check_dtype(info.name, x.dtype(), ordered_types);
+    reduction.check_not_empty();
+    saver.save(x);
+    if (x.numel() == 0) return allocate(reduction.result, x.dtype(), x.device());
+    return reduction.fold(fold, x).to(x.dtype());
+  }
+  void backward(const Tensor& g, Input x, const Tensor& result) const {
+    const Tensor ties = x.value() == result.detach().reshape(reduction.kept);
+    x.send(share_among_ties(ties, g.reshape(reduction.kept), ties.sum(reduction.dims, true)));
+  }
+};
+
+struct LogSumExp {
+  static constexpr Info info{"logsumexp"};
+  Reduction reduction;
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    saver.save(x);
+    if (x.numel() == 0) return full(reduction.result, -HUGE_VAL, {x.dtype(), x.device()});
+    const bool repeats = impl(x).repeats();
+    const Reduction::Distinct part =
+        repeats ? reduction.distinct(x) : Reduction::Distinct{reduction, x, 1};
+    const RowExponentials row(part.reduction.rows(part.values), false);
+    const auto combine = fuse([&](Expr peak, Expr total) {
+      return where(abs(peak) == HUGE_VAL, peak, peak + log(total * part.copies)).to(x.dtype());
+    });
+    const Tensor lanes = combine(row.peaks, row.sums).reshape(part.reduction.result);
+    return repeats ? reduction.broadcast_result(lanes) : lanes;
+  }
+  // The weights are normalised anew: exp(x - out) would carry the rounding of a large result.
+  void backward(const Tensor& g, Input input) const {
+    const Tensor x = input.value();
+    if (x.numel() == 0) return input.send(zeros_like(x));
+    const auto shifted_exp = fuse([](Expr value, Expr peak) {
+      return exp(where(value == peak && isinf(peak), 0, widened(value) - peak));
+    });
+    const Tensor terms = shifted_exp(x, x.detach().amax(reduction.dims, true));
+    input.send(
+        (terms * (g.reshape(reduction.kept) / terms.sum(reduction.dims, true))).to(x.dtype()));
+  }
+};
 
 Tensor truth(std::string_view op, Fold fold, const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope(op);
-  const Reduction reduction(op, x, dims, keepdim);
-  if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
-  Observer::tell(&Observer::read, impl(x));
-  return reduction.fold(fold, cast_keeping_repeats(x.detach(), boolean));
+  return composite(op, [&] {
+    const Reduction reduction(op, x, dims, keepdim);
+    if (x.numel() == 0) return full(reduction.result, fold == Fold::min, {.device = x.device()});
+    return reduction.fold(fold, cast_keeping_repeats(x.detach(), boolean));
+  });
 }
 
 }  // namespace
@@ -291,29 +347,16 @@ Tensor Reduction::mean(const Tensor& x) const {
 using namespace detail;
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope("sum");
-  const Reduction reduction("sum", x, dims, keepdim);
-  const Tensor total = wide_sum(reduction, x);
-  return record("sum", rounded_to(x.dtype(), total), {x}, [kept = reduction.kept](Pass& pass) {
-    pass.send(0, pass.grad().reshape(kept).expand(pass.shape(0)));
-  });
+  return apply(Sum{{"sum", x, dims, keepdim}}, x);
 }
-
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope("mean");
-  const Reduction reduction("mean", x, dims, keepdim);
-  check_dtype("mean", x.dtype(), dtypes::floating | dtypes::complex);
-  return record("mean", reduction.mean(x).to(x.dtype()), {x},
-                [kept = reduction.kept, count = reduction.count](Pass& pass) {
-                  pass.send(0, (pass.take_grad() / count).reshape(kept).expand(pass.shape(0)));
-                });
+  return apply(Mean{{"mean", x, dims, keepdim}}, x);
 }
-
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
-  return extreme("amax", Fold::max, x, dims, keepdim);
+  return apply(Extreme{Fold::max, {"amax", x, dims, keepdim}}, x);
 }
 Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
-  return extreme("amin", Fold::min, x, dims, keepdim);
+  return apply(Extreme{Fold::min, {"amin", x, dims, keepdim}}, x);
 }
 Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {
   return truth("any", Fold::max, x, dims, keepdim);
@@ -323,34 +366,25 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope("logsumexp");
-  const Reduction reduction("logsumexp", x, dims, keepdim);
-  check_dtype("logsumexp", x.dtype(), ordered_types);
-  if (!is_floating_point(x.dtype()))
-    return logsumexp(cast_keeping_repeats(x, float32), dims, keepdim);
-  const Tensor out = off_tape([&] {
-    if (x.numel() == 0)
-      return full(reduction.result, -HUGE_VAL, {.dtype = x.dtype(), .device = x.device()});
-    const bool repeats = impl(x).repeats();
-    const Reduction::Distinct part =
-        repeats ? reduction.distinct(x) : Reduction::Distinct{reduction, x, 1};
-    const RowExponentials row(part.reduction.rows(part.values), false);
-    const auto combine = fuse([&](Expr peak, Expr total) {
-      return where(abs(peak) == HUGE_VAL, peak, peak + log(total * part.copies)).to(x.dtype());
-    });
-    const Tensor lanes = combine(row.peaks, row.sums).reshape(part.reduction.result);
-    return repeats ? reduction.broadcast_result(lanes) : lanes.detach();
+  return composite("logsumexp", [&] {
+    const Reduction reduction("logsumexp", x, dims, keepdim);
+    check_dtype("logsumexp", x.dtype(), ordered_types);
+    return apply(LogSumExp{reduction},
+                 is_floating_point(x.dtype()) ? x : cast_keeping_repeats(x, float32));
   });
-  // The weights are normalised anew: exp(x - out) would carry the rounding of a large result.
-  return record("logsumexp", out, {save(x)}, [dims, kept = reduction.kept](Pass& pass) {
-    const Tensor input = pass.saved(0);
-    if (input.numel() == 0) return pass.send(0, zeros_like(input));
-    const auto shifted_exp = fuse([](Expr value, Expr peak) {
-      return exp(where(value == peak && isinf(peak), 0, widened(value) - peak));
-    });
-    const Tensor terms = shifted_exp(input, input.detach().amax(dims, true));
-    pass.send(0, (terms * (pass.grad().reshape(kept) / terms.sum(dims, true))).to(input.dtype()));
-  });
+}
+
+void detail::add_reductions(Registry& registry) {
+  const auto add = [&](const OpInfo& info, Tensor (*function)(const Tensor&, const Dims&, bool)) {
+    registry.add(info, function, row::input(), row::dims(), row::keepdim());
+  };
+  add({"sum", "out = the sum of x", dtypes::all}, sum);
+  add({"mean", "out = sum(x) / n", inexact_types}, mean);
+  add({"amax", "out = the greatest of x", ordered_types}, amax);
+  add({"amin", "out = the least of x", ordered_types}, amin);
+  add(without_gradient("any", "out = some x != 0", dtypes::all), any);
+  add(without_gradient("all", "out = every x != 0", dtypes::all), all);
+  add({"logsumexp", "out = ln(sum(exp(x)))", ordered_types}, logsumexp);
 }
 
 }  // namespace spool

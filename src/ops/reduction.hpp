@@ -1,8 +1,6 @@
 #pragma once
 
-#include "autograd/observe.hpp"
-#include "autograd/record.hpp"
-#include "ops/dispatch.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/range.hpp"
 
 namespace spool::detail {
@@ -19,7 +17,7 @@ struct Reduction {
   Tensor rows(const Tensor& x) const;
   /// The inverse of `rows`, for an x of that shape.
   Tensor from_rows(const Tensor& rows, const Shape& shape) const;
-  /// The two sums of `Backend::moments`, in the shape `kept`, off the tape. x is not empty, the
+  /// The two sums of `task::Moments`, in the shape `kept`, off the tape. x is not empty, the
   /// float64 `centres` broadcast to `kept`, and any `weights` are like x.
   std::pair<Tensor, Tensor> moments(const Tensor& x, const Tensor& centres,
                                     const Tensor& weights = {}) const;
@@ -42,6 +40,7 @@ struct Reduction {
   void check_not_empty() const;
 
   std::string_view op;
+  Dims dims;
   Mask mask;
   Shape kept;  ///< The result's shape with `keepdim`.
   Shape result;

@@ -1,104 +1,33 @@
-// Folds the lists of ops into one table at compile time, so no static initialiser can be dropped.
+#include "ops/registry.hpp"
+
+#include "core/bits.hpp"
 #include "core/check.hpp"
 #include "core/fork.hpp"
-#include "ops/defs/activations.hpp"
-#include "ops/defs/analytic.hpp"
-#include "ops/defs/arithmetic.hpp"
-#include "ops/defs/indexing.hpp"
-#include "ops/defs/layers.hpp"
-#include "ops/defs/logic.hpp"
-#include "ops/defs/paddle.hpp"
-#include "ops/defs/piecewise.hpp"
-#include "ops/defs/structured.hpp"
-#include "ops/defs/trigonometric.hpp"
-
-#include <boost/hana/length.hpp>
-#include <boost/hana/unpack.hpp>
 
 #include <algorithm>
-#include <cfloat>
 
 namespace spool {
 namespace detail {
-namespace op {
 namespace {
 
-struct Row {
-  OpInfo info;
-  const OpDef* functors = nullptr;
-  Tensor (*call)(const Call&) = nullptr;
-  std::span<const Input> inputs = {};
-  std::span<const Attribute> attributes = {};
-  std::span<const Checkpoint> checkpoints = {};
-};
-
-constexpr auto two_inputs = x_and_y("the first operand", "the second operand");
-
-template <class Op>
-constexpr Row row_of() {
-  Row row{Op::info};
-  if constexpr (requires { &Op::forward; }) {
-    row.functors = &definition<Op>;
-    row.inputs = arity_of(&Op::forward) == 1 ? std::span<const Input>(one_input) : two_inputs;
-  }
-  if constexpr (requires { &Op::call; }) row.call = &Op::call;
-  if constexpr (requires { Op::inputs; }) row.inputs = Op::inputs;
-  if constexpr (requires { Op::attributes; }) row.attributes = Op::attributes;
-  if constexpr (requires { Op::checkpoints; }) row.checkpoints = Op::checkpoints;
-  return row;
+/// Made on first use, so that no static initialiser can be dropped or come too late.
+const std::vector<Registry::Row>& sorted_rows() {
+  return made_once([] {
+    Registry registry;
+    for (AddRows* add :
+         {add_attention, add_convolution, add_elementwise, add_indexing, add_losses, add_masks,
+          add_matmul, add_normalization, add_ordering, add_paddle, add_pooling, add_random,
+          add_rearrange, add_reductions, add_segments, add_softmax, add_statistics, add_views})
+      add(registry);
+    std::ranges::sort(registry.rows, {}, [](const Registry::Row& row) { return row.entry.name; });
+    return std::move(registry.rows);
+  });
 }
 
-/// The rows of some lists of ops, sorted by name.
-template <class... Lists>
-constexpr auto rows_of(Lists... lists) {
-  std::array<Row, (decltype(hana::length(lists))::value + ...)> rows;
-  Row* next = rows.data();
-  (hana::unpack(
-       lists, [&](auto... types) { ((*next++ = row_of<typename decltype(types)::type>()), ...); }),
-   ...);
-  std::sort(rows.begin(), rows.end(),
-            [](const Row& a, const Row& b) { return a.info.name < b.info.name; });
-  return rows;
-}
-
-constexpr auto table =
-    rows_of(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops, activation_ops,
-            logic_ops, paddle_ops, structured_ops, indexing_ops, layer_ops);
-static_assert(std::adjacent_find(table.begin(), table.end(),
-                                 [](const Row& a, const Row& b) {
-                                   return a.info.name == b.info.name;
-                                 }) == table.end(),
-              "two ops have one name");
-
-/// The row's position, or the table's size if there is none.
-std::size_t position_of(std::string_view name) {
-  return std::find_if(table.begin(), table.end(),
-                      [&](const Row& row) { return row.info.name == name; }) -
-         table.begin();
-}
-
-ops::Entry entry_of(const Row& row) {
-  ops::Entry entry{row.info.name,
-                   row.info.equation,
-                   {row.inputs.begin(), row.inputs.end()},
-                   {},
-                   {row.attributes.begin(), row.attributes.end()},
-                   !row.info.no_gradient,
-                   row.checkpoints.empty() ? 0 : row.checkpoints.back().version,
-                   {row.checkpoints.begin(), row.checkpoints.end()}};
-  for (std::size_t i = 0; i < dtype_count; ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (row.info.dtypes.contains(dtype) ||
-        (row.info.promotion == Promotion::floating && dtype <= int64))
-      entry.dtypes.push_back(dtype);
-  }
-  return entry;
-}
-
-template <template <Ties> class Op>
-const OpDef& with_ties(Ties ties) {
-  if (ties == Ties::split) return definition<Op<Ties::split>>;
-  return ties == Ties::first ? definition<Op<Ties::first>> : definition<Op<Ties::second>>;
+template <class T>
+std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 }  // namespace
@@ -106,26 +35,26 @@ const OpDef& with_ties(Ties ties) {
 Call::Call(const ops::Entry& entry, const std::vector<Tensor>& inputs,
            const ops::Attributes& attributes)
     : entry_(entry), inputs_(inputs), attributes_(attributes) {
-  if (inputs.size() != entry.inputs.size() && entry.inputs[0].name != any_number)
-    fail(entry.name, "it takes ", entry.inputs.size(), " inputs, not ", inputs.size());
   for (const auto& given : attributes) {
-    if (std::any_of(entry.attributes.begin(), entry.attributes.end(),
-                    [&](const Attribute& each) { return each.name == given.first; }))
-      continue;
+    if (std::ranges::count(entry.attributes, given.first, &ops::Attribute::name) != 0) continue;
     std::string known;
-    for (const Attribute& each : entry.attributes)
+    for (const ops::Attribute& each : entry.attributes)
       known.append(known.empty() ? "" : ", ").append(each.name);
     fail(entry.name, "there is no attribute \"", given.first, "\"; it has ",
          known.empty() ? "none" : known);
   }
 }
 
+Tensor Call::input(std::string_view name) const {
+  const auto position =
+      std::ranges::find(entry_.inputs, name, &ops::Input::name) - entry_.inputs.begin();
+  return position < std::ssize(inputs_) ? inputs_[position] : Tensor();
+}
+
 Scalar Call::scalar(std::string_view attribute) const {
   if (const auto given = attributes_.find(std::string(attribute)); given != attributes_.end())
     return given->second;
-  return std::find_if(entry_.attributes.begin(), entry_.attributes.end(),
-                      [&](const Attribute& each) { return each.name == attribute; })
-      ->default_value;
+  return std::ranges::find(entry_.attributes, attribute, &ops::Attribute::name)->default_value;
 }
 
 std::int64_t Call::integer(std::string_view attribute, double low, double high) const {
@@ -136,58 +65,72 @@ std::int64_t Call::integer(std::string_view attribute, double low, double high) 
   return static_cast<std::int64_t>(value);
 }
 
-}  // namespace op
-
-const OpDef& find_builtin(std::string_view name) {
-  const std::size_t position = op::position_of(name);
-  if (position == op::table.size() || op::table[position].functors == nullptr)
-    fail(name,
-         "this build of Spool has no such elementwise op; its headers are newer than the library");
-  return *op::table[position].functors;
+Signature Signature::operator+(const Signature& next) const {
+  return {joined(inputs, next.inputs), joined(attributes, next.attributes),
+          joined(last_attributes, next.last_attributes), optional_inputs + next.optional_inputs};
 }
 
-const OpDef& maximum_op(Ties ties) { return op::with_ties<op::Maximum>(ties); }
-const OpDef& minimum_op(Ties ties) { return op::with_ties<op::Minimum>(ties); }
-
-const OpDef& gelu_op(const GeluOptions& options) {
-  if (options.approximate == "tanh") return definition<op::GeluTanh>;
-  if (options.approximate != "none")
-    fail("gelu", "approximate is \"none\" or \"tanh\", not \"", options.approximate, '"');
-  return definition<op::Gelu>;
+Parameter<std::string_view> row::choice(std::string_view name, double usual, std::string_view doc,
+                                        std::vector<std::string_view> words) {
+  return {{{}, {{name, usual, doc}}}, [name, words = std::move(words)](const Call& call) {
+            return words[call.integer(name, 0, static_cast<double>(words.size()) - 1)];
+          }};
 }
 
-std::array<Scalar, 3> replacements(DType dtype, const NanToNumOptions& options) {
-  if (!is_floating_point(dtype)) return {false, false, false};  // These promote nothing.
-  constexpr std::array<double, 4> greatest{65504, 0x1.fep127, FLT_MAX, DBL_MAX};
-  const double bound = greatest[static_cast<int>(dtype) - static_cast<int>(float16)];
-  return {options.nan, options.posinf.value_or(bound), options.neginf.value_or(-bound)};
+Parameter<std::int64_t> row::dim(double usual) {
+  return attribute("dim", usual, "the dimension to work along");
 }
 
-const OpDef& power_op(const Operand& exponent) {
-  if (exponent.tensor != nullptr || exponent.expr != nullptr || is_complex(exponent.scalar.dtype()))
-    return definition<op::Pow>;
-  const auto value = exponent.scalar.to<double>();
-  if (value == 2) return definition<op::PowFixed<4>>;
-  if (value == 3) return definition<op::PowFixed<6>>;
-  if (value == 1) return definition<op::PowFixed<2>>;
-  if (value == 0.5) return definition<op::PowFixed<1>>;
-  if (value == -1) return definition<op::PowFixed<-2>>;
-  return value < 0 ? definition<op::PowNegative> : definition<op::Pow>;
+Parameter<bool> row::keepdim() { return attribute<bool>("keepdim", 0, "1 keeps it, with size 1"); }
+
+Parameter<Dims> row::dims(double usual, std::string_view doc) {
+  return {{{}, {{"dim", usual, doc}}, {{"dims", 0, "several in its place, as the sum of 2 ^ dim"}}},
+          [usual](const Call& call) {
+            Dims dims;
+            for (Mask rest = call.integer("dims", 0, (1 << Shape::max_rank) - 1); rest != 0;
+                 rest &= rest - 1)
+              dims.push_back(static_cast<std::int64_t>(lowest(rest)));
+            if (dims.empty() && (call.optional("dim") || !std::isnan(usual)))
+              dims.push_back(call.integer("dim"));
+            return dims;
+          }};
+}
+
+Registry::Row& Registry::add(const OpInfo& info, const Signature& signature,
+                             std::function<Tensor(const Call&)> call) {
+  ops::Entry entry{info.name,
+                   info.equation,
+                   signature.inputs,
+                   {},
+                   joined(signature.attributes, signature.last_attributes),
+                   !info.no_gradient,
+                   0,
+                   {}};
+  for (std::size_t i = 0; i < dtype_count; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (info.dtypes.contains(dtype) || (info.promotion == Promotion::floating && dtype <= int64))
+      entry.dtypes.push_back(dtype);
+  }
+  return rows.emplace_back(Row{std::move(entry), signature.optional_inputs, std::move(call)});
 }
 
 }  // namespace detail
 
 const std::vector<ops::Entry>& ops::all() {
-  return detail::made_once([] {
+  const auto& rows = detail::sorted_rows();
+  return detail::made_once([&] {
     std::vector<Entry> entries;
-    for (const auto& row : detail::op::table) entries.push_back(detail::op::entry_of(row));
+    for (const auto& row : rows) {
+      Entry& entry = entries.emplace_back(row.entry);
+      if (!entry.checkpoints.empty()) entry.version = entry.checkpoints.back().version;
+    }
     return entries;
   });
 }
 
 const ops::Entry* ops::find(std::string_view name) {
-  const std::size_t position = detail::op::position_of(name);
-  return position == all().size() ? nullptr : &all()[position];
+  const auto found = std::ranges::lower_bound(all(), name, {}, &Entry::name);
+  return found != all().end() && found->name == name ? &*found : nullptr;
 }
 
 Tensor ops::call(std::string_view name, const std::vector<Tensor>& inputs,
@@ -195,10 +138,13 @@ Tensor ops::call(std::string_view name, const std::vector<Tensor>& inputs,
   const Entry* entry = find(name);
   if (entry == nullptr)
     detail::fail("ops::call", "there is no op \"", name, "\"; ops::all() lists them");
-  const detail::op::Call arguments(*entry, inputs, attributes);
-  const auto& row = detail::op::table[entry - all().data()];
-  if (row.call != nullptr) return row.call(arguments);
-  return detail::run_op(*row.functors, std::vector<detail::Operand>(inputs.begin(), inputs.end()));
+  const auto& row = detail::sorted_rows()[entry - all().data()];
+  const std::size_t most = entry->inputs.size();
+  if ((inputs.size() > most || inputs.size() + row.optional_inputs < most) &&
+      entry->inputs[0].name != detail::row::any_number)
+    detail::fail(name, "it takes ", inputs.size() > most ? most : most - row.optional_inputs,
+                 " inputs, not ", inputs.size());
+  return row.call({*entry, inputs, attributes});
 }
 
 }  // namespace spool

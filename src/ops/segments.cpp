@@ -1,9 +1,10 @@
 // Running sums, and reductions of ragged batches.
 
-#include "ops/expanded.hpp"
+#include "dispatch/apply.hpp"
 #include "ops/factories.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduction.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/fuse.hpp>
 #include <spool/indexing.hpp>
@@ -27,7 +28,7 @@ Tensor checked_offsets(std::string_view op, const Tensor& values, const Tensor& 
   return checked;
 }
 
-/// Off the tape, in `sum_type`.
+/// The result is in `sum_type`.
 Tensor fold_segments(Fold fold, const Tensor& values, const Tensor& offsets,
                      const Scalar& of_empty) {
   Shape shape = values.shape();
@@ -44,76 +45,111 @@ Tensor fold_segments(Fold fold, const Tensor& values, const Tensor& offsets,
         .expand(shape)
         .clone();
   }
-  const Tensor wide = values.detach().to(sum_type(values.dtype())).contiguous();
+  const Tensor wide = values.to(sum_type(values.dtype())).contiguous();
   Tensor out = full(shape, of_empty, like(wide));
-  backend_of(out.device())
-      .reduce_segments(fold, impl(wide).repacked({rows, inner}), impl(offsets),
-                       impl(out).repacked({shape[0], inner}));
+  launch(task::FoldSegments{fold, impl(wide).repacked({rows, inner}), impl(offsets),
+                            impl(out).repacked({shape[0], inner})});
   return out;
 }
 
 /// The segment that each row is in.
 Tensor segment_of_rows(const Tensor& offsets, std::int64_t rows) {
   const Tensor ends = offsets.slice(0, 1);
-  return cumsum(add_at({"segments", 0, true}, {rows + 1}, ones_like(ends), ends), 0)
+  return cumsum(add_at(Selector::flat("segments"), {rows + 1}, ones_like(ends), ends), 0)
       .slice(0, 0, rows);
 }
 
+struct CumSum {
+  static constexpr Info info{"cumsum"};
+  std::int64_t dim;
+
+  Tensor forward(const Tensor& x) const {
+    const Shape& shape = impl(x, info.name).shape;
+    Lanes lanes = Lanes::along(shape, wrap_dim(info.name, dim, shape.size()));
+    if (is_complex(x.dtype())) lanes.inner *= 2;
+    const Tensor wide = x.to(sum_type(x.dtype())).contiguous();
+    const Tensor out = empty_like(wide);
+    launch(task::Scan{as_real(impl(wide)), lanes, as_real(impl(out))});
+    return rounded_to(x.dtype(), out);
+  }
+  void backward(const Tensor& g, Input x) const { x.send(flip(cumsum(flip(g, dim), dim), dim)); }
+};
+
+struct SegmentSum {
+  static constexpr Info info{"segment_sum"};
+
+  static Tensor forward(Saver saver, const Tensor& values, const Tensor& offsets) {
+    saver.save(offsets);
+    return rounded_to(values.dtype(), fold_segments(Fold::sum, values, offsets, 0));
+  }
+  static void backward(const Tensor& g, Input values, Input offsets) {
+    values.send(g.index_select(0, segment_of_rows(offsets.value(), values.shape()[0])));
+  }
+};
+
+struct SegmentMax {
+  static constexpr Info info{"segment_max"};
+  static constexpr bool saves_result = true;
+
+  static Tensor forward(Saver saver, const Tensor& values, const Tensor& offsets) {
+    saver.save(values);
+    saver.save(offsets);
+    const DType dtype = values.dtype();
+    if (!is_integer(dtype)) return fold_segments(Fold::max, values, offsets, -HUGE_VAL).to(dtype);
+    const std::int64_t least = dtype == uint8 ? 0 : INT64_MIN >> (64 - 8 * element_size(dtype));
+    return clamp_min(fold_segments(Fold::max, values, offsets, INT64_MIN), least).to(dtype);
+  }
+  static void backward(const Tensor& g, Input values, Input offsets, const Tensor& result) {
+    const Tensor segment = segment_of_rows(offsets.value(), values.shape()[0]);
+    const Tensor ties = values.value() == result.detach().index_select(0, segment);
+    values.send(share_among_ties(ties, g.index_select(0, segment),
+                                 segment_sum(ties, offsets.value()).index_select(0, segment)));
+  }
+};
+
 }  // namespace
 
-Tensor cumsum(const Tensor& x, std::int64_t dim) {
-  const OpScope scope("cumsum");
-  const Shape& shape = impl(x, "cumsum").shape;
-  Lanes lanes = Lanes::along(shape, wrap_dim("cumsum", dim, shape.size()));
-  if (is_complex(x.dtype())) lanes.inner *= 2;
-  const Tensor wide = x.detach().to(sum_type(x.dtype())).contiguous();
-  const Tensor out = empty_like(wide);
-  if (x.numel() != 0) backend_of(x.device()).scan(as_real(impl(wide)), lanes, as_real(impl(out)));
-  return record("cumsum", rounded_to(x.dtype(), out), {x}, [dim](Pass& pass) {
-    pass.send(0, flip(cumsum(flip(pass.grad(), dim), dim), dim));
-  });
-}
+Tensor cumsum(const Tensor& x, std::int64_t dim) { return apply(CumSum{dim}, x); }
 
 Tensor segment_sum(const Tensor& values, const Tensor& offsets) {
-  constexpr std::string_view op = "segment_sum";
-  const OpScope scope(op);
-  const Tensor checked = checked_offsets(op, values, offsets, ordered_types);
-  const Tensor out = fold_segments(Fold::sum, values, checked, 0);
-  return record(op, rounded_to(values.dtype(), out), {values, save(checked)}, [](Pass& pass) {
-    pass.send(0, pass.grad().index_select(0, segment_of_rows(pass.saved(1), pass.shape(0)[0])));
+  return composite("segment_sum", [&] {
+    return apply(SegmentSum(), values,
+                 checked_offsets("segment_sum", values, offsets, ordered_types));
   });
 }
 
 Tensor segment_mean(const Tensor& values, const Tensor& offsets) {
-  const OpScope scope("segment_mean");
-  const Tensor checked = checked_offsets("segment_mean", values, offsets, dtypes::floating);
-  Tensor counts = checked.slice(0, 1) - checked.slice(0, 0, -1);
-  while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
-  const Tensor wide = cast_keeping_repeats(values, compute_type(values.dtype()));
-  const auto careful = [&] {
-    const double scale = summable_scale(static_cast<double>(values.size(0)));
-    const Tensor shrunk = (without_repeats(wide) * scale).expand(values.shape());
-    return segment_sum(shrunk, checked) / (counts.to(wide.dtype()) * scale);
-  };
-  return without_overflow(segment_sum(wide, checked) / counts, careful).to(values.dtype());
+  return composite("segment_mean", [&] {
+    const Tensor checked = checked_offsets("segment_mean", values, offsets, dtypes::floating);
+    Tensor counts = checked.slice(0, 1) - checked.slice(0, 0, -1);
+    while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
+    const Tensor wide = cast_keeping_repeats(values, compute_type(values.dtype()));
+    const auto careful = [&] {
+      const double scale = summable_scale(static_cast<double>(values.size(0)));
+      const Tensor shrunk = (without_repeats(wide) * scale).expand(values.shape());
+      return segment_sum(shrunk, checked) / (counts.to(wide.dtype()) * scale);
+    };
+    return without_overflow(segment_sum(wide, checked) / counts, careful).to(values.dtype());
+  });
 }
 
 Tensor segment_max(const Tensor& values, const Tensor& offsets) {
-  constexpr std::string_view op = "segment_max";
-  const OpScope scope(op);
-  const Tensor checked = checked_offsets(op, values, offsets, real_types);
-  const DType dtype = values.dtype();
-  if (is_integer(dtype)) {
-    const std::int64_t least = dtype == uint8 ? 0 : INT64_MIN >> (64 - 8 * element_size(dtype));
-    return clamp_min(fold_segments(Fold::max, values, checked, INT64_MIN), least).to(dtype);
-  }
-  const Tensor out = fold_segments(Fold::max, values, checked, -HUGE_VAL).to(dtype);
-  return record(op, out, {save(values), save(checked), save(out)}, [](Pass& pass) {
-    const Tensor segment = segment_of_rows(pass.saved(1), pass.shape(0)[0]);
-    const Tensor ties = pass.saved(0) == pass.saved(2).detach().index_select(0, segment);
-    pass.send(0, share_among_ties(ties, pass.grad().index_select(0, segment),
-                                  segment_sum(ties, pass.saved(1)).index_select(0, segment)));
+  return composite("segment_max", [&] {
+    return apply(SegmentMax(), values, checked_offsets("segment_max", values, offsets, real_types));
   });
+}
+
+void detail::add_segments(Registry& registry) {
+  using namespace row;
+  const auto values = input("values", "(rows, ...)");
+  const auto offsets = input("offsets", "(segments + 1) integers from 0 to rows");
+  registry.add({"cumsum", "out[i] = x[0] + ... + x[i]", dtypes::all}, cumsum, input(), dim(-1));
+  registry.add({"segment_sum", "out[i] = sum(values[offsets[i] : offsets[i + 1]])", ordered_types},
+               segment_sum, values, offsets);
+  registry.add({"segment_mean", "out[i] = mean(values[offsets[i] : offsets[i + 1]])"}, segment_mean,
+               values, offsets);
+  registry.add({"segment_max", "out[i] = amax(values[offsets[i] : offsets[i + 1]])", real_types},
+               segment_max, values, offsets);
 }
 
 }  // namespace spool

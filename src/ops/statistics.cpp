@@ -2,6 +2,7 @@
 
 #include "ops/factories.hpp"
 #include "ops/reduction.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/fuse.hpp>
 #include <spool/indexing.hpp>
@@ -30,61 +31,76 @@ Reduction::Spread spread_of(const Reduction& reduction, const Tensor& x, bool ce
   return {zero, zero};
 }
 
-Tensor deviation(std::string_view op, const Tensor& x, const Dims& dims, const VarOptions& options,
-                 bool root) {
-  const OpScope scope(op);
-  const Reduction reduction(op, x, dims, options.keepdim);
-  check_dtype(op, x.dtype(), dtypes::floating);
-  const double freedom = std::max(static_cast<double>(reduction.count) - options.correction, 0.0);
-  const Reduction::Spread spread = spread_of(reduction, x, true);
-  const auto finish = fuse([&](Expr squares) {
-    const Expr variance = squares / freedom;
-    return unscaled(root ? sqrt(variance) : unscaled(variance, spread.scale), spread.scale)
-        .to(x.dtype());
-  });
-  const Tensor out = x.numel() == 0 ? full(reduction.result, NAN, like(x))
-                                    : as_result(finish(spread.squares).reshape(reduction.result));
-  const auto backward = [=, kept = reduction.kept](Pass& pass) {
-    const Tensor input = pass.saved(0), scale = pass.saved(3);
-    const DType wide = compute_type(input.dtype());
+/// The variance, or its `root`.
+struct Deviation {
+  Reduction reduction;
+  double correction;
+  bool root;
+  Info info = reduction.op;
+
+  double freedom() const {
+    return std::max(static_cast<double>(reduction.count) - correction, 0.0);
+  }
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    check_dtype(info.name, x.dtype(), dtypes::floating);
+    const Reduction::Spread spread = spread_of(reduction, x, true);
+    saver.save(x);
+    saver.keep(spread.mean, spread.squares, spread.scale);
+    if (x.numel() == 0) return full(reduction.result, NAN, like(x));
+    const auto finish = fuse([&](Expr squares) {
+      const Expr variance = squares / freedom();
+      return unscaled(root ? sqrt(variance) : unscaled(variance, spread.scale), spread.scale)
+          .to(x.dtype());
+    });
+    return finish(spread.squares).reshape(reduction.result);
+  }
+
+  void backward(const Tensor& g, Input x, const Tensor& means, const Tensor& squares,
+                const Tensor& scale) const {
+    const DType wide = compute_type(x.dtype());
     const Tensor offsets = fuse([&](Expr value, Expr mean) {
       return scaled(widened(value), scale) - mean.to(wide);
-    })(input, pass.saved(1));
+    })(x.value(), means);
     // The mean of the offsets is what rounding took from that of the elements.
-    const Tensor rest = offsets.mean(dims, true);
-    const Tensor rate = widened(pass.grad().reshape(kept)) * ((root ? 1 : 2) / freedom);
+    const Tensor rest = offsets.mean(reduction.dims, true);
+    const Tensor rate = widened(g.reshape(reduction.kept)) * ((root ? 1 : 2) / freedom());
     if (!root) {
-      const auto slope = fuse(
-          [&](Expr offset) { return unscaled((offset - rest) * rate, scale).to(input.dtype()); });
-      return pass.send(0, slope(offsets));
+      const auto slope =
+          fuse([&](Expr offset) { return unscaled((offset - rest) * rate, scale).to(x.dtype()); });
+      return x.send(slope(offsets));
     }
     const auto slope = fuse([&](Expr offset, Expr size) {
-      return (over_nonzero(offset - rest, size) * rate).to(input.dtype());
+      return (over_nonzero(offset - rest, size) * rate).to(x.dtype());
     });
-    pass.send(0, slope(offsets, pass.create_graph()
-                                    ? spool::std(offsets, dims, {options.correction, true})
-                                    : sqrt(pass.saved(2) / freedom).to(wide)));
-  };
-  return record(op, out, {save(x), save(spread.mean), save(spread.squares), save(spread.scale)},
-                backward);
-}
+    x.send(slope(offsets, creates_graph() ? spool::std(offsets, reduction.dims, {correction, true})
+                                          : sqrt(squares / freedom()).to(wide)));
+  }
+};
 
-Tensor euclidean_norm(const Reduction& reduction, const Tensor& x, const Dims& dims) {
-  const Reduction::Spread spread = spread_of(reduction, x, false);
-  const auto root =
-      fuse([&](Expr squares) { return unscaled(sqrt(squares), spread.scale).to(x.dtype()); });
-  const Tensor out = as_result(root(spread.squares).reshape(reduction.result));
-  const auto backward = [dims, kept = reduction.kept](Pass& pass) {
-    const Tensor input = pass.saved(0), scale = pass.saved(2);
-    const Tensor size = pass.create_graph() ? norm(scaled(widened(input), scale), 2, dims, true)
-                                            : sqrt(pass.saved(1)).to(compute_type(input.dtype()));
-    const auto slope = fuse([&](Expr value, Expr length, Expr g) {
-      return (over_nonzero(scaled(widened(value), scale), length) * g).to(value.dtype());
+struct EuclideanNorm {
+  static constexpr Info info{"norm"};
+  Reduction reduction;
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    const Reduction::Spread spread = spread_of(reduction, x, false);
+    saver.save(x);
+    saver.keep(spread.squares, spread.scale);
+    const auto root =
+        fuse([&](Expr squares) { return unscaled(sqrt(squares), spread.scale).to(x.dtype()); });
+    return root(spread.squares).reshape(reduction.result);
+  }
+
+  void backward(const Tensor& g, Input input, const Tensor& squares, const Tensor& scale) const {
+    const Tensor x = input.value();
+    const Tensor size = creates_graph() ? norm(scaled(widened(x), scale), 2, reduction.dims, true)
+                                        : sqrt(squares).to(compute_type(x.dtype()));
+    const auto slope = fuse([&](Expr value, Expr length, Expr grad) {
+      return (over_nonzero(scaled(widened(value), scale), length) * grad).to(value.dtype());
     });
-    pass.send(0, slope(input, size, pass.grad().reshape(kept)));
-  };
-  return record("norm", out, {save(x), save(spread.squares), save(spread.scale)}, backward);
-}
+    input.send(slope(x, size, g.reshape(reduction.kept)));
+  }
+};
 
 /// Numbers of any size, as float64 `digits` times `step` to the power of `steps`.
 struct Unbounded {
@@ -147,13 +163,12 @@ Unbounded product_of_others(const Unbounded& rows, const Unbounded& factor) {
           cat({first.steps, second.steps}, 1).slice(1, 0, length)};
 }
 
-/// The product in `sum_type`, off the tape.
+/// The product in `sum_type`.
 Tensor wide_product(const Reduction& reduction, const Tensor& x) {
   if (x.numel() == 0) return ones(reduction.result, {sum_type(x.dtype()), x.device()});
   Tensor quick = reduction.fold(Fold::prod, x);
   const double least = x.dtype() == float64 ? DBL_MIN : FLT_MIN;
   if (!is_floating_point(x.dtype()) || known_within(quick, least, HUGE_VAL)) return quick;
-  const GradMode mode(false);
   const auto [part, values, copies] = reduction.distinct(x);
   if (known_finite(quick)) {
     // Long products often do end in 0, which their logarithms show far sooner than what follows.
@@ -169,60 +184,83 @@ Tensor wide_product(const Reduction& reduction, const Tensor& x) {
                reduction.broadcast_result(careful.reshape(part.kept)));
 }
 
+struct Product {
+  static constexpr Info info{"prod"};
+  Reduction reduction;
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    check_dtype(info.name, x.dtype(), ordered_types);
+    saver.save(x);
+    return rounded_to(x.dtype(), wide_product(reduction, x));
+  }
+  void backward(const Tensor& g, Input input) const {
+    const Tensor x = input.value();
+    if (x.numel() == 0) return input.send(zeros_like(x));
+    const Unbounded others =
+        product_of_others(Unbounded(reduction.rows(x)), Unbounded(g.reshape({-1, 1})));
+    input.send(reduction.from_rows(others.to(x.dtype()), x.shape()));
+  }
+};
+
 }  // namespace
 
 Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
-  return deviation("var", x, dims, options, false);
+  return apply(Deviation{{"var", x, dims, options.keepdim}, options.correction, /*root=*/false}, x);
 }
 
 Tensor std(const Tensor& x, const Dims& dims, const VarOptions& options) {
-  return deviation("std", x, dims, options, true);
+  return apply(Deviation{{"std", x, dims, options.keepdim}, options.correction, /*root=*/true}, x);
 }
 
 Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
-  const OpScope scope("norm");
-  const Reduction reduction("norm", x, dims, keepdim);
-  check_dtype("norm", x.dtype(), inexact_types);
-  if (std::isnan(p)) fail("norm", "p is NaN");
-  if (p == 2 && !is_complex(x.dtype())) return euclidean_norm(reduction, x, dims);
-  if (impl(x).repeats() && !wants_grad(x)) {
-    const auto [part, values, copies] = reduction.distinct(x);
-    const double growth = std::pow(static_cast<double>(copies), p == 0 ? 1 : 1 / p);
-    return reduction.broadcast_result(
-        (norm(widened(values), p, dims, true).to(float64) * growth).to(real_type(x.dtype())));
-  }
-  if (is_complex(x.dtype())) return norm(abs(x), p, dims, keepdim);
-  if (p == 0) return (x != 0).sum(dims, keepdim).to(x.dtype());
-  if (p == 1) return abs(x).sum(dims, keepdim);
-  if (std::isinf(p)) {
-    reduction.check_not_empty();
-    return p > 0 ? abs(x).amax(dims, keepdim) : abs(x).amin(dims, keepdim);
-  }
-  // Over the element that counts most, no power overflows.
-  const Tensor peak =
-      x.numel() == 0 ? ones(reduction.kept, like(x)) : norm(x.detach(), p * HUGE_VAL, dims, true);
-  const Tensor unit = where(peak == 0 || isinf(peak), 1, peak).to(float64);
-  const auto power =
-      fuse([&](Expr value, Expr scale) { return pow(abs(value.to(float64)) / scale, p); });
-  const auto root = fuse([&](Expr total, Expr scale) {
-    return where(total == 0, p > 0 ? 0 : HUGE_VAL, scale * pow(where(total == 0, 1, total), 1 / p))
-        .to(x.dtype());
+  return composite("norm", [&] {
+    const Reduction reduction("norm", x, dims, keepdim);
+    check_dtype("norm", x.dtype(), inexact_types);
+    if (std::isnan(p)) fail("norm", "p is NaN");
+    if (p == 2 && !is_complex(x.dtype())) return apply(EuclideanNorm{reduction}, x);
+    if (impl(x).repeats() && !wants_grad(x)) {
+      const auto [part, values, copies] = reduction.distinct(x);
+      const double growth = std::pow(static_cast<double>(copies), p == 0 ? 1 : 1 / p);
+      return reduction.broadcast_result(
+          (norm(widened(values), p, dims, true).to(float64) * growth).to(real_type(x.dtype())));
+    }
+    if (is_complex(x.dtype())) return norm(abs(x), p, dims, keepdim);
+    if (p == 0) return (x != 0).sum(dims, keepdim).to(x.dtype());
+    if (p == 1) return abs(x).sum(dims, keepdim);
+    if (std::isinf(p)) {
+      reduction.check_not_empty();
+      return p > 0 ? abs(x).amax(dims, keepdim) : abs(x).amin(dims, keepdim);
+    }
+    // Over the element that counts most, no power overflows.
+    const Tensor peak =
+        x.numel() == 0 ? ones(reduction.kept, like(x)) : norm(x.detach(), p * HUGE_VAL, dims, true);
+    const Tensor unit = where(peak == 0 || isinf(peak), 1, peak).to(float64);
+    const auto power =
+        fuse([&](Expr value, Expr scale) { return pow(abs(value.to(float64)) / scale, p); });
+    const auto root = fuse([&](Expr total, Expr scale) {
+      return where(total == 0, p > 0 ? 0 : HUGE_VAL,
+                   scale * pow(where(total == 0, 1, total), 1 / p))
+          .to(x.dtype());
+    });
+    return root(power(x, unit).sum(dims, true), unit).reshape(reduction.result);
   });
-  return as_result(root(power(x, unit).sum(dims, true), unit).reshape(reduction.result));
 }
 
 Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
-  const OpScope scope("prod");
-  const Reduction reduction("prod", x, dims, keepdim);
-  check_dtype("prod", x.dtype(), ordered_types);
-  const Tensor out = rounded_to(x.dtype(), wide_product(reduction, x));
-  return record("prod", out, {save(x)}, [reduction](Pass& pass) {
-    const Tensor input = pass.saved(0);
-    if (input.numel() == 0) return pass.send(0, zeros_like(input));
-    const Unbounded others = product_of_others(Unbounded(reduction.rows(input)),
-                                               Unbounded(pass.grad().reshape({-1, 1})));
-    pass.send(0, reduction.from_rows(others.to(input.dtype()), input.shape()));
-  });
+  return apply(Product{{"prod", x, dims, keepdim}}, x);
+}
+
+void detail::add_statistics(Registry& registry) {
+  using namespace row;
+  const auto var_options =
+      options(Member{&VarOptions::keepdim, keepdim()},
+              Member{&VarOptions::correction, attribute<double>("correction", 1, "taken from n")});
+  registry.add({"var", "out = sum((x - mean(x)) ^ 2) / (n - correction)"}, var, input(), dims(),
+               var_options);
+  registry.add({"std", "out = sqrt(var(x))"}, spool::std, input(), dims(), var_options);
+  registry.add({"norm", "out = sum(abs(x) ^ p) ^ (1 / p)", inexact_types}, norm, input(),
+               attribute<double>("p", 2, "the order"), dims(), keepdim());
+  registry.add({"prod", "out = the product of x", ordered_types}, prod, input(), dims(), keepdim());
 }
 
 }  // namespace spool

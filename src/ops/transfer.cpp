@@ -1,6 +1,5 @@
 // Moves elements between devices, and to and from the caller's memory.
-#include "autograd/record.hpp"
-#include "ops/step.hpp"
+#include "dispatch/apply.hpp"
 
 #include <spool/factories.hpp>
 
@@ -8,14 +7,34 @@ namespace spool {
 
 using namespace detail;
 
+namespace {
+
+/// Between the CPU and a GPU.
+struct Transfer {
+  static constexpr Info info{"to"};
+  Device device;
+
+  Tensor forward(const Tensor& x) const {
+    Observer::tell(&Observer::will_transfer, info.name, device.is_cuda() ? device : x.device());
+    const Tensor packed = x.contiguous();
+    Tensor moved = allocate(x.shape(), x.dtype(), device);
+    if (device.is_cpu()) launch(task::Download{impl(packed), impl(moved).data});
+    if (device.is_cuda()) launch(task::Upload{impl(packed).data, impl(moved), &impl(packed)});
+    return moved;
+  }
+  static void backward(const Tensor& g, Input x) { x.send(g.to(x.device())); }
+};
+
+}  // namespace
+
 Tensor detail::from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
                          const TensorOptions& options) {
   if (static_cast<std::size_t>(count_elements(shape)) != count)
     fail("from_vector", count, " values do not fill shape ", shape);
   const Device device = options.device.value_or(cpu);
-  check_host_transfer("tensor", device);
+  Observer::tell(&Observer::will_transfer, "tensor", device);
   const Tensor values = allocate(shape, dtype, device);
-  if (count != 0) backend_of(device).upload(impl(values), data);
+  launch(task::Upload{data, impl(values)});
   return values.to(options.dtype.value_or(dtype)).requires_grad_(options.requires_grad);
 }
 
@@ -25,7 +44,6 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
   view.dtype = options.dtype.value_or(element.value_or(float32));
   view.device = options.device.value_or(cpu);
   view.set_packed(shape);
-  Backend& backend = backend_of(view.device);
   // Bytes may hold anything, and 16-bit integers a narrow float, which C++20 has no type for.
   const bool is_raw = !element || *element == uint8 || *element == int8 ||
                       (*element == int16 && is_narrow(view.dtype));
@@ -39,25 +57,21 @@ Tensor detail::borrow(void* data, std::optional<DType> element, const Shape& sha
       0)
     fail("from_blob", "the pointer is not aligned for ", view.dtype);
   view.data = static_cast<std::byte*>(data);
-  check_reachable("from_blob", view);
-  // Once the last view is gone the caller may reuse the memory, which queued kernels still read.
-  const auto wait = [](void* user) noexcept { static_cast<Backend*>(user)->wait(); };
-  view.storage = Storage::borrow(data, {wait, &backend});
+  view.storage = borrow_storage("from_blob", view);
   return make_tensor(std::move(view)).requires_grad_(options.requires_grad);
 }
 
 void Tensor::read(DType dtype, void* destination) const {
-  check_host_transfer("to_vector", device());
-  Observer::tell(&Observer::read, *impl_);
+  Observer::tell(&Observer::will_transfer, "to_vector", device());
   const Tensor packed = detach().to(dtype).contiguous();
-  if (numel() != 0) backend_of(device()).download(destination, impl(packed));
+  launch(task::Download{impl(packed), destination});
 }
 
 Scalar Tensor::only_element() const {
   const View& view = impl(*this, "item");
   if (view.numel != 1)
     fail("item", "the tensor has shape ", view.shape, ", not one element; use to_vector");
-  check_host_transfer("item", view.device);
+  Observer::tell(&Observer::will_transfer, "item", view.device);
   std::complex<double> element;
   read(natural_type(view.dtype), &element);
   return load_scalar(&element, natural_type(view.dtype));
@@ -66,16 +80,7 @@ Scalar Tensor::only_element() const {
 Tensor Tensor::to(Device device) const {
   const Device own = impl(*this, "to").device;
   if (own == device) return *this;
-  if (own.is_cuda() && device.is_cuda()) return to(cpu).to(device);
-  const OpScope scope("to");
-  check_host_transfer("to", own.is_cuda() ? own : device);
-  const Tensor moved = allocate(impl_->shape, impl_->dtype, device);
-  if (numel() != 0) {
-    const Tensor packed = detach().contiguous();
-    if (device.is_cpu()) backend_of(own).download(moved.data_ptr(), impl(packed));
-    if (device.is_cuda()) backend_of(device).upload(impl(moved), packed.data_ptr());
-  }
-  return record("to", moved, {*this}, [own](Pass& pass) { pass.send(0, pass.grad().to(own)); });
+  return apply(Transfer{device}, own.is_cuda() && device.is_cuda() ? to(cpu) : *this);
 }
 
 }  // namespace spool

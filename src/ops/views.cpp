@@ -1,6 +1,8 @@
-#include "autograd/record.hpp"
+#include "dispatch/apply.hpp"
+#include "ops/registry.hpp"
 
 #include <spool/factories.hpp>
+#include <spool/functional.hpp>
 
 #include <numeric>
 #include <optional>
@@ -50,26 +52,182 @@ std::optional<Shape> strides_for(const View& source, const Shape& shape) {
   return strides;
 }
 
-/// A view that keeps the elements and their order.
-Tensor reshaped(std::string_view op, const Tensor& x, View view) {
-  return record(op, make_view(x, std::move(view)), {x},
-                [](Pass& pass) { pass.send(0, pass.take_grad().reshape(pass.shape(0))); });
+/// The backward of a view of some of the elements.
+template <class Op>
+void send_part(const Op& op, const Tensor& g, Input x) {
+  if (const Tensor total = x.existing_grad(); total.defined()) {
+    apply(op, total).add_(g);
+    return;
+  }
+  Tensor whole = zeros(x.shape(), {.dtype = g.dtype(), .device = g.device()});
+  apply(op, whole).copy_(g);
+  x.send(std::move(whole));
 }
 
-/// A view of some of the elements. `part_of` takes the same view of another tensor.
-template <class PartOf>
-Tensor partial(std::string_view op, const Tensor& x, View view, PartOf part_of) {
-  return record(op, make_view(x, std::move(view)), {x}, [part_of](Pass& pass) {
-    const Tensor& g = pass.grad();
-    if (const Tensor total = pass.existing(0); total.defined()) {
-      part_of(total).add_(g);
-      return;
+struct Reshape {
+  static constexpr Info info{"reshape"};
+  Shape shape;  ///< One that the strides allow.
+
+  View forward(const View& x) const {
+    return x.contiguous ? x.repacked(shape) : x.restrided(shape, strides_for(x, shape).value());
+  }
+  static void backward(const Tensor& g, Input x) { x.send(g.reshape(x.shape())); }
+};
+
+struct Squeeze {
+  static constexpr Info info{"squeeze"};
+  Dims dims;
+
+  View forward(const View& x) const {
+    const Mask chosen = dim_mask(info.name, dims, x.rank());
+    Shape shape;
+    Shape strides;
+    for (std::size_t d = 0; d < x.rank(); ++d) {
+      if (has(chosen, d) && x.shape[d] == 1) continue;
+      shape.push_back(x.shape[d]);
+      strides.push_back(x.strides[d]);
     }
-    Tensor whole = zeros(pass.shape(0), {.dtype = g.dtype(), .device = g.device()});
-    part_of(whole).copy_(g);
-    pass.send(0, std::move(whole));
-  });
-}
+    return x.restrided(shape, strides);
+  }
+  static void backward(const Tensor& g, Input x) { Reshape::backward(g, x); }
+};
+
+struct Unsqueeze {
+  static constexpr Info info{"unsqueeze"};
+  std::int64_t dim;
+
+  View forward(const View& x) const {
+    const std::size_t d = wrap_dim(info.name, dim, x.rank() + 1);
+    const std::int64_t stride = d < x.rank() ? x.shape[d] * x.strides[d] : 1;
+    return x.restrided(inserted(x.shape, d, 1), inserted(x.strides, d, stride));
+  }
+  static void backward(const Tensor& g, Input x) { Reshape::backward(g, x); }
+};
+
+struct Permute {
+  static constexpr Info info{"permute"};
+  Shape order;  ///< Each dimension once, counted from the first.
+
+  View forward(const View& x) const {
+    return x.restrided(permuted(x.shape, order), permuted(x.strides, order));
+  }
+  void backward(const Tensor& g, Input x) const { x.send(apply(Permute{inverse_of(order)}, g)); }
+};
+
+struct Expand {
+  static constexpr Info info{"expand"};
+  Shape shape;
+
+  View forward(const View& x) const {
+    Shape sizes = shape;
+    Shape strides = shape;
+    std::fill(strides.begin(), strides.end(), 0);
+    for (std::size_t back = 1; back <= std::min(x.rank(), shape.size()); ++back) {
+      const std::size_t d = shape.size() - back;
+      const std::size_t own = x.rank() - back;
+      if (sizes[d] == -1) sizes[d] = x.shape[own];
+      if (sizes[d] == x.shape[own]) strides[d] = x.strides[own];
+    }
+    if (!broadcasts_to(x.shape, sizes) ||
+        std::any_of(sizes.begin(), sizes.end(), [](std::int64_t n) { return n < 0; }))
+      fail(info.name, "shape ", x.shape, " does not broadcast to ", shape);
+    return x.restrided(sizes, strides);
+  }
+  static void backward(Tensor g, Input x) { x.send(std::move(g)); }
+};
+
+struct Select {
+  static constexpr Info info{"select"};
+  std::int64_t dim;
+  std::int64_t index;
+
+  View forward(const View& x) const {
+    const std::size_t d = existing_dim(info.name, dim, x.rank());
+    const std::int64_t size = x.shape[d];
+    if (index < -size || index >= size)
+      fail(info.name, "index ", index, " is out of range for dimension ", dim, " of shape ",
+           x.shape);
+    const std::int64_t offset = (index < 0 ? index + size : index) * x.strides[d];
+    return x.restrided(erased(x.shape, d), erased(x.strides, d), offset);
+  }
+  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+};
+
+struct Slice {
+  static constexpr Info info{"slice"};
+  std::int64_t dim;
+  std::int64_t start;
+  std::int64_t stop;
+  std::int64_t step = 1;
+
+  View forward(const View& x) const {
+    const std::size_t d = existing_dim(info.name, dim, x.rank());
+    if (step <= 0) fail(info.name, "the step must be positive, not ", step);
+    const auto clamped = [size = x.shape[d]](std::int64_t index) {
+      return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
+    };
+    const std::int64_t span = clamped(stop) - clamped(start);
+    Shape shape = x.shape;
+    Shape strides = x.strides;
+    shape[d] = span <= 0 ? 0 : (span - 1) / step + 1;
+    if (shape[d] > 1) strides[d] *= step;
+    return x.restrided(shape, strides, clamped(start) * x.strides[d]);
+  }
+  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+};
+
+struct Diagonal {
+  static constexpr Info info{"diagonal"};
+  std::int64_t offset;
+  std::int64_t dim1;
+  std::int64_t dim2;
+
+  View forward(const View& x) const {
+    const std::size_t a = existing_dim(info.name, dim1, x.rank());
+    const std::size_t b = existing_dim(info.name, dim2, x.rank());
+    if (a == b) fail(info.name, "dimensions ", dim1, " and ", dim2, " are the same");
+    const std::int64_t row = -std::clamp<std::int64_t>(offset, -x.shape[a], 0);
+    const std::int64_t column = std::clamp<std::int64_t>(offset, 0, x.shape[b]);
+    Shape shape = erased(erased(x.shape, std::max(a, b)), std::min(a, b));
+    Shape strides = erased(erased(x.strides, std::max(a, b)), std::min(a, b));
+    shape.push_back(std::min(x.shape[a] - row, x.shape[b] - column));
+    strides.push_back(x.strides[a] + x.strides[b]);
+    return x.restrided(shape, strides, row * x.strides[a] + column * x.strides[b]);
+  }
+  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+};
+
+/// One node for all parts, so that backward joins their gradients with no sum.
+struct Split {
+  static constexpr Info info{"split"};
+  static constexpr bool has_several_outputs = true;
+  std::vector<std::int64_t> sizes;
+  std::int64_t dim;
+
+  std::vector<View> forward(const View& x) const {
+    const std::int64_t length = x.shape[existing_dim(info.name, dim, x.rank())];
+    std::vector<View> parts;
+    std::int64_t start = 0;
+    for (const std::int64_t size : sizes) {
+      if (size < 0 || size > length - start) break;
+      parts.push_back(Slice{dim, start, start + size}.forward(x));
+      start += size;
+    }
+    if (parts.size() != sizes.size() || start != length)
+      fail(info.name, "the sizes must not be negative, and must add up to the ", length,
+           " of dimension ", dim);
+    return parts;
+  }
+  void backward(std::span<const Tensor> grads, Input x) const {
+    std::vector<Tensor> parts(grads.begin(), grads.end());
+    Shape shape = x.shape();
+    for (std::size_t k = 0; k < sizes.size(); ++k) {
+      shape[wrap_dim(info.name, dim, shape.size())] = sizes[k];
+      if (!parts[k].defined()) parts[k] = zeros({}, {x.dtype(), x.device()}).expand(shape);
+    }
+    x.send(cat(parts, dim));
+  }
+};
 
 }  // namespace
 
@@ -106,9 +264,7 @@ void Tensor::check_assignable() const {
 Tensor Tensor::reshape(const Shape& shape) const {
   const View& self = impl(*this, "reshape");
   const Shape resolved = resolve_free_size(shape, self);
-  if (self.contiguous) return reshaped("reshape", *this, self.repacked(resolved));
-  if (const auto strides = strides_for(self, resolved))
-    return reshaped("reshape", *this, self.restrided(resolved, *strides));
+  if (self.contiguous || strides_for(self, resolved)) return apply(Reshape{resolved}, *this);
   return as_result(clone().reshape(resolved));
 }
 
@@ -137,12 +293,7 @@ Tensor Tensor::permute(const Shape& dims) const {
     if (has(seen, dim)) fail("permute", "the order ", dims, " repeats a dimension");
     seen |= bit(dim);
   }
-  return record(
-      "permute",
-      make_view(*this, self.restrided(permuted(self.shape, order), permuted(self.strides, order))),
-      {*this}, [inverse = inverse_of(order)](Pass& pass) {
-        pass.send(0, pass.take_grad().permute(inverse));
-      });
+  return apply(Permute{order}, *this);
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
@@ -159,89 +310,59 @@ Tensor Tensor::t() const {
   return transpose(0, -1);
 }
 
-Tensor Tensor::expand(const Shape& shape) const {
-  const View& self = impl(*this, "expand");
-  Shape sizes = shape;
-  Shape strides = shape;
-  std::fill(strides.begin(), strides.end(), 0);
-  for (std::size_t back = 1; back <= std::min(self.rank(), shape.size()); ++back) {
-    const std::size_t d = shape.size() - back;
-    const std::size_t own = self.rank() - back;
-    if (sizes[d] == -1) sizes[d] = self.shape[own];
-    if (sizes[d] == self.shape[own]) strides[d] = self.strides[own];
-  }
-  if (!broadcasts_to(self.shape, sizes) ||
-      std::any_of(sizes.begin(), sizes.end(), [](std::int64_t n) { return n < 0; }))
-    fail("expand", "shape ", self.shape, " does not broadcast to ", shape);
-  return record("expand", make_view(*this, self.restrided(sizes, strides)), {*this},
-                [](Pass& pass) { pass.send(0, pass.take_grad()); });
-}
-
-Tensor Tensor::squeeze(const Dims& dims) const {
-  const View& self = impl(*this, "squeeze");
-  const Mask chosen = dim_mask("squeeze", dims, self.rank());
-  Shape shape;
-  Shape strides;
-  for (std::size_t d = 0; d < self.rank(); ++d) {
-    if (has(chosen, d) && self.shape[d] == 1) continue;
-    shape.push_back(self.shape[d]);
-    strides.push_back(self.strides[d]);
-  }
-  return reshaped("squeeze", *this, self.restrided(shape, strides));
-}
-
-Tensor Tensor::unsqueeze(std::int64_t dim) const {
-  const View& self = impl(*this, "unsqueeze");
-  const std::size_t d = wrap_dim("unsqueeze", dim, self.rank() + 1);
-  const std::int64_t stride = d < self.rank() ? self.shape[d] * self.strides[d] : 1;
-  return reshaped("unsqueeze", *this,
-                  self.restrided(inserted(self.shape, d, 1), inserted(self.strides, d, stride)));
-}
+Tensor Tensor::expand(const Shape& shape) const { return apply(Expand{shape}, *this); }
+Tensor Tensor::squeeze(const Dims& dims) const { return apply(Squeeze{dims}, *this); }
+Tensor Tensor::unsqueeze(std::int64_t dim) const { return apply(Unsqueeze{dim}, *this); }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
-  const View& self = impl(*this, "select");
-  const std::size_t d = existing_dim("select", dim, self.rank());
-  const std::int64_t size = self.shape[d];
-  if (index < -size || index >= size)
-    fail("select", "index ", index, " is out of range for dimension ", dim, " of shape ",
-         self.shape);
-  const std::int64_t offset = (index < 0 ? index + size : index) * self.strides[d];
-  return partial("select", *this,
-                 self.restrided(erased(self.shape, d), erased(self.strides, d), offset),
-                 [=](const Tensor& x) { return x.select(dim, index); });
+  return apply(Select{dim, index}, *this);
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t stop,
                      std::int64_t step) const {
-  const View& self = impl(*this, "slice");
-  const std::size_t d = existing_dim("slice", dim, self.rank());
-  if (step <= 0) fail("slice", "the step must be positive, not ", step);
-  const auto clamped = [size = self.shape[d]](std::int64_t index) {
-    return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
-  };
-  const std::int64_t span = clamped(stop) - clamped(start);
-  Shape shape = self.shape;
-  Shape strides = self.strides;
-  shape[d] = span <= 0 ? 0 : (span - 1) / step + 1;
-  if (shape[d] > 1) strides[d] *= step;
-  return partial("slice", *this, self.restrided(shape, strides, clamped(start) * self.strides[d]),
-                 [=](const Tensor& x) { return x.slice(dim, start, stop, step); });
+  return apply(Slice{dim, start, stop, step}, *this);
 }
 
 Tensor Tensor::diagonal(std::int64_t offset, std::int64_t dim1, std::int64_t dim2) const {
-  const View& self = impl(*this, "diagonal");
-  const std::size_t a = existing_dim("diagonal", dim1, self.rank());
-  const std::size_t b = existing_dim("diagonal", dim2, self.rank());
-  if (a == b) fail("diagonal", "dimensions ", dim1, " and ", dim2, " are the same");
-  const std::int64_t row = -std::clamp<std::int64_t>(offset, -self.shape[a], 0);
-  const std::int64_t column = std::clamp<std::int64_t>(offset, 0, self.shape[b]);
-  Shape shape = erased(erased(self.shape, std::max(a, b)), std::min(a, b));
-  Shape strides = erased(erased(self.strides, std::max(a, b)), std::min(a, b));
-  shape.push_back(std::min(self.shape[a] - row, self.shape[b] - column));
-  strides.push_back(self.strides[a] + self.strides[b]);
-  return partial("diagonal", *this,
-                 self.restrided(shape, strides, row * self.strides[a] + column * self.strides[b]),
-                 [=](const Tensor& x) { return x.diagonal(offset, dim1, dim2); });
+  return apply(Diagonal{offset, dim1, dim2}, *this);
+}
+
+std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes,
+                          std::int64_t dim) {
+  return apply(Split{sizes, dim}, x);
+}
+
+std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) {
+  const std::int64_t length = x.size(existing_dim("split", dim, impl(x, "split").rank()));
+  if (size < (length == 0 ? 0 : 1)) fail("split", "the size must be positive, not ", size);
+  if (length <= size) return split(x, std::vector{length}, dim);
+  std::vector<std::int64_t> sizes(length / size, size);
+  if (length % size != 0) sizes.push_back(length % size);
+  return split(x, sizes, dim);
+}
+
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
+  const std::int64_t length = x.size(existing_dim("chunk", dim, impl(x, "chunk").rank()));
+  if (chunks < 1 || (length == 0 && chunks > 1 << 20))
+    fail("chunk",
+         "the number of chunks must be positive, and for an empty dimension at most 2^20, not ",
+         chunks);
+  return length == 0 ? split(x, std::vector<std::int64_t>(chunks), dim)
+                     : split(x, (length - 1) / chunks + 1, dim);
+}
+
+void detail::add_views(Registry& registry) {
+  using namespace row;
+  const auto count = [](std::string_view name) {
+    return attribute(name, 1, "as the function takes it");
+  };
+  registry.add<std::vector<Tensor>>({"split", "out = a view of size positions of x", dtypes::all},
+                                    split, input(), count("size"), dim(0));
+  registry.add<std::vector<Tensor>>({"chunk", "out = one of that many views of x", dtypes::all},
+                                    chunk, input(), count("chunks"), dim(0));
+  registry.add({"diagonal", "out[i] = x[i, i + offset]", dtypes::all}, diagonal, input(),
+               attribute("offset", 0, "1 is above the main diagonal"),
+               attribute("dim1", 0, "the rows"), attribute("dim2", 1, "the columns"));
 }
 
 }  // namespace spool

@@ -1,69 +1,87 @@
 #pragma once
 
-#include "autograd/record.hpp"
-#include "backend/window_range.hpp"
+#include "core/window.hpp"
+#include "ops/registry.hpp"
 
-#include <spool/indexing.hpp>
 #include <spool/nn/functional.hpp>
 
-#include <algorithm>
-
-// What convolution and pooling share. Their kernels take the channels last, and their results stay
+// Convolution and pooling over any number of dimensions. Images are (batch, channels, one dimension
+// for each axis), or that without the batch. Tasks take the channels last, and their results stay
 // so in memory.
 
 namespace spool::detail {
 
+/// A window as a user gives it, with a number for each axis.
+struct WindowSettings {
+  Shape size;
+  Shape stride;
+  Shape padding;
+  Shape dilation;
+};
+
+/// The window's size is that of the weight, whatever the settings say.
+Tensor convolve(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                WindowSettings settings, std::int64_t groups);
+Tensor max_pool(std::string_view op, const Tensor& x, const WindowSettings& settings);
+/// The dilation must be 1.
+Tensor avg_pool(std::string_view op, const Tensor& x, const WindowSettings& settings,
+                bool count_include_pad);
+
 inline Shape as_shape(Size2d size) { return {size.height, size.width}; }
 
+/// For messages.
+inline std::string_view axis_names(std::size_t rank) {
+  return std::array{"length", "height, width", "depth, height, width",
+                    "a size for each axis"}[std::clamp<std::size_t>(rank, 1, 4) - 1];
+}
+
 /// Throws in the name of `op` unless the window fits the images x.
-inline Window window_over(std::string_view op, const Tensor& x, Size2d size, Size2d stride,
-                          Size2d padding, Size2d dilation) {
-  if (impl(x, op).rank() != 3 && x.dim() != 4)
-    fail(op, "shape ", x.shape(),
-         " is not (batch, channels, height, width), with or without the batch");
-  const auto axis = [&](std::int64_t length, std::int64_t Size2d::*side) {
-    const Window::Axis along{size.*side, stride.*side, padding.*side, dilation.*side};
-    if (std::min({along.size, along.stride, along.dilation, along.padding + 1}) < 1 ||
-        std::max({along.size, along.stride, along.dilation, along.padding}) > 1 << 30)
-      fail(op, "the window's size ", as_shape(size), ", stride ", as_shape(stride), ", dilation ",
-           as_shape(dilation), " or padding ", as_shape(padding), " is out of range");
-    if (length == 0 || length + 2 * along.padding < along.reach())
-      fail(op, "images of shape ", x.shape(), " with padding ", as_shape(padding),
-           " are too small for a window of ", as_shape(size), " with dilation ",
-           as_shape(dilation));
-    return along;
-  };
-  return {axis(x.size(-2), &Size2d::height), axis(x.size(-1), &Size2d::width)};
+Window window_over(std::string_view op, const Tensor& x, const WindowSettings& settings);
+
+/// The dimension of images, counted from the end, that an axis slides along.
+inline std::int64_t dim_of(const Window& window, std::size_t axis) {
+  return static_cast<std::int64_t>(axis - window.rank);
 }
 
 /// Runs `function` on a batch of images, of which x may be a single one.
 template <class Function>
-Tensor batched(const Tensor& x, Function function) {
-  return as_result(x.dim() == 4 ? function(x) : function(x.unsqueeze(0)).squeeze(0));
+Tensor batched(const Tensor& x, const Window& window, Function function) {
+  return x.shape().size() == window.rank + 2 ? function(x) : function(x.unsqueeze(0)).squeeze(0);
 }
 
-inline Tensor channels_last(const Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }
-inline Tensor channels_first(const Tensor& x) { return x.permute({0, 3, 1, 2}); }
+/// A contiguous tensor, from a batch.
+Tensor channels_last(const Tensor& x);
+/// A view.
+Tensor channels_first(const Tensor& x);
 
 /// Moves the padding from `window` into x, which makes each tap a view. Padding that is longer than
 /// the image stays where it is, as the windows may see next to none of it.
-inline Tensor padded(const Tensor& x, Window& window) {
-  const auto take = [&](Window::Axis& axis, std::int64_t dim) {
-    return axis.padding <= x.size(dim) ? std::exchange(axis.padding, 0) : 0;
-  };
-  const std::int64_t across = take(window.columns, -1), down = take(window.rows, -2);
-  return across == 0 && down == 0 ? x : pad(x, {across, across, down, down});
+Tensor padded(const Tensor& x, Window& window);
+
+/// Element k of every window along `dim`, which is counted from the end.
+Tensor tap(const Tensor& x, std::int64_t dim, Window::Axis axis, std::int64_t k);
+
+namespace row {
+
+/// `name` for both axes, unless `width_name` is given too.
+template <class T = Size2d>
+Parameter<T> size2d(std::string_view name, std::string_view width_name, double usual,
+                    std::string_view doc) {
+  return {{{}, {{name, usual, doc}}, {{width_name, NAN, "another along the width"}}},
+          [=](const Call& call) -> T {
+            if constexpr (!std::is_same_v<T, Size2d>) {
+              if (!call.optional(name) && !call.optional(width_name)) return {};
+            }
+            return Size2d(call.integer(name),
+                          call.integer(call.optional(width_name) ? width_name : name));
+          }};
+}
+inline auto images() { return input("x", "(batch, channels, height, width)"); }
+inline auto padding() { return size2d("padding", "padding_width", 0, "on each side"); }
+inline auto dilation() {
+  return size2d("dilation", "dilation_width", 1, "the step within a window");
 }
 
-/// Element k of every window along `dim`, which is -2 or -1.
-inline Tensor tap(const Tensor& x, std::int64_t dim, Window::Axis axis, std::int64_t k) {
-  const std::int64_t count = axis.count(x.size(dim));
-  const auto [first, last] = steps_inside(axis.at(0, k), axis.stride, count, x.size(dim));
-  const Tensor seen = first == last
-                          ? x.slice(dim, 0, 0)
-                          : x.slice(dim, axis.at(first, k), axis.at(last - 1, k) + 1, axis.stride);
-  if (last - first == count) return seen;
-  return dim == -1 ? pad(seen, {first, count - last}) : pad(seen, {0, 0, first, count - last});
-}
+}  // namespace row
 
 }  // namespace spool::detail

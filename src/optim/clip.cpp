@@ -1,5 +1,5 @@
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>

@@ -1,10 +1,10 @@
 // L-BFGS sees all parameters as one real vector, on the device of the first.
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
-#include "ops/step.hpp"
+#include "core/observer.hpp"
 #include "optim/line_search.hpp"
 #include "optim/saved_state.hpp"
 #include "optim/state.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>
@@ -64,7 +64,7 @@ class LbfgsState final : public OptimizerState {
   void step() override { fail(name, "step needs a closure that computes the loss again"); }
 
   Tensor step(const Closure& closure) override {
-    check_between_steps("LBFGS::step");
+    Observer::tell(&Observer::will_change_host_state, "LBFGS::step");
     const NoGrad guard;
     evaluations_ = 0;
     const Tensor first_loss = run_first(closure);

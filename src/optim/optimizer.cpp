@@ -1,8 +1,8 @@
 // What all optimizers share: groups, rates, and running a rule as one fused pass.
-#include "autograd/tensor_impl.hpp"
 #include "core/dtype.hpp"
-#include "ops/step.hpp"
+#include "dispatch/feed.hpp"
 #include "optim/state.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>
@@ -72,7 +72,7 @@ void OptimizerState::update(Entry& entry, const Tensor& gradient) {
   const Group& group = groups[entry.group];
   Factors now{};
   Tensor fed;
-  if (in_captured_step()) {
+  if (Observer::replaying() != nullptr) {
     fed = feed(gradient.device(), float64, now.size(),
                [self = shared_from_this(), count = groups.size(), &entry](void* out) {
                  if (self->groups.size() != count)
@@ -157,7 +157,7 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_group_lr(std::size_t group, double lr) {
   detail::check_range(state_->name, "lr", lr);
-  detail::check_between_steps("set_lr");
+  detail::Observer::tell(&detail::Observer::will_change_host_state, "set_lr");
   auto& target = state_->group_at(group);
   target.lr = target.base_lr = lr;
   target.source = detail::RateSource::caller;

@@ -1,5 +1,5 @@
 // The optimizers that update each element by itself.
-#include "ops/step.hpp"
+#include "core/observer.hpp"
 #include "optim/state.hpp"
 
 #include <spool/elementwise.hpp>
@@ -111,7 +111,7 @@ std::shared_ptr<OptimizerState> state_for(std::string_view name,
 
 void add_group(const Optimizer& optimizer, const std::vector<Tensor>& parameters,
                const auto& options) {
-  check_between_steps("add_param_group");
+  Observer::tell(&Observer::will_change_host_state, "add_param_group");
   OptimAccess::state(optimizer)->add_group(parameters, options.lr, rule_of(options));
 }
 

@@ -1,5 +1,5 @@
 // A rate is a pure function of the base rate and the step, so a schedule has only the step to save.
-#include "ops/step.hpp"
+#include "core/observer.hpp"
 #include "optim/state.hpp"
 
 #include <algorithm>
@@ -90,13 +90,13 @@ ScheduleState sequence(const Optimizer& optimizer, const std::vector<LRScheduler
 
 LRScheduler::LRScheduler(ScheduleState state)
     : state_(std::make_shared<ScheduleState>(std::move(state))) {
-  check_between_steps(state_->kind);
+  Observer::tell(&Observer::will_change_host_state, state_->kind);
   state_->serial = ++state_->optimizer->schedules_made;
   for (auto& group : state_->optimizer->groups) follow_curve(group, *state_);
 }
 
 void LRScheduler::step() {
-  check_between_steps(state_->kind);
+  Observer::tell(&Observer::will_change_host_state, state_->kind);
   if (!state_->is_latest())
     fail(state_->kind,
          "a later schedule has taken over the optimizer; join them in a SequentialLR, and step "

@@ -71,15 +71,22 @@ Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
   Reversal reversal(forward.graph);
   Trace& trace = reversal.trace();
   reversal.graph().outputs.clear();
+  using Role = Gradient::Role;
+  std::vector<Gradient::Source> sources;
+  for (std::size_t i = 0; i < forward.graph.input_count; ++i) sources.push_back({Role::input, i});
   std::vector<NodeId> seeds;
   for (std::size_t k = 0; k < forward.graph.outputs.size(); ++k) {
     const bool reduced = forward.graph.outputs[k].reduce != Reduce::none;
     const Expr g =
         trace.input(forward.graph.output_type(k), reduced ? Kind::zero_dim : Kind::tensor);
+    sources.push_back({Role::seed, k});
     if (has(request.seeded, k)) reversal.seed(k, g);
     seeds.push_back(reduced ? no_node : trace.id(g));
   }
-  if (forward.reuses_output) reversal.supply_output();
+  if (forward.reuses_output) {
+    reversal.supply_output();
+    sources.push_back({Role::output, 0});
+  }
 
   const std::vector<Expr> grads = reversal.run(request.inputs);
   Mask computed = 0;
@@ -91,11 +98,15 @@ Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
       passed_on.emplace_back(i, seed - seeds.begin());
       continue;
     }
-    if (has(request.accumulated, i)) g = trace.input(g.dtype(), Kind::tensor) + g;
+    if (has(request.accumulated, i)) {
+      g = trace.input(g.dtype(), Kind::tensor) + g;
+      sources.push_back({Role::total, reversal.graph().outputs.size()});
+    }
     trace.output(g, has(request.summed, i) ? Reduce::sum : Reduce::none);
     computed |= bit(i);
   }
-  return {Kernel(forward.name, reversal.graph()), computed, std::move(passed_on)};
+  return {Kernel(forward.name, reversal.graph()), std::move(sources), computed,
+          std::move(passed_on)};
 }
 
 std::uint64_t hash_of(const GradientRequest& request) {

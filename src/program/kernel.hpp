@@ -76,13 +76,22 @@ struct SharedKernel : Counted {
   Kernel kernel;
 };
 
-/// One backward pass of a forward kernel with n inputs and m outputs.
-///
-/// Its own inputs are the n forward inputs, the m output gradients, the forward output if that is
-/// reused, then the tensors accumulated into. Its scalars are the forward ones, then, if some
-/// output is a mean, the number of elements.
+/// One backward pass of a forward kernel. Its scalars are the forward ones, then, if some output is
+/// a mean, the number of elements.
 struct Gradient {
+  enum class Role : std::uint8_t {
+    input,   ///< That input of the forward kernel.
+    seed,    ///< The gradient of that output.
+    output,  ///< The forward output itself.
+    total    ///< The gradient so far that its own output of that number adds to.
+  };
+  struct Source {
+    Role role;
+    std::size_t index;
+  };
+
   Kernel kernel;
+  std::vector<Source> sources;  ///< What each input of `kernel` is.
   Mask computed = 0;  ///< The forward inputs whose gradients are the kernel's outputs, in order.
   /// Pairs of a forward input and the output whose gradient it gets unchanged, with no kernel.
   std::vector<std::pair<std::size_t, std::size_t>> passed_on;

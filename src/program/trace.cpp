@@ -216,7 +216,7 @@ std::array<Expr, max_arity> Trace::backward(const GraphNode& call, Expr g, Expr 
 
 Expr primitive(Prim prim, std::span<const Expr> operands) {
   DType dtype = operands.back().dtype();
-  if (is_comparison(prim)) dtype = boolean;
+  if (is(Category::comparison, prim)) dtype = boolean;
   if (prim == Prim::real || prim == Prim::imag) dtype = real_type(dtype);
   if (prim == Prim::make_complex) dtype = complex_type(dtype);
   return Trace::current().primitive(prim, dtype, operands);

@@ -1,6 +1,6 @@
 // An op's memory, and the number of its launches, grow with what it reads and writes.
-#include "autograd/observe.hpp"
 #include "catch.hpp"
+#include "core/observer.hpp"
 #include "support/testing.hpp"
 
 using namespace testing;
@@ -21,7 +21,7 @@ void check_peaks(const Actions& actions, std::size_t most_bytes) {
 
 /// Counts the results of elementwise kernels.
 struct Writes final : detail::Observer {
-  void wrote(const Tensor& /*output*/) override { ++count; }
+  void wrote(const detail::View& /*output*/) override { ++count; }
   int count = 0;
 };
 

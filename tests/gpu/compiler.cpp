@@ -5,7 +5,7 @@
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/codegen.hpp"
 #include "backend/cuda/compiler.hpp"
-#include "ops/dispatch.hpp"
+#include "dispatch/dispatch.hpp"
 
 #include <cstdlib>
 

@@ -122,8 +122,16 @@ std::string verdict(const GuardedAllocator& memory, const View& actual, const Vi
 }
 
 Shape output_shape(const Geometry& g) {
-  const auto [rows, columns] = g.convolution.window;
-  return {g.images, rows.count(g.height), columns.count(g.width), g.outputs};
+  Shape shape = g.convolution.window.result_for(g.images);
+  shape[shape.size() - 1] = g.outputs;
+  return shape;
+}
+
+Shape weight_shape(const Geometry& g) {
+  Shape shape{g.outputs};
+  for (const Window::Axis& axis : g.convolution.window) shape.push_back(axis.size);
+  shape.push_back(g.images[g.images.size() - 1] / g.convolution.groups);
+  return shape;
 }
 
 }  // namespace
@@ -146,35 +154,38 @@ Geometry Geometry::of_seed(std::uint64_t seed) {
     return along;
   };
   const auto length = [&] { return dice.from(1, dice.among({3, 8, 20, 20, 40, 150})); };
-  const Window::Axis rows = axis();
-  const Window window{rows, dice.one_in(3) ? axis() : rows};
+  Window window;
+  window.rank = dice.among({1, 2, 2, 2, 3});
+  for (std::size_t d = 0; d < window.rank; ++d) {
+    window.axes[d] = d == 0 || dice.one_in(3) ? axis() : window.axes[0];
+    // The smallest images that fit a large window of three axes would be too much work.
+    while (window.rank == 3 && std::max(window.axes[d].reach(), window.axes[d].padding) > 12)
+      window.axes[d] = axis();
+  }
   for (std::int64_t attempt = 0;; ++attempt) {
     const bool depthwise = dice.one_in(6);
     const std::int64_t groups = depthwise ? channels() : dice.among({1, 1, 1, 1, 2, 3, 4});
     const std::int64_t inputs = depthwise ? 1 : channels();
     const std::int64_t outputs = depthwise ? dice.among({1, 1, 1, 2}) : channels();
-    const auto fitting = [&](const Window::Axis& along) {
-      return std::max<std::int64_t>(along.reach() - 2 * along.padding - 1, 0) + length();
-    };
-    const Geometry g{dice.among({1, 2, 3, dice.from(1, 20)}),
-                     fitting(window.rows),
-                     fitting(window.columns),
-                     groups * inputs,
+    Shape images{dice.among({1, 2, 3, dice.from(1, 20)})};
+    for (const Window::Axis& along : window)
+      images.push_back(std::max<std::int64_t>(along.reach() - 2 * along.padding - 1, 0) + length());
+    images.push_back(groups * inputs);
+    const Geometry g{images,
                      groups * outputs,
                      {window, groups},
                      static_cast<int>(dice.among({1, 1, 2, 2, 3, 4, 7})),
                      !dice.one_in(3)};
     const std::int64_t work =
-        count_elements(output_shape(g)) * inputs * window.rows.size * window.columns.size +
-        8 * g.images * g.height * g.width * g.channels;
+        count_elements(output_shape(g)) / g.outputs * count_elements(weight_shape(g)) +
+        8 * count_elements(images);
     if (work <= budget + attempt * budget / 50) return g;
   }
 }
 
 std::ostream& operator<<(std::ostream& out, const Geometry& g) {
-  out << Shape{g.images, g.channels, g.height, g.width} << " to " << g.outputs << " in "
-      << g.convolution.groups << " groups";
-  for (const Window::Axis& axis : {g.convolution.window.rows, g.convolution.window.columns})
+  out << g.images << " to " << g.outputs << " in " << g.convolution.groups << " groups";
+  for (const Window::Axis& axis : g.convolution.window)
     out << ", size " << axis.size << " stride " << axis.stride << " padding " << axis.padding
         << " dilation " << axis.dilation;
   return out << ", " << g.threads << " threads";
@@ -182,11 +193,7 @@ std::ostream& operator<<(std::ostream& out, const Geometry& g) {
 
 std::string convolution_problem(const Geometry& g, Convolution::Part part) {
   const Threads threads(g.threads);
-  const auto [rows, columns] = g.convolution.window;
-  const std::array shapes{
-      Shape{g.images, g.height, g.width, g.channels},
-      Shape{g.outputs, rows.size, columns.size, g.channels / g.convolution.groups},
-      output_shape(g)};
+  const std::array shapes{g.images, weight_shape(g), output_shape(g)};
   Dice dice(part);
   GuardedAllocator memory(g.flush_with_end);
   std::array<View, 3> actual;
@@ -194,8 +201,12 @@ std::string convolution_problem(const Geometry& g, Convolution::Part part) {
     actual[i] = memory.view(shapes[i], float32, i == part ? nullptr : &dice);
   std::array<View, 3> expected = actual;
   expected[part] = memory.view(shapes[part], float32, nullptr);
-  host::convolve_plainly(g.convolution, part, expected[0], expected[1], expected[2]);
-  host::convolve(g.convolution, part, actual[0], actual[1], actual[2], memory);
+  bool declined = false;
+  const auto task_on = [&](const std::array<View, 3>& parts) {
+    return task::Convolve{g.convolution, part, {parts.data(), &parts[1], &parts[2]}, declined};
+  };
+  host::convolve_plainly(task_on(expected));
+  host::run(task_on(actual), memory);
   return verdict(memory, actual[part], expected[part]);
 }
 
@@ -224,7 +235,7 @@ std::string product_problem(std::uint64_t seed) {
   const View expected = memory.view({batch, m, n}, dtype, nullptr);
   std::memcpy(expected.data, actual.data, actual.bytes());
   host::multiply_plainly({a, b, expected, accumulate});
-  host::matmul(a, b, actual, accumulate);
+  host::run(task::Matmul{a, b, actual, accumulate});
   const std::string problem = verdict(memory, actual, expected);
   std::ostringstream out;
   out << problem << " for " << dtype << ' ' << a.shape << " by " << b.shape << " with strides "

@@ -15,7 +15,8 @@ struct Geometry {
   /// A random one. A few are large.
   static Geometry of_seed(std::uint64_t seed);
 
-  std::int64_t images, height, width, channels, outputs;
+  spool::Shape images;  ///< With the channels last.
+  std::int64_t outputs;
   spool::detail::Convolution convolution;
   int threads;
   bool flush_with_end;  ///< Whether buffers end at a page that faults, or start at one.

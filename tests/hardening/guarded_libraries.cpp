@@ -52,7 +52,7 @@ TEST_CASE("convolutions that oneDNN gets wrong are right") {
   const auto check = [](const Shape& images, std::int64_t outputs, detail::Window window) {
     for (const int threads : {1, 3})
       check_parts(
-          {images[0], images[2], images[3], images[1], outputs, {window, 1}, threads, true});
+          {{images[0], images[2], images[3], images[1]}, outputs, {window, 1}, threads, true});
   };
   // The weight's gradient overruns the scratchpad.
   check({8, 3, 32, 32}, 16, {{1, 2, 0, 1}, {1, 2, 0, 1}});

@@ -1,5 +1,5 @@
-#include "autograd/observe.hpp"
 #include "catch.hpp"
+#include "dispatch/apply.hpp"
 #include "support/testing.hpp"
 
 #include <spool/debug.hpp>
@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 using namespace testing;
-using detail::OpScope;
 
 namespace {
 
@@ -25,10 +24,7 @@ Tensor doubled(const std::string& name, const Tensor& x) {
 }
 
 /// An op that is composed of others.
-Tensor composed(const std::function<Tensor()>& body) {
-  const OpScope scope("composed");
-  return body();
-}
+Tensor composed(const std::function<Tensor()>& body) { return detail::composite("composed", body); }
 
 OpProfile row(const Profiler& profiler, const std::string& name) {
   for (const OpProfile& op : profiler.ops()) {
@@ -80,6 +76,21 @@ TEST_CASE("a million nodes become DOT") {
   Tensor y = leaf(1.0);
   for (int i = 0; i < 1'000'000; ++i) y = -y;
   CHECK(count(to_dot(y), "\"neg\"") == 1'000'000);
+}
+
+TEST_CASE("a composite names the nodes that it makes") {
+  using OfOne = Tensor (*)(const Tensor&);
+  for (const auto& [name, function] : std::map<std::string, OfOne>{
+           {"norm", [](const Tensor& x) { return x.norm(3); }},
+           {"mse_loss", [](const Tensor& x) { return mse_loss(x, ones_like(x)); }},
+           {"rms_norm", [](const Tensor& x) { return rms_norm(x, {2}).sum(); }}}) {
+    const Tensor x = leaf({1.0, 2.0}) * 1;
+    const Tensor out = function(x);
+    x.add_(1);
+    CHECK_FAILS(out.backward(), "that " + name + " saved");
+  }
+  CHECK_FAILS(norm(leaf({1.0}), 3, 1), "norm");
+  CHECK(count(to_dot(leaf({1.0}) * 2), "\"mul\"") == 1);
 }
 
 TEST_CASE("the anomaly mode names the op that makes a NaN") {

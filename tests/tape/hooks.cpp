@@ -1,6 +1,6 @@
-#include "autograd/listeners.hpp"
 #include "catch.hpp"
 #include "support/testing.hpp"
+#include "transforms/listeners.hpp"
 
 #include <spool/derivatives.hpp>
 

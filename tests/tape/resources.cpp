@@ -1,8 +1,8 @@
 // The tape and the cache of kernels, with little memory, other threads, and forks.
-#include "autograd/listeners.hpp"
 #include "catch.hpp"
 #include "support/allocations.hpp"
 #include "support/testing.hpp"
+#include "transforms/listeners.hpp"
 
 #include <malloc.h>
 #include <sys/wait.h>

@@ -47,27 +47,27 @@ Ref<Storage> aligned_block(Allocator& allocator, std::size_t bytes) {
 
 class Convolver {
  public:
-  Convolver(const Convolution& convolution, const View& input, const View& weight,
-            const View& output, Allocator& allocator)
-      : allocator_(allocator), input_(images(input)), output_(images(output)) {
-    const auto [rows, columns] = convolution.window;
-    const std::int64_t groups = convolution.groups;
-    memory::dims sizes{weight.shape[0] / groups, weight.shape[3], rows.size, columns.size};
-    memory::dims strides{weight.numel / weight.shape[0], 1, columns.size * weight.shape[3],
-                         weight.shape[3]};
-    if (groups > 1) {
-      sizes.insert(sizes.begin(), groups);
-      strides.insert(strides.begin(), weight.numel / groups);
+  Convolver(const task::Convolve& task, Allocator& allocator)
+      : allocator_(allocator),
+        input_(channels_last(*task.parts[Convolution::input])),
+        output_(channels_last(*task.parts[Convolution::output])),
+        weight_(channels_last(*task.parts[Convolution::weight], task.convolution.groups)) {
+    memory::dims strides, dilations, padding;
+    for (const Window::Axis& axis : task.convolution.window) {
+      strides.push_back(axis.stride);
+      dilations.push_back(axis.dilation - 1);  // oneDNN counts from 0.
+      padding.push_back(axis.padding);
     }
-    weight_ = memory({sizes, memory::data_type::f32, strides}, engine(), weight.data);
-    const memory::dims padding{rows.padding, columns.padding};
-    // oneDNN picks the weight's layout, and counts dilation from 0.
+    // oneDNN picks the weight's layout.
+    const memory::desc any_layout(
+        sizes_of(*task.parts[Convolution::weight], task.convolution.groups), memory::data_type::f32,
+        Tag::any);
     arguments_ = {dnnl::algorithm::convolution_direct,
                   input_.get_desc(),
-                  memory::desc(sizes, memory::data_type::f32, Tag::any),
+                  any_layout,
                   output_.get_desc(),
-                  {rows.stride, columns.stride},
-                  {rows.dilation - 1, columns.dilation - 1},
+                  strides,
+                  dilations,
                   padding,
                   padding};
   }
@@ -101,11 +101,20 @@ class Convolver {
   }
 
  private:
-  static memory images(const View& view) {
-    const Shape& size = view.shape;
-    return {{{size[0], size[3], size[1], size[2]}, memory::data_type::f32, Tag::nhwc},
-            engine(),
-            view.data};
+  /// In oneDNN's order: any groups, the first dimension of each, the channels, then the rest.
+  static memory::dims sizes_of(const View& view, std::int64_t groups) {
+    memory::dims sizes = view.shape;
+    std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+    sizes[0] /= groups;
+    if (groups > 1) sizes.insert(sizes.begin(), groups);
+    return sizes;
+  }
+
+  static memory channels_last(const View& view, std::int64_t groups = 1) {
+    memory::dims strides = view.repacked(view.shape).strides;
+    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+    if (groups > 1) strides.insert(strides.begin(), view.numel / groups);
+    return {{sizes_of(view, groups), memory::data_type::f32, strides}, engine(), view.data};
   }
 
   memory scratch(const memory::desc& layout) {
@@ -141,55 +150,57 @@ class Convolver {
 
 /// oneDNN sums more than 512 channels in several passes. With AVX-512 the later ones load whole
 /// vectors of the result, of which the last may lie partly beyond it.
-bool reads_past_result(const Convolution& convolution, Convolution::Part part, const View& weight) {
-  const std::int64_t inputs = weight.shape[3], outputs = weight.shape[0] / convolution.groups;
-  if (part == Convolution::input) return outputs > 512 && inputs % 16 != 0;
-  return part == Convolution::output && inputs > 512 && outputs % 16 != 0;
+bool reads_past_result(const task::Convolve& task) {
+  const Shape& weight = task.parts[Convolution::weight]->shape;
+  const std::int64_t inputs = weight[weight.size() - 1],
+                     outputs = weight[0] / task.convolution.groups;
+  if (task.missing == Convolution::input) return outputs > 512 && inputs % 16 != 0;
+  return task.missing == Convolution::output && inputs > 512 && outputs % 16 != 0;
 }
 
 /// False, with nothing written, if oneDNN cannot run now.
-bool convolve_with_onednn(const Convolution& convolution, Convolution::Part part, const View& input,
-                          const View& weight, const View& output, Allocator& scratch) {
-  std::array parts{&input, &weight, &output};
-  const View& result = *parts[part];
+bool convolve_with_onednn(task::Convolve task, Allocator& scratch) {
+  const View& result = *task.parts[task.missing];
   std::optional<View> roomy;
-  if (reads_past_result(convolution, part, weight)) {
-    parts[part] = &roomy.emplace(result);
+  if (reads_past_result(task)) {
+    task.parts[task.missing] = &roomy.emplace(result);
     roomy->storage = aligned_block(scratch, result.bytes() + 64);
     roomy->data = roomy->storage->data();
   }
   bool is_done = false;
-  const auto run = [&](bool /*is_capped*/) {
+  const auto compute = [&](bool /*is_capped*/) {
     try {
-      is_done = Convolver(convolution, *parts[0], *parts[1], *parts[2], scratch).compute(part);
+      is_done = Convolver(task, scratch).compute(task.missing);
     } catch (const dnnl::error& error) {
-      fail("conv2d", "oneDNN failed: ", error.what());
+      fail("convolution", "oneDNN failed: ", error.what());
     }
   };
+  const View &weight = *task.parts[Convolution::weight], &output = *task.parts[Convolution::output];
   const int threads = library_threads(output.numel * (weight.numel / weight.shape[0]));
-  if (!call_library(threads, code_bytes, std::cref(run)) || !is_done) return false;
+  if (!call_library(threads, code_bytes, std::cref(compute)) || !is_done) return false;
   if (roomy) std::memcpy(result.data, roomy->data, result.bytes());
   return true;
 }
 
 }  // namespace
 
-void convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-              const View& weight, const View& output, Allocator& scratch) {
-  const StagedImages staging(convolution.window, part, input.shape, output.shape);
+void run(const task::Convolve& task, Allocator& scratch) {
+  if (task.convolution.window.rank > 3) return convolve_plainly(task);  // oneDNN has no more.
+  const View& input = *task.parts[Convolution::input];
+  const StagedImages staging(task.convolution.window, task.missing, input.shape);
   View images = input;
-  if (staging.is_needed()) {
-    images.set_packed(staging.shape());
-    // oneDNN counts in 32 bits.
-    if (images.numel > INT32_MAX) return convolve_plainly(convolution, part, input, weight, output);
+  if (staging.is_needed) {
+    images.set_packed(staging.shape);
+    if (images.numel > INT32_MAX) return convolve_plainly(task);  // oneDNN counts in 32 bits.
     images.storage = aligned_block(scratch, images.bytes());
     images.data = images.storage->data();
-    if (part != Convolution::input) staging.copy_in(input, images);
+    if (task.missing != Convolution::input) staging.copy_in(input, images);
   }
-  if (!convolve_with_onednn({staging.window(), convolution.groups}, part, images, weight, output,
-                            scratch))
-    return convolve_plainly(convolution, part, input, weight, output);
-  if (staging.is_needed() && part == Convolution::input) staging.sum_back(images, input);
+  const Convolution simpler{staging.window, task.convolution.groups};
+  if (!convolve_with_onednn(
+          {simpler, task.missing, {&images, task.parts[1], task.parts[2]}, task.declined}, scratch))
+    return convolve_plainly(task);
+  if (staging.is_needed && task.missing == Convolution::input) staging.sum_back(images, input);
 }
 
 }  // namespace spool::detail::host

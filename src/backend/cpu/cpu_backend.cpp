@@ -1,7 +1,6 @@
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/loops.hpp"
 #include "backend/cpu/parallel.hpp"
-#include "backend/philox.hpp"
 #include "core/dtype.hpp"
 #include "core/fork.hpp"
 
@@ -10,7 +9,6 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <numeric>
 
 namespace spool::detail {
 namespace {
@@ -59,88 +57,23 @@ class HostAllocator final : public Allocator {
   std::size_t next_colour_ = 0;
 };
 
-template <class Kernel, class... Arguments>
-void run(Kernel kernel, Arguments&&... arguments) {
-  const host::QuietFloats quiet;
-  kernel(std::forward<Arguments>(arguments)...);
-}
-
 class CpuBackend final : public Backend {
  public:
   Allocator& allocator() override { return allocator_; }
   void synchronize() override {}
-  void upload(const View& target, const void* host) override {
-    std::memcpy(target.data, host, target.bytes());
-  }
-  void download(void* host, const View& source) override {
-    std::memcpy(host, source.data, source.bytes());
-  }
 
-  void map(const Launch& launch) override { run(host::map, launch); }
-
-  void iota(const View& out) override {
-    host::parallel_for(out.numel, 1, [&](std::int64_t begin, std::int64_t end) {
-      std::iota(out.as<std::int64_t>() + begin, out.as<std::int64_t>() + end, begin);
-    });
-  }
-
-  void random_bits(const View& out, const std::int64_t* state, bool /*state_on_device*/) override {
-    const auto bytes = static_cast<std::int64_t>(out.bytes());
-    const auto seed = static_cast<std::uint64_t>(state[0]);
-    const std::int64_t start = state[1];
-    host::parallel_for(bytes / 16, 64, [=, data = out.data](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i)
-        std::memcpy(data + 16 * i, random_block(seed, start + i).v, 16);
-    });
-    std::memcpy(out.data + bytes / 16 * 16, random_block(seed, start + bytes / 16).v, bytes % 16);
-  }
-
-  void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    run(host::reduce, fold, in, lanes, out);
-  }
-  void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) override {
-    run(host::reduce_segments, fold, in, offsets, out);
-  }
-  void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
-               const View& sums) override {
-    run(host::moments, in, weights, lanes, centres, sums);
-  }
-  void scan(const View& in, Lanes lanes, const View& out) override {
-    run(host::scan, in, lanes, out);
-  }
-  void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    run(host::find_extreme, fold, in, lanes, out);
-  }
-  void argsort(const View& in, bool descending, const View& out) override {
-    run(host::argsort, in, descending, out);
-  }
-  void find_true(const View& mask, const View& out) override { run(host::find_true, mask, out); }
-  void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
-               const View* exps) override {
-    run(host::sum_exp, in, rows, peaks, sums, exps);
-  }
-  void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    run(host::gather, in, lanes, picks, out);
-  }
-  void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    run(host::scatter_add, in, lanes, picks, out);
-  }
-  bool multiplies(DType dtype) const override { return dtype >= float32; }
-  void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
-    run(host::matmul, a, b, out, accumulate);
-  }
-  bool convolves(DType dtype) const override { return dtype == float32; }
-  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-                const View& weight, const View& output) override {
-    run(host::convolve, convolution, part, input, weight, output, allocator_);
+  bool supports(Task kind, DType dtype) const override {
+    if (std::holds_alternative<const task::Matmul*>(kind)) return dtype >= float32;
+    if (std::holds_alternative<const task::Convolve*>(kind)) return dtype == float32;
+    if (std::holds_alternative<const task::Attend*>(kind))
+      return dtype == float32 && host::loops().attend != nullptr;
     return true;
   }
-  void max_pool(const Window& window, const View& in, const View& out,
-                const View& pixels) override {
-    run(host::max_pool, window, in, out, pixels);
+
+  void run(Task task) override {
+    const host::QuietFloats quiet;
+    std::visit([](const auto* each) { host::run(*each); }, task);
   }
-  bool attends() const override { return host::loops().attend != nullptr; }
-  void attend(const Attention& task) override { run(host::attend, task); }
 
  private:
   HostAllocator allocator_;

@@ -2,9 +2,11 @@
 #include "backend/cpu/parallel.hpp"
 #include "backend/elements.hpp"
 #include "core/check.hpp"
+#include "core/dtype.hpp"
 
 #include <atomic>
 #include <cstring>
+#include <unordered_map>
 
 namespace spool::detail::host {
 namespace {
@@ -32,7 +34,8 @@ class Locator {
 /// Runs `kernel` with a Locator, and throws if that met an index out of range.
 template <class Kernel>
 void with_locator(const Picks& picks, Lanes lanes, const Kernel& kernel) {
-  std::atomic<const std::int64_t*> bad = lanes.length == 0 ? picks.index : nullptr;
+  std::atomic<const std::int64_t*> bad =
+      lanes.length == 0 ? picks.index.as<std::int64_t>() : nullptr;
   if (bad == nullptr) kernel(Locator(picks, lanes, bad));
   if (bad == nullptr) return;
   if (picks.labels)
@@ -60,12 +63,12 @@ void gather_rows(const T* in, const std::int64_t* index, bool shared, std::int64
 
 template <class T>
 void gather_as(const T* in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
-  const std::int64_t inner = lanes.inner;
+  const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
   parallel_for(lanes.outer * picks.count, inner + 4, [&](std::int64_t row, std::int64_t end) {
     if (row == end) return;
     for (std::int64_t outer = row / picks.count, k = row % picks.count; row < end; ++outer, k = 0) {
       const std::int64_t count = std::min(picks.count - k, end - row);
-      gather_rows(in + outer * lanes.length * inner, picks.index + (picks.shared ? k : row * inner),
+      gather_rows(in + outer * lanes.length * inner, index + (picks.shared ? k : row * inner),
                   picks.shared, count, inner, locate, out + row * inner);
       row += count;
     }
@@ -95,32 +98,56 @@ void scatter_rows(const T* in, const std::int64_t* index, bool shared, std::int6
 template <class T>
 void scatter_add_as(const View& in, Lanes lanes, const Picks& picks, Locator locate,
                     const View& out) {
-  const std::int64_t inner = lanes.inner;
+  const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
   const std::int64_t strip = ceil_div(ceil_div(inner, get_num_threads()), 16) * 16;
   parallel_strips({lanes.outer, picks.count, inner}, strip, 4,
                   [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
                     const std::int64_t start = outer * picks.count * inner + column;
-                    scatter_rows(in.as<T>() + start, picks.index + (picks.shared ? 0 : start),
+                    scatter_rows(in.as<T>() + start, index + (picks.shared ? 0 : start),
                                  picks.shared, picks.count, inner, width, locate,
                                  out.as<T>() + outer * lanes.length * inner + column);
                   });
 }
 
+/// For a dtype whose sums are wider than its elements. It keeps a sum for each element that it
+/// meets.
+template <class T, class Sum>
+void scatter_add_widely(const View& in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
+  std::unordered_map<std::int64_t, Sum> sums;
+  for (std::int64_t i = 0; i < in.numel; ++i) {
+    const std::int64_t row = i / lanes.inner;
+    const std::int64_t at =
+        locate(picks.index.as<std::int64_t>()[picks.shared ? row % picks.count : i]);
+    const std::int64_t target =
+        (row / picks.count * lanes.length + at) * lanes.inner + i % lanes.inner;
+    Sum& sum = sums.try_emplace(target, prelude::cast<Sum>(out[target])).first->second;
+    sum = prelude::add(sum, prelude::cast<Sum>(in.as<T>()[i]));
+  }
+  for (const auto& [target, sum] : sums) out[target] = prelude::cast<T>(sum);
+}
+
 }  // namespace
 
-void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) {
-  with_locator(picks, lanes, [&](Locator locate) {
-    visit_size(in.dtype, [&]<class T>(T /*element*/) {
-      gather_as(in.as<T>(), lanes, picks, locate, out.as<T>());
+void run(const task::Gather& task) {
+  with_locator(task.picks, task.lanes, [&](Locator locate) {
+    visit_size(task.in.dtype, [&]<class T>(T /*element*/) {
+      gather_as(task.in.as<T>(), task.lanes, task.picks, locate, task.out.as<T>());
     });
   });
 }
 
-void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) {
-  with_locator(picks, lanes, [&](Locator locate) {
-    if (in.dtype == float32) return scatter_add_as<float>(in, lanes, picks, locate, out);
-    if (in.dtype == float64) return scatter_add_as<double>(in, lanes, picks, locate, out);
-    scatter_add_as<std::uint64_t>(in, lanes, picks, locate, out);
+void run(const task::Scatter& task) {
+  const View &in = task.in, &out = task.out;
+  with_locator(task.picks, task.lanes, [&](Locator locate) {
+    visit_dtype<boolean, float64>(in.dtype, [&]<DType dtype>(DTypeTag<dtype> /*tag*/) {
+      using T = std::conditional_t<dtype == int64, std::uint64_t, ElementOf<dtype>>;
+      if constexpr (dtype == sum_type(dtype)) {
+        scatter_add_as<T>(in, task.lanes, task.picks, locate, out);
+      } else {
+        scatter_add_widely<T, ElementOf<sum_type(dtype)>>(in, task.lanes, task.picks, locate,
+                                                          out.as<T>());
+      }
+    });
   });
 }
 

@@ -1,6 +1,6 @@
 // Loops that fold lanes and windows. Highway compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
-#include "backend/window_range.hpp"
+#include "core/window.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/lane_loops.cpp"
@@ -93,33 +93,30 @@ void add_moments(const void* in, const void* factors, std::int64_t rows, std::in
 }
 
 template <class T>
-void max_pool_row(const Window& geometry, const View& in, const View& out, const View& pixels,
-                  std::int64_t row) {
-  const Window window = geometry;
-  const std::int64_t height = in.shape[1], width = in.shape[2], channels = in.shape[3],
-                     across = out.shape[2];
-  const std::int64_t y = row % out.shape[1];
-  const T* image = in.as<T>() + row / out.shape[1] * height * width * channels;
-  T* values = out.as<T>() + row * across * channels;
-  std::int64_t* places = pixels.as<std::int64_t>() + row * across * channels;
-  const auto rows = inside(window.rows, y, height);
+void max_pool_row(const task::Pool& task, std::int64_t row) {
+  const std::size_t rank = task.window.rank;
+  const Window::Axis axis = task.window.axes[rank - 1];
+  const Shape& shape = task.in.shape;
+  const std::int64_t width = shape[rank], channels = shape[rank + 1], across = task.out.shape[rank];
+  const Patch rows(task.window, shape.begin() + 1, rank - 1, row);
+  const T* image = task.in.as<T>() + rows.image * (task.in.numel / shape[0]);
+  T* values = task.out.as<T>() + row * across * channels;
+  std::int64_t* places = task.pixels.as<std::int64_t>() + row * across * channels;
   for (std::int64_t x = 0; x < across; ++x, values += channels, places += channels) {
-    const auto columns = inside(window.columns, x, width);
-    const auto pixel_at = [&](std::int64_t r, std::int64_t c) {
-      return window.rows.at(y, r) * width + window.columns.at(x, c);
-    };
+    const auto columns = axis.inside(x, width);
     const auto pool = [&](auto tag, std::int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(tag)> integers;
       auto best = hn::Set(tag, -HUGE_VAL);
-      auto place = hn::Set(integers, pixel_at(rows.first, columns.first));
-      for (std::int64_t r = rows.first; r < rows.second; ++r) {
+      auto place = hn::Set(integers, rows[0].pixel * width + axis.at(x, columns.first));
+      for (std::int64_t r = 0; r < rows.count; ++r) {
+        const std::int64_t start = rows[r].pixel * width;
 #pragma GCC unroll 1
         for (std::int64_t c = columns.first; c < columns.second; ++c) {
-          const auto value = hn::LoadU(tag, image + pixel_at(r, c) * channels + channel);
+          const std::int64_t pixel = start + axis.at(x, c);
+          const auto value = hn::LoadU(tag, image + pixel * channels + channel);
           const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
           best = hn::IfThenElse(wins, value, best);
-          place = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, pixel_at(r, c)),
-                                 place);
+          place = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, pixel), place);
         }
       }
       hn::StoreU(best, tag, values + channel);

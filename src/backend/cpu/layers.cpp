@@ -5,16 +5,19 @@
 
 namespace spool::detail::host {
 
-void max_pool(const Window& window, const View& in, const View& out, const View& pixels) {
-  const auto loop = loops().max_pool[in.dtype];
-  const std::int64_t cost = out.shape[2] * out.shape[3] * std::min(window.rows.size, in.shape[1]) *
-                            std::min(window.columns.size, in.shape[2]);
-  parallel_for(out.shape[0] * out.shape[1], cost, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) loop(window, in, out, pixels, row);
+void run(const task::Pool& task) {
+  const auto loop = loops().max_pool[task.in.dtype];
+  const std::size_t rank = task.window.rank;
+  const std::int64_t rows = product(task.out.shape, 0, rank);
+  std::int64_t cost = task.out.numel / rows;
+  for (std::size_t d = 0; d < rank; ++d)
+    cost *= std::min(task.window.axes[d].size, task.in.shape[d + 1]);
+  parallel_for(rows, cost, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) loop(task, row);
   });
 }
 
-void attend(const Attention& task) {
+void run(const task::Attend& task) {
   const std::int64_t heads = task.query.shape[0] * task.query.shape[1];
   const std::int64_t keys = task.key.shape[2];
   const std::int64_t width =

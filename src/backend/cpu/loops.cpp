@@ -174,7 +174,6 @@ void add_real_loops(Loops& loops, DType dtype) {
       plain_loop<SPOOL_SCALAR(make_complex), Complex, T, T>;
   loops.primitive[Prim::real][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(real), T, Complex>;
   loops.primitive[Prim::imag][complex_type(dtype)] = plain_loop<SPOOL_SCALAR(imag), T, Complex>;
-  loops.conjugate[complex_type(dtype)] = conjugate_loop<T>;
 }
 
 #undef SPOOL_UNARY

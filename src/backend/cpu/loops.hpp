@@ -20,7 +20,7 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
                            std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
                            std::int64_t columns);
 
-/// Adds to the two sums of `Backend::moments`, for `width` lanes whose `rows` are `stride` apart.
+/// Adds to the two sums of `task::Moments`, for `width` lanes whose `rows` are `stride` apart.
 using MomentLoop = void (*)(const void* in, const void* weights, std::int64_t rows,
                             std::int64_t width, std::int64_t stride, const double* centres,
                             double* first, double* second);
@@ -69,8 +69,6 @@ struct Loops {
   Table<Table<PerType<Loop>, primitive_count>, 2> compare_keep;
   /// A comparison that gives bytes, whatever its dtype.
   Table<PerType<Loop>, primitive_count> compare_to_bytes;
-  /// make_complex(real(a), -imag(a)), by the complex dtype.
-  PerType<Loop> conjugate;
   /// outer(inner(a, b), c) and outer(c, inner(a, b)), rounding twice; by `chain_index` of each.
   Table<Table<Table<PerType<Loop>, 3>, 3>, 2> chain;
 
@@ -79,16 +77,10 @@ struct Loops {
   Table<PerType<Loop>, 4> fold_four;
   /// By whether there are weights.
   Table<PerType<MomentLoop>, 2> moments;
-  /// One row of the output of `Backend::max_pool`, counting through the batch.
-  PerType<void (*)(const Window&, const View& in, const View& out, const View& pixels,
-                   std::int64_t row)>
-      max_pool;
-  /// out = a b, or out += a b. `a` is transposed, with its columns `stride` apart; `b` and `out`
-  /// are aligned, and have `panel_width` columns.
-  void (*multiply_panel)(float* a, std::int64_t stride, std::int64_t rows, std::int64_t depth,
-                         const float* b, float* out, bool accumulate) = nullptr;
-  /// One head of `Backend::attend`.
-  void (*attend)(const Attention& task, std::int64_t head, float* scratch) = nullptr;
+  /// One row of the output of `task::Pool`, counting through the batch.
+  PerType<void (*)(const task::Pool& task, std::int64_t row)> max_pool;
+  /// One head of `task::Attend`.
+  void (*attend)(const task::Attend& task, std::int64_t head, float* scratch) = nullptr;
   PerType<BlockCopy> copy_block;
   /// Copies past the cache. A fence must follow before another thread reads `out`.
   void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;
@@ -99,10 +91,12 @@ constexpr DType mask_type(DType dtype) {
   return element_size(dtype) == 4 ? int32 : int64;
 }
 
-constexpr bool chains(Prim prim) { return prim >= Prim::add && prim <= Prim::mul; }
-constexpr int chain_index(Prim prim) {
-  return static_cast<int>(prim) - static_cast<int>(Prim::add);
+/// The primitives of which any two can share a loop.
+inline constexpr std::array chainable{Prim::add, Prim::sub, Prim::mul};
+constexpr std::size_t chain_index(Prim prim) {
+  return std::ranges::find(chainable, prim) - chainable.begin();
 }
+constexpr bool chains(Prim prim) { return chain_index(prim) < chainable.size(); }
 
 constexpr Prim primitive_of(Fold fold) {
   constexpr std::array primitives{Prim::add, Prim::max, Prim::min, Prim::mul};

@@ -20,7 +20,7 @@ constexpr std::int64_t tile_budget = 20 << 10;
 constexpr std::size_t beyond_cache = std::size_t{16} << 20;
 
 /// Whether an output is better written past the cache, which saves first reading its old content.
-bool streams(const Launch& launch, std::size_t k) {
+bool streams(const task::Map& launch, std::size_t k) {
   const View& output = *launch.operands[k];
   const auto is_read = [&](const View* operand) { return operand->data == output.data; };
   return output.bytes() >= beyond_cache &&
@@ -59,7 +59,7 @@ struct RunningSum {
 
 /// Cuts the two innermost loops into blocks of `rows` x `columns`, and numbers the blocks.
 struct Tiling {
-  Tiling(const Launch& launch, const Schedule& schedule) : loops(launch.shape, launch.operands) {
+  Tiling(const task::Map& launch, const Schedule& schedule) : loops(launch.shape, launch.operands) {
     capacity = std::clamp<std::int64_t>(
         tile_budget / static_cast<std::int64_t>(schedule.registers * schedule.widest_element) / 64 *
             64,
@@ -113,7 +113,8 @@ class Worker {
   }
 
   // Members start uninitialised: only the operands in use are set.
-  Worker(const Launch& launch, const Schedule& schedule, const Tiling& tiling, std::byte* scratch)
+  Worker(const task::Map& launch, const Schedule& schedule, const Tiling& tiling,
+         std::byte* scratch)
       : launch_(launch),
         schedule_(schedule),
         tiling_(tiling),
@@ -309,7 +310,7 @@ class Worker {
   }
 
   std::int64_t prefetches_ = 0;  ///< Per step, in fours of cache lines.
-  const Launch& launch_;
+  const task::Map& launch_;
   const Schedule& schedule_;
   const Tiling& tiling_;
   std::span<const ProgramOutput> outputs_;
@@ -324,7 +325,7 @@ struct alignas(cache_line) Line {
   std::array<std::byte, cache_line> bytes;
 };
 
-unsigned run_tiles(const Launch& launch, const Schedule& schedule) {
+unsigned run_tiles(const task::Map& launch, const Schedule& schedule) {
   const std::vector<ProgramOutput>& outputs = launch.kernel.program.outputs;
   const int threads = threads_for(launch.numel * schedule.cost);
   // Apart by a cache line, so that threads do not share one.
@@ -357,7 +358,7 @@ unsigned run_tiles(const Launch& launch, const Schedule& schedule) {
   return fault;
 }
 
-unsigned run_single_loop(const Launch& launch, const Schedule& schedule) {
+unsigned run_single_loop(const task::Map& launch, const Schedule& schedule) {
   const Step& step = schedule.body[0];
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     const auto at = [&](Register r) {
@@ -379,16 +380,16 @@ unsigned run_single_loop(const Launch& launch, const Schedule& schedule) {
 
 }  // namespace
 
-void map(const Launch& launch) {
-  const auto& schedule = launch.kernel.prepared<Schedule>();
+void run(const task::Map& task) {
+  const auto& schedule = task.kernel.prepared<Schedule>();
   const auto is_flat = [&](const View* view) {
-    return view->contiguous && view->numel == launch.numel;
+    return view->contiguous && view->numel == task.numel;
   };
-  const bool untiled = schedule.single_loop && launch.numel != 0 &&
-                       std::all_of(launch.operands.begin(), launch.operands.end(), is_flat) &&
-                       !streams(launch, 0);
-  const unsigned fault = untiled ? run_single_loop(launch, schedule) : run_tiles(launch, schedule);
-  if (fault != 0) throw_fault(launch.kernel.name, fault);
+  const bool untiled = schedule.single_loop && task.numel != 0 &&
+                       std::all_of(task.operands.begin(), task.operands.end(), is_flat) &&
+                       !streams(task, 0);
+  const unsigned fault = untiled ? run_single_loop(task, schedule) : run_tiles(task, schedule);
+  if (fault != 0) throw_fault(task.kernel.name, fault);
 }
 
 }  // namespace spool::detail::host

@@ -2,6 +2,7 @@
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/sort_key.hpp"
+#include "core/dtype.hpp"
 #include "core/pool.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
@@ -189,22 +190,42 @@ void sort_rows(const View& in, bool descending, const View& out) {
 
 }  // namespace
 
-void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) {
-  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    const auto find = fold == Fold::max ? find_extremes<Fold::max, T> : find_extremes<Fold::min, T>;
-    find(in.as<T>(), lanes, out.as<std::int64_t>());
+void run(const task::FindOutlier& task) {
+  const View in = as_real(task.in);
+  visit_dtype<int64, float64>(in.dtype, [&]<DType dtype>(DTypeTag<dtype> /*tag*/) {
+    if constexpr (!is_narrow(dtype)) {
+      using T = ElementOf<dtype>;
+      const T least = task.least.to<T>();
+      const T most = std::min(task.most.to<T>(), std::numeric_limits<T>::max());
+      const auto is_inside = [=](T value) {
+        if constexpr (dtype != int64) value = std::abs(value);
+        return int{value >= least} & int{value <= most};
+      };
+      const std::span values(in.as<T>(), in.numel);
+      int all_inside = 1;  // No early exit, so that the loop runs in vectors.
+      for (const T value : values) all_inside &= is_inside(value);
+      if (all_inside == 0) task.outlier = *std::ranges::find_if_not(values, is_inside);
+    }
   });
 }
 
-void argsort(const View& in, bool descending, const View& out) {
-  visit_dtype<boolean, float64>(in.dtype, [&](auto tag) {
+void run(const task::FindExtreme& task) {
+  visit_dtype<boolean, float64>(task.in.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    const auto find =
+        task.fold == Fold::max ? find_extremes<Fold::max, T> : find_extremes<Fold::min, T>;
+    find(task.in.as<T>(), task.lanes, task.out.as<std::int64_t>());
+  });
+}
+
+void run(const task::Sort& task) {
+  visit_dtype<boolean, float64>(task.in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     if constexpr (sizeof(T) <= 4) {
-      if (in.shape[1] <= std::numeric_limits<std::uint32_t>::max())
-        return sort_rows<T, std::uint64_t>(in, descending, out);
+      if (task.in.shape[1] <= std::numeric_limits<std::uint32_t>::max())
+        return sort_rows<T, std::uint64_t>(task.in, task.descending, task.out);
     }
-    sort_rows<T, hwy::uint128_t>(in, descending, out);
+    sort_rows<T, hwy::uint128_t>(task.in, task.descending, task.out);
   });
 }
 

@@ -2,7 +2,6 @@
 // trusted with them.
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/product.hpp"
-#include "backend/window_range.hpp"
 
 #include <complex>
 
@@ -41,22 +40,22 @@ struct Share {
 /// Calls `visit` with the offsets in the input, the weight and the output of each run of channels
 /// that meet in a convolution. Its time does not depend on the padding.
 template <class Visit>
-void each_term(const Convolution& convolution, const Shape& input, const Shape& weight,
-               const Shape& output, Share share, const Visit& visit) {
-  const auto [rows, columns] = convolution.window;
-  const std::int64_t per_group = weight[0] / convolution.groups, pixels = output[1] * output[2];
-  for (std::int64_t at = share.first_image * pixels; at < share.last_image * pixels; ++at) {
-    const std::int64_t image = at / pixels, y = at % pixels / output[2], x = at % output[2];
-    const auto [top, bottom] = inside(rows, y, input[1]);
-    const auto [left, right] = inside(columns, x, input[2]);
-    for (std::int64_t o = share.first_output; o < share.last_output; ++o) {
-      const std::int64_t channel = o / per_group * weight[3];
-      for (std::int64_t r = top; r < bottom; ++r) {
-        const std::int64_t line = (image * input[1] + rows.at(y, r)) * input[2];
-        for (std::int64_t c = left; c < right; ++c)
-          visit((line + columns.at(x, c)) * input[3] + channel,
-                ((o * rows.size + r) * columns.size + c) * weight[3], at * output[3] + o);
-      }
+void each_term(const task::Convolve& task, Share share, const Visit& visit) {
+  const auto [input, weight, output] = task.parts;
+  const Window& window = task.convolution.window;
+  const std::size_t last = window.rank + 1;
+  const std::int64_t outputs = weight->shape[0], per_group = outputs / task.convolution.groups;
+  const std::int64_t pixels = product(input->shape, 1, last),
+                     taps = product(weight->shape, 1, last);
+  const std::int64_t places = product(output->shape, 1, last);
+  const std::int64_t channels = input->shape[last], depth = weight->shape[last];
+  for (std::int64_t at = share.first_image * places; at < share.last_image * places; ++at) {
+    const Patch patch(window, input->shape.begin() + 1, window.rank, at);
+    for (std::int64_t k = 0; k < patch.count; ++k) {
+      const auto [pixel, tap] = patch[k];
+      for (std::int64_t o = share.first_output; o < share.last_output; ++o)
+        visit((patch.image * pixels + pixel) * channels + o / per_group * depth,
+              (o * taps + tap) * depth, at * outputs + o);
     }
   }
 }
@@ -72,15 +71,17 @@ void multiply_plainly(const Product& product) {
   if (dtype == complex128) multiply_as<Wide, Wide>(product);
 }
 
-void convolve_plainly(const Convolution& convolution, Convolution::Part part, const View& input,
-                      const View& weight, const View& output) {
-  const View& target = *std::array{&input, &weight, &output}[part];
+void convolve_plainly(const task::Convolve& task) {
+  const Convolution::Part part = task.missing;
+  const View &input = *task.parts[0], &weight = *task.parts[1], &output = *task.parts[2];
+  const View& target = *task.parts[part];
   const Ref<Storage> room =
       Storage::allocate(cpu_backend().allocator(), target.numel * sizeof(double));
   auto* const sums = reinterpret_cast<double*>(room->data());
   std::fill_n(sums, target.numel, 0);
   const float *x = input.as<float>(), *w = weight.as<float>(), *y = output.as<float>();
-  const std::int64_t images = input.shape[0], outputs = weight.shape[0], channels = weight.shape[3];
+  const std::int64_t images = input.shape[0], outputs = weight.shape[0],
+                     channels = weight.shape[weight.rank() - 1];
   const auto add_terms = [&](std::int64_t in, std::int64_t tap, std::int64_t out) {
     if (part == Convolution::output) {
       double sum = 0;
@@ -97,7 +98,7 @@ void convolve_plainly(const Convolution& convolution, Convolution::Part part, co
   const std::int64_t count = by_output ? outputs : images;
   parallel_for(count, output.numel / count * (weight.numel / outputs),
                [&](std::int64_t begin, std::int64_t end) {
-                 each_term(convolution, input.shape, weight.shape, output.shape,
+                 each_term(task,
                            by_output ? Share{0, images, begin, end} : Share{begin, end, 0, outputs},
                            add_terms);
                });

@@ -4,7 +4,7 @@
 
 namespace spool::detail::host {
 
-/// The arguments of `Backend::matmul`: a batch of (m, k) matrices times a batch of (k, n) ones.
+/// The arguments of `task::Matmul`: a batch of (m, k) matrices times a batch of (k, n) ones.
 struct Product {
   Product(const View& first, const View& second, const View& result, bool adds)
       : a(first), b(second), out(result), accumulate(adds) {}

@@ -71,11 +71,6 @@ HWY_NOINLINE void multiply(Matrix a, std::int64_t rows, std::int64_t depth, cons
   }
 }
 
-void multiply_panel(float* a, std::int64_t stride, std::int64_t rows, std::int64_t depth,
-                    const float* b, float* out, bool accumulate) {
-  multiply({a, 1, stride}, rows, depth, b, block, out, accumulate);
-}
-
 void copy(Matrix to, Matrix from, std::int64_t rows, std::int64_t columns) {
   if (to.column != 1)
     return loops().copy_block[float32](to.data, to.column, to.row, from.data, from.column, from.row,
@@ -85,7 +80,7 @@ void copy(Matrix to, Matrix from, std::int64_t rows, std::int64_t columns) {
 
 class Head {
  public:
-  Head(const Attention& task, std::int64_t head, float* scratch)
+  Head(const task::Attend& task, std::int64_t head, float* scratch)
       : task_(task),
         head_(head),
         next_(scratch),
@@ -122,7 +117,7 @@ class Head {
   }
 
   void backward() {
-    const auto& [query_grad, key_grad, value_grad] = *task_.grads;
+    const auto& [query_grad, key_grad, value_grad] = task_.grads;
     const Matrix slopes = take(keys_, block);
     const Matrix rows = take(block, std::max(features_, outputs_));
     const Matrix key_sums = take(keys_, features_), value_sums = take(keys_, outputs_);
@@ -141,10 +136,10 @@ class Head {
       add_product(value_sums, weights_, task_.out);
       add_product(key_sums, slopes, task_.query);
       multiply(key_.transposed(), features_, seen(), slopes.data, block, columns_.data);
-      copy(of(query_grad).from(start_), columns_.transposed(), count(), features_);
+      copy(of(*query_grad).from(start_), columns_.transposed(), count(), features_);
     }
-    copy(of(key_grad), key_sums, keys_, features_);
-    copy(of(value_grad), value_sums, keys_, outputs_);
+    copy(of(*key_grad), key_sums, keys_, features_);
+    copy(of(*value_grad), value_sums, keys_, outputs_);
   }
 
  private:
@@ -200,7 +195,7 @@ class Head {
                 tag, &slopes(k, c));
   }
 
-  const Attention& task_;
+  const task::Attend& task_;
   std::int64_t head_;
   float* next_;
   std::int64_t queries_, keys_, features_, outputs_;
@@ -212,17 +207,14 @@ class Head {
   Matrix value_{};
 };
 
-void attend_head(const Attention& task, std::int64_t head, float* scratch) {
+void attend_head(const task::Attend& task, std::int64_t head, float* scratch) {
   Head work(task, head, scratch);
-  task.grads != nullptr ? work.backward() : work.forward();
+  task.is_backward() ? work.backward() : work.forward();
 }
 
 }  // namespace
 
-void fill_products(Loops& loops) {
-  loops.attend = attend_head;
-  loops.multiply_panel = multiply_panel;
-}
+void fill_products(Loops& loops) { loops.attend = attend_head; }
 #else
 void fill_products(Loops& /*loops*/) {}
 #endif

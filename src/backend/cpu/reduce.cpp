@@ -196,57 +196,60 @@ void sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks,
 
 }  // namespace
 
-void reduce(Fold fold, const View& in, Lanes lanes, const View& out) {
-  const Folder folder(fold, in.dtype, out.dtype);
+void run(const task::FoldLanes& task) {
+  const View &in = task.in, &out = task.out;
+  const Lanes lanes = task.lanes;
+  const Folder folder(task.fold, in.dtype, out.dtype);
   const std::int64_t in_size = element_size(in.dtype);
   const std::int64_t out_size = element_size(out.dtype);
   const std::int64_t strips = ceil_div(lanes.inner, strip);
-  const std::int64_t tasks = lanes.outer * strips;
+  const std::int64_t blocks = lanes.outer * strips;
   const int threads = threads_for(in.numel / 2);
 
-  // Folds rows [from, to) of the lanes of some tasks.
-  const auto run = [&](std::byte* result, std::int64_t begin, std::int64_t end, std::int64_t from,
-                       std::int64_t to) {
+  // Folds rows [from, to) of the lanes of some blocks.
+  const auto fold_rows = [&](std::byte* result, std::int64_t begin, std::int64_t end,
+                             std::int64_t from, std::int64_t to) {
     if (lanes.inner == 1 && to - from == lanes.length) {
       return folder.rows(result + begin * out_size, in.data + begin * lanes.length * in_size,
                          end - begin, lanes.length);
     }
-    for (std::int64_t task = begin; task < end; ++task) {
-      const std::int64_t outer = task / strips;
-      const std::int64_t column = task % strips * strip;
+    for (std::int64_t block = begin; block < end; ++block) {
+      const std::int64_t outer = block / strips;
+      const std::int64_t column = block % strips * strip;
       folder.columns(result + (outer * lanes.inner + column) * out_size,
                      in.data + ((outer * lanes.length + from) * lanes.inner + column) * in_size,
                      to - from, std::min(strip, lanes.inner - column), lanes.inner);
     }
   };
 
-  if (threads == 1 || tasks >= 4 * threads || lanes.length < threads) {
-    return parallel_parts(threads, tasks, [&](int /*part*/, std::int64_t begin, std::int64_t end) {
-      run(out.data, begin, end, 0, lanes.length);
+  if (threads == 1 || blocks >= 4 * threads || lanes.length < threads) {
+    return parallel_parts(threads, blocks, [&](int /*part*/, std::int64_t begin, std::int64_t end) {
+      fold_rows(out.data, begin, end, 0, lanes.length);
     });
   }
   // Too few lanes to share out: each thread takes a part of every lane.
   Vector<std::byte> partials(out.bytes() * (threads - 1));
   parallel_parts(threads, lanes.length, [&](int part, std::int64_t from, std::int64_t to) {
-    run(part == 0 ? out.data : &partials[out.bytes() * (part - 1)], 0, tasks, from, to);
+    fold_rows(part == 0 ? out.data : &partials[out.bytes() * (part - 1)], 0, blocks, from, to);
   });
   for (int part = 1; part < threads; ++part)
     folder.merge(out.data, &partials[out.bytes() * (part - 1)], out.numel);
 }
 
-void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) {
-  const std::int64_t* starts = offsets.as<std::int64_t>();
-  const std::int64_t* last = starts + offsets.numel - 1;
+void run(const task::FoldSegments& task) {
+  const View& in = task.in;
+  const std::int64_t* starts = task.offsets.as<std::int64_t>();
+  const std::int64_t* last = starts + task.offsets.numel - 1;
   if (*starts != 0 || *last != in.shape[0] || !std::is_sorted(starts, last + 1))
     throw_fault("segments of " + std::to_string(in.shape[0]) + " rows", prelude::bad_offsets);
-  const Folder folder(fold, in.dtype, in.dtype);
+  const Folder folder(task.fold, in.dtype, in.dtype);
   const std::int64_t size = element_size(in.dtype);
   const std::int64_t inner = in.shape[1];
   // A thread takes the segments that start in its share of the rows.
   parallel_for(in.shape[0], inner, [&](std::int64_t begin, std::int64_t end) {
     for (const auto* start = std::lower_bound(starts, last, begin); *start < end; ++start) {
       for (std::int64_t column = 0; column < inner && start[1] != *start; column += strip) {
-        folder.columns(out.data + ((start - starts) * inner + column) * size,
+        folder.columns(task.out.data + ((start - starts) * inner + column) * size,
                        in.data + (*start * inner + column) * size, start[1] - *start,
                        std::min(strip, inner - column), inner);
       }
@@ -254,16 +257,15 @@ void reduce_segments(Fold fold, const View& in, const View& offsets, const View&
   });
 }
 
-void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
-             const View* exps) {
-  const std::int64_t length = in.numel / rows;
+void run(const task::SumExp& task) {
+  const std::int64_t rows = task.peaks.numel, length = task.in.numel / rows;
   loops();  // Its first call may throw, which a worker must not.
-  visit_dtype<float32, float64>(in.dtype, [&](auto tag) {
+  visit_dtype<float32, float64>(task.in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     parallel_for(rows, 16 * length, [&](std::int64_t begin, std::int64_t end) {
-      sum_exp_rows(in.as<T>() + begin * length, end - begin, length, peaks.as<T>() + begin,
-                   sums.as<T>() + begin,
-                   exps != nullptr ? exps->as<T>() + begin * length : nullptr);
+      sum_exp_rows(task.in.as<T>() + begin * length, end - begin, length,
+                   task.peaks.as<T>() + begin, task.sums.as<T>() + begin,
+                   task.exps != nullptr ? task.exps->as<T>() + begin * length : nullptr);
     });
   });
 }

@@ -45,30 +45,33 @@ void scan_as(const View& in, Lanes lanes, const View& out) {
 
 }  // namespace
 
-void scan(const View& in, Lanes lanes, const View& out) {
-  if (in.dtype == float32) return scan_as<float, double>(in, lanes, out);
-  if (in.dtype == float64) return scan_as<double, double>(in, lanes, out);
-  scan_as<std::uint64_t, std::uint64_t>(in, lanes, out);
+void run(const task::Scan& task) {
+  if (task.in.dtype == float32) return scan_as<float, double>(task.in, task.lanes, task.out);
+  if (task.in.dtype == float64) return scan_as<double, double>(task.in, task.lanes, task.out);
+  scan_as<std::uint64_t, std::uint64_t>(task.in, task.lanes, task.out);
 }
 
-void find_true(const View& mask, const View& out) {
-  const int parts = threads_for(4 * mask.numel);
-  const auto* flags = mask.as<std::uint8_t>();
+void run(const task::Select& task) {
+  const int parts = threads_for(4 * task.mask.numel);
+  const auto* flags = task.mask.as<std::uint8_t>();
   Vector<std::int64_t> ends(parts + 1);
-  parallel_parts(parts, mask.numel, [&](int part, std::int64_t begin, std::int64_t end) {
+  parallel_parts(parts, task.mask.numel, [&](int part, std::int64_t begin, std::int64_t end) {
     for (constexpr std::int64_t run = 255; begin < end; begin += run)  // A byte holds each count.
       ends[part + 1] +=
           std::accumulate(flags + begin, flags + std::min(end, begin + run), std::uint8_t{0});
   });
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  parallel_parts(parts, mask.numel, [&](int part, std::int64_t position, std::int64_t /*end*/) {
-    // Each position is written, and the next overwrites it unless it was true: there is no branch.
-    auto* next = out.as<std::int64_t>() + ends[part];
-    for (const auto* last = out.as<std::int64_t>() + ends[part + 1]; next != last; ++position) {
-      *next = position;
-      next += flags[position];
-    }
-  });
+  parallel_parts(parts, task.mask.numel,
+                 [&](int part, std::int64_t position, std::int64_t /*end*/) {
+                   // Each position is written, and the next overwrites it unless it was true: there
+                   // is no branch.
+                   auto* next = task.out.as<std::int64_t>() + ends[part];
+                   for (const auto* last = task.out.as<std::int64_t>() + ends[part + 1];
+                        next != last; ++position) {
+                     *next = position;
+                     next += flags[position];
+                   }
+                 });
 }
 
 }  // namespace spool::detail::host

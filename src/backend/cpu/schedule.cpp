@@ -16,16 +16,6 @@ struct Tile {
   bool uniform = false;
 };
 
-bool is_logic(Prim prim) { return prim >= Prim::bit_and && prim <= Prim::bit_not; }
-
-std::int64_t cost_of(const Instruction& instruction) {
-  const Prim prim = instruction.prim;
-  if (prim >= Prim::input) return 0;
-  if (prim >= Prim::asin || is_division(prim)) return 12;
-  if (prim >= Prim::exp) return 6;
-  return prim == Prim::div || prim == Prim::sqrt ? 3 : 1;
-}
-
 /// Picks a loop for each instruction. Where a value has one use, one loop may compute both.
 class Selection {
  public:
@@ -68,32 +58,22 @@ class Selection {
     return uses_[value] == 1 && !stored_[value] && !code_[value].uniform;
   }
 
-  /// The operand of `value` if that is a `prim`, else none.
-  ValueId through(Prim prim, ValueId value) const {
-    return value != no_value && code_[value].prim == prim ? code_[value].args[0] : no_value;
-  }
-
   int select(ValueId id) {
     const Instruction& instruction = code_[id];
     const auto [a, b, c, d] = instruction.args;
     const Prim prim = instruction.prim;
     const DType dtype = instruction.dtype;
     forms_.push_back(dtype);
-    if (prim >= Prim::input) return add(nullptr, {}, id);
+    if (is(Category::leaf, prim)) return add(nullptr, {}, id);
     if (prim == Prim::cast) return add(loops().cast[operand_type(id)][dtype], {plain(a)}, id);
     if (prim == Prim::narrow) return add(loops().narrow[dtype], {plain(a)}, id);
     if (prim == Prim::select) return select_choice(id);
-    if (prim == Prim::make_complex) {
-      const ValueId whole = through(Prim::real, a);
-      if (whole != no_value && whole == through(Prim::imag, through(Prim::neg, b)))
-        return add(loops().conjugate[dtype], {plain(whole)}, id);
-    }
-    if (is_comparison(prim)) {
+    if (is(Category::comparison, prim)) {
       const Loop to_bytes = loops().compare_to_bytes[prim][operand_type(id)];
       if (stored_[id] && to_bytes != nullptr) return add(to_bytes, {plain(a), plain(b)}, id);
       forms_.back() = mask_type(operand_type(id));
     }
-    if (dtype == boolean && is_logic(prim)) {
+    if (dtype == boolean && is(Category::logic, prim)) {
       const DType form = b == no_value ? forms_[a] : std::min(forms_[a], forms_[b]);
       forms_.back() = form;
       return add(loops().primitive[prim][form],
@@ -128,8 +108,8 @@ class Selection {
     const bool keeps = (is_zero(a) || is_zero(b)) && mask_type(dtype) != boolean;
     std::vector<int> in;
     Loop loop = keeps ? loops().keep[is_zero(b)][dtype] : loops().primitive[Prim::select][dtype];
-    if (is_comparison(test.prim) && operand_type(condition) == dtype && is_floating_point(dtype) &&
-        uses_[condition] <= 2) {
+    if (is(Category::comparison, test.prim) && operand_type(condition) == dtype &&
+        is_floating_point(dtype) && uses_[condition] <= 2) {
       in = {plain(test.args[0]), plain(test.args[1])};
       loop = (keeps ? loops().compare_keep[is_zero(b)] : loops().compare_select)[test.prim][dtype];
     } else {
@@ -188,7 +168,7 @@ Schedule::Schedule(const Program& program)
       read_after_write(program.outputs.size()) {
   for (const Instruction& instruction : program.code) {
     widest_element = std::max(widest_element, element_size(instruction.dtype));
-    if (!instruction.uniform) cost += cost_of(instruction);
+    if (!instruction.uniform) cost += traits_of(instruction.prim).cost;
   }
   cost = std::max<std::int64_t>(cost, 1);
 

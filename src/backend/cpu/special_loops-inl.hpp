@@ -1,4 +1,4 @@
-// Loops that fit no general shape: division through doubles, narrow floats, conjugates and copies.
+// Loops that fit no general shape: division through doubles, narrow floats and copies.
 // Highway includes this once per target.
 #if defined(SPOOL_SPECIAL_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SPECIAL_LOOPS_INL
@@ -129,22 +129,6 @@ unsigned to_bfloat_loop(void* out, const void* in, const void* /*b*/, const void
     hn::StoreU(hn::ConcatOdd(halves, rounded(i + hn::Lanes(wide)), rounded(i)), halves, result + i);
 #endif
   return portable(result + i, source + i, nullptr, nullptr, nullptr, n - i);
-}
-
-/// Negates every second real, which needs no shuffle.
-template <class T>
-unsigned conjugate_loop(void* out, const void* in, const void* /*b*/, const void* /*c*/,
-                        const void* /*d*/, std::size_t n) {
-  auto* result = static_cast<T*>(out);
-  const auto* source = static_cast<const T*>(in);
-  const hn::ScalableTag<T> tag;
-  std::size_t i = 0;
-  for (; hn::Lanes(tag) > 1 && i + hn::Lanes(tag) <= 2 * n; i += hn::Lanes(tag)) {
-    const auto parts = hn::LoadU(tag, source + i);
-    hn::StoreU(hn::OddEven(hn::Neg(parts), parts), tag, result + i);
-  }
-  for (; i < 2 * n; ++i) result[i] = i % 2 == 0 ? source[i] : -source[i];
-  return 0;
 }
 
 inline void stream(std::byte* out, const std::byte* in, std::size_t bytes) {

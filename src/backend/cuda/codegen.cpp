@@ -18,7 +18,7 @@ std::string_view type_name(DType dtype) {
 }
 
 /// The widest pack whose accesses are all aligned and within one row.
-std::uint8_t pack_width(const Launch& launch, const Iteration& loops, const Variant& variant) {
+std::uint8_t pack_width(const task::Map& launch, const Iteration& loops, const Variant& variant) {
   int smallest = 16;
   int largest = 1;
   for (std::size_t i = 0; i < launch.operands.size(); ++i) {
@@ -112,7 +112,7 @@ class Writer {
       for (const ValueId arg : instruction.args) {
         if (arg != no_value) out_ << std::exchange(separator, ", v") << arg;
       }
-      out_ << (prim == Prim::narrow || is_division(prim) ? ", state.fault)" : ")");
+      out_ << (prim == Prim::narrow || is(Category::division, prim) ? ", state.fault)" : ")");
     }
   }
 
@@ -205,7 +205,7 @@ class Writer {
 
 }  // namespace
 
-KernelCall::KernelCall(const Launch& launch) {
+KernelCall::KernelCall(const task::Map& launch) {
   const Program& program = launch.kernel.program;
   const Iteration loops(launch.shape, launch.operands);
   variant.rank = static_cast<std::uint8_t>(loops.rank());

@@ -20,7 +20,7 @@ struct Variant {
 
 /// A launch as a generated kernel takes it. The kernel's one parameter is the array `words`.
 struct KernelCall {
-  explicit KernelCall(const Launch& launch);
+  explicit KernelCall(const task::Map& launch);
 
   /// The words that come before the operands' addresses, the scalars, and the sizes and strides.
   enum Header : std::size_t { count, fault, ticket, partials, header_size };

@@ -3,6 +3,7 @@
 #include "backend/cuda/map.hpp"
 #include "backend/cuda/staging.hpp"
 #include "core/check.hpp"
+#include "core/dtype.hpp"
 #include "core/log.hpp"
 #if SPOOL_HAS_CUDNN
 #include "backend/cuda/cudnn.hpp"
@@ -15,6 +16,13 @@ namespace {
 
 using gpu::check;
 using gpu::OnDevice;
+
+/// Finding an outlier would mean waiting for the device.
+template <class Kind>
+constexpr bool has_kernel(const Kind* /*task*/) {
+  return !std::is_same_v<Kind, task::FindOutlier> && !std::is_same_v<Kind, task::Attend> &&
+         (SPOOL_HAS_CUDNN != 0 || !std::is_same_v<Kind, task::Convolve>);
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -63,91 +71,32 @@ class CudaBackend final : public Backend {
     if (faults != 0) throw_fault("an earlier op on " + to_string(device_), faults);
   }
 
-  void upload(const View& target, const void* host) override {
-    with_room([&] {
-      if (!staging_) staging_.emplace(stream_.handle);
-      staging_->upload(target.data, static_cast<const std::byte*>(host), target.bytes());
-    });
+  bool supports(Task kind, DType dtype) const override {
+    // The libraries promise bfloat16 only where the hardware has it.
+    const bool in_libraries = dtype >= float16 && (dtype != bfloat16 || stream_.architecture >= 80);
+    if (std::holds_alternative<const task::Matmul*>(kind)) return in_libraries;
+    if (std::holds_alternative<const task::Convolve*>(kind) && !(in_libraries && dtype <= float32))
+      return false;
+    if (std::holds_alternative<const task::Scatter*>(kind)) return dtype == sum_type(dtype);
+    return std::visit([](const auto* each) { return has_kernel(each); }, kind);
   }
 
-  void download(void* host, const View& source) override {
-    const Scope scope(*this);
-    check(
-        cudaMemcpyAsync(host, source.data, source.bytes(), cudaMemcpyDeviceToHost, stream_.handle),
-        "copying from the device");
-    synchronize();
-  }
-
-  void map(const Launch& launch) override {
-    with_room([&] {
-      for (const View* operand : launch.operands) touch(operand);
-      if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
-      const auto* module = mapper_.map(launch);
-      if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
-    });
-  }
-
-  void iota(const View& out) override { enqueue(gpu::iota, out); }
-  void random_bits(const View& out, const std::int64_t* state, bool state_on_device) override {
-    enqueue(gpu::random_bits, out, state, state_on_device);
-  }
-  void reduce(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    enqueue(gpu::reduce, fold, in, lanes, out);
-  }
-  void reduce_segments(Fold fold, const View& in, const View& offsets, const View& out) override {
-    enqueue(gpu::reduce_segments, fold, in, offsets, out);
-  }
-  void moments(const View& in, const View* weights, Lanes lanes, const View& centres,
-               const View& sums) override {
-    enqueue(gpu::moments, in, weights, lanes, centres, sums);
-  }
-  void scan(const View& in, Lanes lanes, const View& out) override {
-    enqueue(gpu::scan, in, lanes, out);
-  }
-  void find_extreme(Fold fold, const View& in, Lanes lanes, const View& out) override {
-    enqueue(gpu::find_extreme, fold, in, lanes, out);
-  }
-  void argsort(const View& in, bool descending, const View& out) override {
-    enqueue(gpu::argsort, in, descending, out);
-  }
-  void find_true(const View& mask, const View& out) override { enqueue(gpu::find_true, mask, out); }
-  void sum_exp(const View& in, std::int64_t rows, const View& peaks, const View& sums,
-               const View* exps) override {
-    enqueue(gpu::sum_exp, in, rows, peaks, sums, exps);
-  }
-  void gather(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    enqueue(gpu::gather, in, lanes, picks, out);
-  }
-  void scatter_add(const View& in, Lanes lanes, const Picks& picks, const View& out) override {
-    enqueue(gpu::scatter_add, in, lanes, picks, out);
-  }
-
-  bool multiplies(DType dtype) const override { return dtype >= float16 && has_arithmetic(dtype); }
-
-  void matmul(const View& a, const View& b, const View& out, bool accumulate) override {
-    with_room([&] {
-      for (const View* operand : {&a, &b, &out}) touch(operand);
-      if (!blas_) blas_.emplace(stream_);
-      blas_->matmul(a, b, out, accumulate);
-    });
-  }
-
-#if SPOOL_HAS_CUDNN
-  bool convolves(DType dtype) const override {
-    return dtype >= float16 && dtype <= float32 && has_arithmetic(dtype);
-  }
-  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-                const View& weight, const View& output) override {
-    return with_room([&] {
-      for (const View* operand : {&input, &weight, &output}) touch(operand);
-      if (!cudnn_) cudnn_.emplace(stream_);
-      return cudnn_->convolve(convolution, part, input, weight, output);
-    });
-  }
-#endif
-  void max_pool(const Window& window, const View& in, const View& out,
-                const View& pixels) override {
-    enqueue(gpu::max_pool, window, in, out, pixels);
+  void run(Task task) override {
+    std::visit(
+        [&](const auto* each) {
+          if constexpr (std::is_same_v<decltype(each), const task::Download*>) {
+            download(*each);  // A second try would lose the faults that the first has thrown.
+          } else if constexpr (has_kernel(decltype(each)())) {
+            with_room([&] {
+              for (const View* view : each->reads()) touch(view);
+              for (const View* view : each->writes()) touch(view);
+              enqueue(*each);
+            });
+          } else {
+            fail(to_string(device_), "this device has no kernel for the task");
+          }
+        },
+        task);
   }
 
   void with_stream(std::span<const View* const> touched,
@@ -216,9 +165,6 @@ class CudaBackend final : public Backend {
     std::set<std::shared_ptr<const gpu::Module>> modules;
   };
 
-  /// The libraries promise bfloat16 only where the hardware has it.
-  bool has_arithmetic(DType dtype) const { return dtype != bfloat16 || stream_.architecture >= 80; }
-
   /// Holds the device and does `work`, again with an empty cache if it fails. The runtime and the
   /// libraries allocate for handles, code and launches, and report a lack under many statuses.
   /// Only the last step of `work` may add to a result.
@@ -234,27 +180,46 @@ class CudaBackend final : public Backend {
     return work();
   }
 
-  /// Pins any device memory that a kernel's argument refers to.
-  template <class T>
-  void touch(const T& argument) {
-    if constexpr (std::is_same_v<T, View>) {
-      allocator_.touch(argument.data);
-      if (allocator_.recording() && argument.storage->is_borrowed())
-        recording_->borrowed.push_back(argument.storage);
-    }
-    if constexpr (std::is_same_v<T, Picks>) touch(*argument.view);
-    if constexpr (std::is_same_v<T, const View*>) {
-      if (argument != nullptr) touch(*argument);
-    }
+  /// Pins any device memory that a task refers to.
+  void touch(const View* view) {
+    if (view == nullptr) return;
+    allocator_.touch(view->data);
+    if (allocator_.recording() && view->storage->is_borrowed())
+      recording_->borrowed.push_back(view->storage);
   }
 
-  template <class Kernel, class... Args>
-  void enqueue(Kernel kernel, const Args&... args) {
-    with_room([&] {
-      (touch(args), ...);
-      kernel(stream_, args...);
-    });
+  void download(const task::Download& task) {
+    const Scope scope(*this);
+    check(cudaMemcpyAsync(task.host, task.in.data, task.in.bytes(), cudaMemcpyDeviceToHost,
+                          stream_.handle),
+          "copying from the device");
+    synchronize();
   }
+
+  void enqueue(const auto& task) { gpu::run(stream_, task); }
+
+  void enqueue(const task::Upload& task) {
+    if (!staging_) staging_.emplace(stream_.handle);
+    staging_->upload(task.out.data, static_cast<const std::byte*>(task.host), task.out.bytes());
+  }
+
+  void enqueue(const task::Map& task) {
+    if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
+    const auto* module = mapper_.map(task);
+    if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
+  }
+
+  void enqueue(const task::Matmul& task) {
+    if (!blas_) blas_.emplace(stream_);
+    blas_->matmul(task.a, task.b, task.out, task.accumulate);
+  }
+
+#if SPOOL_HAS_CUDNN
+  void enqueue(const task::Convolve& task) {
+    if (!cudnn_) cudnn_.emplace(stream_);
+    task.declined = !cudnn_->convolve(task);
+  }
+#endif
 
   Device device_;
   std::recursive_mutex mutex_;

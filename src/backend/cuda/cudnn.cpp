@@ -59,14 +59,17 @@ Cudnn::Cudnn(const Stream& stream) : stream_(stream), handle_(create(cudnnCreate
   check(cudnnSetStream(handle_.get(), stream.handle));
 }
 
-bool Cudnn::convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-                     const View& weight, const View& output) {
+bool Cudnn::convolve(const task::Convolve& task) {
+  const Convolution& convolution = task.convolution;
+  if (convolution.window.rank != 2) return false;
+  const Convolution::Part part = task.missing;
+  const View &input = *task.parts[0], &weight = *task.parts[1], &output = *task.parts[2];
   const auto x = images(input);
   const auto y = images(output);
   const auto w = described(create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor),
                            weight, cudnnSetFilter4dDescriptor);
   const auto conv = create(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
-  const Window::Axis rows = convolution.window.rows, columns = convolution.window.columns;
+  const Window::Axis rows = convolution.window.axes[0], columns = convolution.window.axes[1];
   check(cudnnSetConvolution2dDescriptor(conv.get(), rows.padding, columns.padding, rows.stride,
                                         columns.stride, rows.dilation, columns.dilation,
                                         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));

@@ -13,9 +13,9 @@ namespace spool::detail::gpu {
 class Cudnn {
  public:
   explicit Cudnn(const Stream& stream);
-  /// False if no repeatable algorithm takes these operands in the memory that there is.
-  bool convolve(const Convolution& convolution, Convolution::Part part, const View& input,
-                const View& weight, const View& output);
+  /// False unless the window has two axes, and a repeatable algorithm takes these operands in the
+  /// memory that there is.
+  bool convolve(const task::Convolve& task);
 
  private:
   struct Algorithm {

@@ -1,5 +1,5 @@
 #include "backend/cuda/launch.cuh"
-#include "backend/philox.hpp"
+#include "core/philox.hpp"
 
 namespace spool::detail::gpu {
 namespace {
@@ -30,14 +30,14 @@ struct Draw {
 
 int oldest_architecture() { return std::min({__CUDA_ARCH_LIST__}) / 10; }
 
-void iota(const Stream& stream, const View& out) {
-  for_each(stream, out.numel, Count{out.as<std::int64_t>()});
+void run(const Stream& stream, const task::Iota& task) {
+  for_each(stream, task.out.numel, Count{task.out.as<std::int64_t>()});
 }
 
-void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
-                 bool state_on_device) {
-  Draw draw{out.as<std::uint32_t>(), static_cast<std::int64_t>(out.bytes() / 4), state, 0, 0};
-  if (!state_on_device) draw = {draw.out, draw.words, nullptr, state[0], state[1]};
+void run(const Stream& stream, const task::RandomBits& task) {
+  const Draw draw{task.out.as<std::uint32_t>(), static_cast<std::int64_t>(task.out.bytes() / 4),
+                  task.on_device != nullptr ? task.on_device->as<std::int64_t>() : nullptr,
+                  task.key_and_counter[0], task.key_and_counter[1]};
   for_each(stream, ceil_div(draw.words, 4), draw);
 }
 

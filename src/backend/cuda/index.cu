@@ -6,7 +6,7 @@ namespace {
 struct Locator {
   Locator(const Stream& stream, Lanes lanes, const Picks& picks)
       : lanes(lanes),
-        index(picks.index),
+        index(picks.index.as<std::int64_t>()),
         count(picks.count),
         shared(picks.shared),
         labels(picks.labels),
@@ -107,12 +107,12 @@ template <class T>
 void scatter_sorted(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
                     const View& out) {
   const std::int64_t count = picks.shared ? picks.count : in.numel;
-  View keys = picks.view->repacked({1, count});
+  View keys = picks.index.repacked({1, count});
   keys.storage = stream.scratch(2 * keys.bytes());
   keys.data = keys.storage->data();
   const View order = keys.restrided(keys.shape, keys.strides, count);
   for_each(stream, count, Destinations{{stream, lanes, picks}, keys.as<std::int64_t>()});
-  argsort(stream, keys, false, order);
+  run(stream, task::Sort{keys, false, order});
   if (!picks.shared) lanes = {1, out.numel, 1};
   for_each(stream, in.numel,
            AddRuns<T>{lanes, count, keys.as<std::int64_t>(), order.as<std::int64_t>(), in.as<T>(),
@@ -134,16 +134,16 @@ void scatter_add_as(const Stream& stream, const View& in, Lanes lanes, const Pic
 
 }  // namespace
 
-void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
-            const View& out) {
-  visit_size(in.dtype, [&](auto element) {
+void run(const Stream& stream, const task::Gather& task) {
+  visit_size(task.in.dtype, [&](auto element) {
     using T = decltype(element);
-    for_each(stream, out.numel, Gather<T>{{stream, lanes, picks}, in.as<T>(), out.as<T>()});
+    for_each(stream, task.out.numel,
+             Gather<T>{{stream, task.lanes, task.picks}, task.in.as<T>(), task.out.as<T>()});
   });
 }
 
-void scatter_add(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
-                 const View& out) {
+void run(const Stream& stream, const task::Scatter& task) {
+  const auto& [in, lanes, picks, out] = task;
   if (in.dtype == DType::float32) return scatter_add_as<float>(stream, in, lanes, picks, out);
   if (in.dtype == DType::float64) return scatter_add_as<double>(stream, in, lanes, picks, out);
   scatter_add_as<std::uint64_t>(stream, in, lanes, picks, out);

@@ -39,7 +39,7 @@ void Mapper::unload_unused() {
   kept_ = loaded_.size();
 }
 
-const std::shared_ptr<const Module>* Mapper::map(const Launch& launch) {
+const std::shared_ptr<const Module>* Mapper::map(const task::Map& launch) {
   if (transform(stream_, launch)) return nullptr;
   KernelCall call(launch);
   const Variant& variant = call.variant;

@@ -12,7 +12,7 @@ class Mapper {
   explicit Mapper(const Stream& stream) : stream_(stream) {}
 
   /// Enqueues a launch. Gives the generated code that it runs, if any, which a graph must hold.
-  const std::shared_ptr<const Module>* map(const Launch& launch);
+  const std::shared_ptr<const Module>* map(const task::Map& launch);
   /// Unloads the code that no Kernel or graph holds any more, after waiting for the stream.
   void unload_unused();
   /// Whether enough has been loaded since the last time to make that worth a wait.

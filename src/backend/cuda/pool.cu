@@ -6,27 +6,23 @@ namespace {
 template <class T>
 struct MaxPool {
   Window window;
-  std::int64_t height, width, channels;
+  std::array<std::int64_t, Window::max_rank> lengths;
+  std::int64_t channels, per_image;
   const T* in;
   T* out;
   std::int64_t* pixels;
 
   __device__ void operator()(std::int64_t i) const {
-    const std::int64_t down = window.rows.count(height), across = window.columns.count(width);
-    const std::int64_t place = i / channels;
-    const T* image = in + place / across / down * height * width * channels + i % channels;
+    const Patch patch(window, lengths.data(), window.rank, i / channels);
+    const T* image = in + patch.image * per_image + i % channels;
     T best = 0;
     std::int64_t best_pixel = -1;
-    for (std::int64_t r = 0; r < window.rows.size; ++r) {
-      for (std::int64_t c = 0; c < window.columns.size; ++c) {
-        const std::int64_t y = window.rows.at(place / across % down, r),
-                           x = window.columns.at(place % across, c);
-        if (y < 0 || y >= height || x < 0 || x >= width) continue;
-        const T value = image[(y * width + x) * channels];
-        if (best_pixel >= 0 && !(value > best) && !prelude::is_nan(value)) continue;
-        best = value;
-        best_pixel = y * width + x;
-      }
+    for (std::int64_t k = 0; k < patch.count; ++k) {
+      const std::int64_t pixel = patch[k].pixel;
+      const T value = image[pixel * channels];
+      if (best_pixel >= 0 && !(value > best) && !prelude::is_nan(value)) continue;
+      best = value;
+      best_pixel = pixel;
     }
     out[i] = best;
     pixels[i] = best_pixel;
@@ -35,13 +31,15 @@ struct MaxPool {
 
 }  // namespace
 
-void max_pool(const Stream& stream, const Window& window, const View& in, const View& out,
-              const View& pixels) {
+void run(const Stream& stream, const task::Pool& task) {
+  const View& in = task.in;
+  std::array<std::int64_t, Window::max_rank> lengths{};
+  std::copy_n(in.shape.begin() + 1, task.window.rank, lengths.begin());
   visit_dtype<DType::float32, DType::float64>(in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    for_each(stream, out.numel,
-             MaxPool<T>{window, in.shape[1], in.shape[2], in.shape[3], in.as<T>(), out.as<T>(),
-                        pixels.as<std::int64_t>()});
+    for_each(stream, task.out.numel,
+             MaxPool<T>{task.window, lengths, in.shape[in.rank() - 1], in.numel / in.shape[0],
+                        in.as<T>(), task.out.as<T>(), task.pixels.as<std::int64_t>()});
   });
 }
 

@@ -254,7 +254,8 @@ void sum_exp_as(const Stream& stream, const View& in, std::int64_t rows, const V
 
 }  // namespace
 
-void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
+void run(const Stream& stream, const task::FoldLanes& task) {
+  const auto& [fold, in, lanes, out] = task;
   switch (fold) {
     case Fold::sum: return reduce_by<Fold::sum>(stream, in, lanes, out);
     case Fold::max: return reduce_by<Fold::max>(stream, in, lanes, out);
@@ -263,16 +264,16 @@ void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const 
   }
 }
 
-void reduce_segments(const Stream& stream, Fold fold, const View& in, const View& offsets,
-                     const View& out) {
+void run(const Stream& stream, const task::FoldSegments& task) {
+  const auto& [fold, in, offsets, out] = task;
   const SegmentStart start{offsets.as<std::int64_t>(), in.shape[0]};
   for_each(stream, offsets.numel, CheckOffsets{start, offsets.numel - 1, stream.faults});
   if (out.numel != 0)
     (fold == Fold::sum ? segments_by<Fold::sum> : segments_by<Fold::max>)(stream, in, start, out);
 }
 
-void moments(const Stream& stream, const View& in, const View* weights, Lanes lanes,
-             const View& centres, const View& sums) {
+void run(const Stream& stream, const task::Moments& task) {
+  const auto& [in, weights, lanes, centres, sums] = task;
   const Ref<Storage> scratch = stream.scratch(centres.numel * sizeof(Moments));
   auto* pairs = reinterpret_cast<Moments*>(scratch->data());
   const LoadMoments source{{in.data, in.dtype},
@@ -283,15 +284,16 @@ void moments(const Stream& stream, const View& in, const View* weights, Lanes la
   for_each(stream, centres.numel, SplitMoments{pairs, centres.numel, sums.as<double>()});
 }
 
-void find_extreme(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
-  (is_floating_point(in.dtype) ? extreme_as<double> : extreme_as<std::int64_t>)(stream, fold, in,
-                                                                                lanes, out);
+void run(const Stream& stream, const task::FindExtreme& task) {
+  (is_floating_point(task.in.dtype)
+       ? extreme_as<double>
+       : extreme_as<std::int64_t>)(stream, task.fold, task.in, task.lanes, task.out);
 }
 
-void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
-             const View& sums, const View* exps) {
-  (in.dtype == DType::float32 ? sum_exp_as<float> : sum_exp_as<double>)(stream, in, rows, peaks,
-                                                                        sums, exps);
+void run(const Stream& stream, const task::SumExp& task) {
+  (task.in.dtype == DType::float32
+       ? sum_exp_as<float>
+       : sum_exp_as<double>)(stream, task.in, task.peaks.numel, task.peaks, task.sums, task.exps);
 }
 
 }  // namespace spool::detail::gpu

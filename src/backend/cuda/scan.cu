@@ -82,7 +82,8 @@ void scan_as(const Stream& stream, const T* in, Lanes lanes, T* out) {
 
 }  // namespace
 
-void scan(const Stream& stream, const View& in, Lanes lanes, const View& out) {
+void run(const Stream& stream, const task::Scan& task) {
+  const auto& [in, lanes, out] = task;
   using Word = std::uint64_t;
   if (in.dtype == DType::float32)
     return scan_as<float, double>(stream, in.as<float>(), lanes, out.as<float>());
@@ -91,13 +92,13 @@ void scan(const Stream& stream, const View& in, Lanes lanes, const View& out) {
   scan_as<Word, Word>(stream, in.as<Word>(), lanes, out.as<Word>());
 }
 
-void find_true(const Stream& stream, const View& mask, const View& out) {
+void run(const Stream& stream, const task::Select& task) {
   const Ref<Storage> found = stream.scratch(sizeof(std::int64_t));
   with_workspace(stream, [&](void* workspace, std::size_t& bytes) {
     return cub::DeviceSelect::Flagged(workspace, bytes, thrust::counting_iterator<std::int64_t>(0),
-                                      mask.as<const bool>(), out.as<std::int64_t>(),
-                                      reinterpret_cast<std::int64_t*>(found->data()), mask.numel,
-                                      stream.handle);
+                                      task.mask.as<const bool>(), task.out.as<std::int64_t>(),
+                                      reinterpret_cast<std::int64_t*>(found->data()),
+                                      task.mask.numel, stream.handle);
   });
 }
 

@@ -41,8 +41,8 @@ struct FirstOfEachRow {
 
 }  // namespace
 
-void argsort(const Stream& stream, const View& in, bool descending, const View& out) {
-  const std::int64_t n = in.numel;
+void run(const Stream& stream, const task::Sort& task) {
+  const std::int64_t n = task.in.numel;
   const Ref<Storage> scratch = stream.scratch(4 * n * sizeof(std::uint64_t));
   auto* key_room = reinterpret_cast<std::uint64_t*>(scratch->data());
   auto* position_room = reinterpret_cast<std::int64_t*>(key_room + 2 * n);
@@ -54,18 +54,20 @@ void argsort(const Stream& stream, const View& in, bool descending, const View& 
                                              stream.handle);
     });
   };
-  visit_dtype<DType::boolean, DType::float64>(in.dtype, [&](auto tag) {
+  visit_dtype<DType::boolean, DType::float64>(task.in.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    for_each(stream, n,
-             KeysOfValues<T>{in.as<T>(), descending, keys.Current(), positions.Current()});
+    for_each(
+        stream, n,
+        KeysOfValues<T>{task.in.as<T>(), task.descending, keys.Current(), positions.Current()});
   });
-  sort(element_size(in.dtype) == 8 ? 64 : 32);
-  if (in.shape[0] > 1) {
-    for_each(stream, n, KeysOfRows{in.shape[1], keys.Current(), positions.Current()});
-    sort(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(in.shape[0] - 1))));
+  sort(element_size(task.in.dtype) == 8 ? 64 : 32);
+  if (task.in.shape[0] > 1) {
+    for_each(stream, n, KeysOfRows{task.in.shape[1], keys.Current(), positions.Current()});
+    sort(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(task.in.shape[0] - 1))));
   }
-  for_each(stream, out.numel,
-           FirstOfEachRow{in.shape[1], out.shape[1], positions.Current(), out.as<std::int64_t>()});
+  for_each(stream, task.out.numel,
+           FirstOfEachRow{task.in.shape[1], task.out.shape[1], positions.Current(),
+                          task.out.as<std::int64_t>()});
 }
 
 }  // namespace spool::detail::gpu

@@ -43,27 +43,22 @@ inline unsigned blocks_for(std::int64_t threads) {
       std::clamp<std::int64_t>(ceil_div(threads, block_threads), 1, 1 << 22));
 }
 
-// The kernels; backend.hpp says what each does.
-/// Runs a launch through CUB if it is one common primitive on contiguous operands.
-bool transform(const Stream& stream, const Launch& launch);
-void iota(const Stream& stream, const View& out);
-void random_bits(const Stream& stream, const View& out, const std::int64_t* state,
-                 bool state_on_device);
-void reduce(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
-void reduce_segments(const Stream& stream, Fold fold, const View& in, const View& offsets,
-                     const View& out);
-void moments(const Stream& stream, const View& in, const View* weights, Lanes lanes,
-             const View& centres, const View& sums);
-void scan(const Stream& stream, const View& in, Lanes lanes, const View& out);
-void find_extreme(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out);
-void argsort(const Stream& stream, const View& in, bool descending, const View& out);
-void find_true(const Stream& stream, const View& mask, const View& out);
-void sum_exp(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
-             const View& sums, const View* exps);
-void max_pool(const Stream& stream, const Window& window, const View& in, const View& out,
-              const View& pixels);
-void gather(const Stream& stream, const View& in, Lanes lanes, const Picks& picks, const View& out);
-void scatter_add(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
-                 const View& out);
+/// Runs the task through CUB if it is one common primitive on contiguous operands.
+bool transform(const Stream& stream, const task::Map& launch);
+
+// The kernel for each task that needs no more than the stream.
+void run(const Stream& stream, const task::Iota& task);
+void run(const Stream& stream, const task::RandomBits& task);
+void run(const Stream& stream, const task::FoldLanes& task);
+void run(const Stream& stream, const task::FoldSegments& task);
+void run(const Stream& stream, const task::Moments& task);
+void run(const Stream& stream, const task::SumExp& task);
+void run(const Stream& stream, const task::Scan& task);
+void run(const Stream& stream, const task::FindExtreme& task);
+void run(const Stream& stream, const task::Sort& task);
+void run(const Stream& stream, const task::Select& task);
+void run(const Stream& stream, const task::Gather& task);
+void run(const Stream& stream, const task::Scatter& task);
+void run(const Stream& stream, const task::Pool& task);
 
 }  // namespace spool::detail::gpu

@@ -29,7 +29,7 @@ bool transform_as(const Stream& stream, Prim prim, const View& a, const View& b,
 
 }  // namespace
 
-bool transform(const Stream& stream, const Launch& launch) {
+bool transform(const Stream& stream, const task::Map& launch) {
   // CUB keeps the tile size of its first call for good, and a small call would pick a poor one.
   if (launch.numel <= 8192) return false;
   const Program& program = launch.kernel.program;

@@ -1,0 +1,36 @@
+// Fills memory, and copies it to and from the caller's.
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "core/philox.hpp"
+
+#include <cstring>
+#include <numeric>
+
+namespace spool::detail::host {
+
+void run(const task::Upload& task) { std::memcpy(task.out.data, task.host, task.out.bytes()); }
+
+void run(const task::Download& task) { std::memcpy(task.host, task.in.data, task.in.bytes()); }
+
+void run(const task::Iota& task) {
+  auto* const out = task.out.as<std::int64_t>();
+  parallel_for(task.out.numel, 1, [&](std::int64_t begin, std::int64_t end) {
+    std::iota(out + begin, out + end, begin);
+  });
+}
+
+void run(const task::RandomBits& task) {
+  const std::int64_t* state =
+      task.on_device != nullptr ? task.on_device->as<std::int64_t>() : task.key_and_counter.data();
+  const auto bytes = static_cast<std::int64_t>(task.out.bytes());
+  const auto key = static_cast<std::uint64_t>(state[0]);
+  const std::int64_t start = state[1];
+  std::byte* const out = task.out.data;
+  parallel_for(bytes / 16, 64, [=](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i)
+      std::memcpy(out + 16 * i, random_block(key, start + i).v, 16);
+  });
+  std::memcpy(out + bytes / 16 * 16, random_block(key, start + bytes / 16).v, bytes % 16);
+}
+
+}  // namespace spool::detail::host

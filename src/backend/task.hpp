@@ -1,0 +1,300 @@
+#pragma once
+
+#include "core/view.hpp"
+#include "core/window.hpp"
+#include "program/kernel.hpp"
+
+#include <array>
+#include <optional>
+#include <span>
+#include <variant>
+
+// All the work that a device does on elements. A task lists the views that it `reads` and `writes`,
+// of which any may be null. They are on one device, and contiguous unless the task says otherwise.
+// A task is skipped if all that it writes is empty, or if it has an `is_empty` that says so.
+
+namespace spool::detail {
+
+/// Contiguous elements seen as (outer, length, inner), for kernels that work along one dimension.
+struct Lanes {
+  std::int64_t outer;
+  std::int64_t length;
+  std::int64_t inner;
+
+  static Lanes along(const Shape& shape, std::size_t dim) {
+    if (shape.empty()) return {1, 1, 1};
+    return {product(shape, 0, dim), shape[dim], product(shape, dim + 1, shape.size())};
+  }
+};
+
+enum class Fold : std::uint8_t { sum, max, min, prod };
+
+/// The dtype of a fold of elements of `dtype`.
+DType fold_type(Fold fold, DType dtype);
+
+/// The positions that a gather reads, or a scatter adds to, in each of some lanes.
+struct Picks {
+  std::string_view op;
+  const View& index;   ///< int64.
+  std::int64_t count;  ///< Per lane.
+  bool shared;         ///< `index` is one list for all lanes, rather than (outer, count, inner).
+  bool labels;         ///< They are classes, so a negative one does not count from the end.
+};
+
+/// How BLAS sees the last two dimensions of a view.
+struct MatrixLayout {
+  bool transposed;
+  std::int64_t leading;  ///< 0 if BLAS cannot take these strides.
+
+  static MatrixLayout of(const View& view);
+};
+
+struct Convolution {
+  /// The weight is (outputs, one dimension for each axis, channels / groups).
+  enum Part : std::size_t { input, weight, output };
+
+  Window window;
+  std::int64_t groups;
+};
+
+namespace task {
+
+template <class... Each>
+auto views(Each... each) {
+  return std::array<const View*, sizeof...(Each)>{each...};
+}
+
+/// Runs a kernel over every position of `shape`, which is empty only if there is a reduced output.
+struct Map {
+  const Kernel& kernel;
+  const Shape& shape;
+  std::int64_t numel;
+  /// The program's outputs, then its inputs, with any strides. Inputs broadcast; a reduced output
+  /// has one element. An output overlaps an input only if both put every position at one address.
+  std::span<const View* const> operands;
+  const Scalar* scalars;
+
+  auto reads() const { return operands.subspan(kernel.program.outputs.size()); }
+  auto writes() const { return operands.first(kernel.program.outputs.size()); }
+};
+
+/// Copies from the host's memory.
+struct Upload {
+  const void* host;
+  const View& out;
+  const View* source = nullptr;  ///< The tensor that has that memory, if one does.
+
+  auto reads() const { return views(source); }
+  auto writes() const { return views(&out); }
+};
+
+/// Copies to the host's memory, and waits for that.
+struct Download {
+  const View& in;
+  void* host;
+
+  auto reads() const { return views(&in); }
+  static auto writes() { return views(); }
+  bool is_empty() const { return in.numel == 0; }
+};
+
+/// Tells the host at once of an element of the dense `in` that is not from `least` to `most`. For
+/// int64 that is its value, and for float32, float64 and complex parts its size.
+struct FindOutlier {
+  const View& in;
+  Scalar least;
+  Scalar most;
+  std::optional<Scalar>& outlier;
+
+  auto reads() const { return views(&in); }
+  static auto writes() { return views(); }
+  bool is_empty() const { return in.numel == 0; }
+};
+
+/// Writes 0, 1, 2... as int64.
+struct Iota {
+  const View& out;
+
+  static auto reads() { return views(); }
+  auto writes() const { return views(&out); }
+};
+
+/// Writes Philox4x32-10's output under a key, from a counter on.
+struct RandomBits {
+  std::array<std::int64_t, 2> key_and_counter;
+  const View* on_device;  ///< If set, two int64 that take their place.
+  const View& out;
+
+  auto reads() const { return views(on_device); }
+  auto writes() const { return views(&out); }
+};
+
+/// Folds each lane of a real or integer `in` into `out`, whose dtype is `fold_type`.
+struct FoldLanes {
+  Fold fold;
+  const View& in;
+  Lanes lanes;
+  const View& out;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out); }
+};
+
+/// Folds the rows of `in`, (rows, inner), from each of the int64 `offsets` to the next, by sum or
+/// max. All are float32, float64 or int64, and `out` comes filled with what an empty segment gives.
+struct FoldSegments {
+  Fold fold;
+  const View& in;
+  const View& offsets;
+  const View& out;
+
+  auto reads() const { return views(&in, &offsets, &out); }
+  auto writes() const { return views(&out); }
+  static bool is_empty() { return false; }  // The offsets have to be checked.
+};
+
+/// For lanes of float32 or float64, with d = in - the lane's centre, and w = `weights` or else d:
+/// the first half of `sums` gets each lane's sum of w, and the second that of w d. The centres, the
+/// sums and the arithmetic are float64.
+struct Moments {
+  const View& in;
+  const View* weights;
+  Lanes lanes;
+  const View& centres;
+  const View& sums;
+
+  auto reads() const { return views(&in, weights, &centres); }
+  auto writes() const { return views(&sums); }
+};
+
+/// For rows of float32 or float64: `peaks` gets each row's maximum, `sums` the sum of
+/// exp(in - peak), and any `exps` the terms of that sum.
+struct SumExp {
+  const View& in;
+  const View& peaks;
+  const View& sums;
+  const View* exps;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&peaks, &sums, exps); }
+  bool is_empty() const { return in.numel == 0; }
+};
+
+/// Running sums along lanes of int64, or of float32 or float64 with float64 totals.
+struct Scan {
+  const View& in;
+  Lanes lanes;
+  const View& out;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out); }
+};
+
+/// Writes the int64 position of each lane's first greatest or least element, or first NaN.
+struct FindExtreme : FoldLanes {};
+
+/// For each row of the matrix `in`, the positions that a stable sort puts first, as many as the
+/// int64 matrix `out` has columns. NaN is greater than all else.
+struct Sort {
+  const View& in;
+  bool descending;
+  const View& out;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out); }
+};
+
+/// Writes the positions at which the boolean `mask` is true. `out` is int64, and has that many.
+struct Select {
+  const View& mask;
+  const View& out;
+
+  auto reads() const { return views(&mask); }
+  auto writes() const { return views(&out); }
+};
+
+/// out[o, k, i] = in[o, picks[o, k, i], i]; `lanes` describes `in`.
+struct Gather {
+  const View& in;
+  Lanes lanes;
+  Picks picks;
+  const View& out;
+
+  auto reads() const { return views(&in, &picks.index); }
+  auto writes() const { return views(&out); }
+};
+
+/// out[o, picks[o, k, i], i] += in[o, k, i], in order of k; `lanes` describes `out`. Every device
+/// takes float32, float64 and int64. In a narrow dtype each sum is rounded once.
+struct Scatter : Gather {
+  auto reads() const { return views(&in, &picks.index, &out); }
+  bool is_empty() const { return in.numel == 0; }
+};
+
+/// out = a b, or out += a b, for (batch, rows, columns) views. Each matrix of `a` and `b` has a
+/// `MatrixLayout`; the stride of a batch is free.
+struct Matmul {
+  const View& a;
+  const View& b;
+  const View& out;
+  bool accumulate;
+
+  auto reads() const { return views(&a, &b, accumulate ? &out : nullptr); }
+  auto writes() const { return views(&out); }
+};
+
+/// Writes one part from the two others: the output, or the gradient of the input or weight given
+/// that of the output. Each has the channels last, and fewer than 2^31 elements.
+struct Convolve {
+  const Convolution& convolution;
+  Convolution::Part missing;
+  std::array<const View*, 3> parts;
+  bool& declined;  ///< Set, with nothing written, if the device's library has no way to.
+
+  auto reads() const { return views(parts[(missing + 1) % 3], parts[(missing + 2) % 3]); }
+  auto writes() const { return views(parts[missing]); }
+};
+
+/// Writes the greatest float32 or float64 of each window, and as int64 its pixel in the image: the
+/// first of equals, or the last NaN. The channels are last, and no window is empty.
+struct Pool {
+  const Window& window;
+  const View& in;
+  const View& out;
+  const View& pixels;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out, &pixels); }
+};
+
+/// Attention that never holds all its scores, on (batch, heads, positions, features) with any
+/// strides.
+struct Attend {
+  const View& query;
+  const View& key;
+  const View& value;
+  const View& out;    ///< Written; or in backward its gradient, which is read.
+  const View& norms;  ///< Likewise, (batch, heads, 2, queries): peak scores, then 1 / sum(exp).
+  double scale;
+  bool is_causal;
+  std::array<const View*, 3> grads = {};  ///< Set for backward, which writes them.
+
+  bool is_backward() const { return grads[0] != nullptr; }
+  auto reads() const {
+    return views(&query, &key, &value, is_backward() ? &out : nullptr,
+                 is_backward() ? &norms : nullptr);
+  }
+  auto writes() const { return is_backward() ? grads : views(&out, &norms, nullptr); }
+};
+
+template <class... Kinds>
+using AnyOf = std::variant<const Kinds*...>;
+using Any =
+    AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments, Moments,
+          SumExp, Scan, FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Attend>;
+
+}  // namespace task
+
+using Task = task::Any;
+
+}  // namespace spool::detail

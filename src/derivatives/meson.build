@@ -1,1 +1,0 @@
-sources += files('checkpoint.cpp', 'gradcheck.cpp', 'products.cpp', 'segment.cpp', 'snapshot.cpp')

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/dtype.hpp"
+#include "dispatch/evaluate.hpp"
+
+namespace spool::detail {
+
+/// The kernel that casts its one input, or if the dtypes are equal copies it.
+const Kernel& cast_kernel(DType from, DType to);
+/// The kernel that casts its one scalar.
+const Kernel& fill_kernel(DType from, DType to);
+
+/// Throws unless `target` has an element of its own at each position, and notes the coming write.
+void prepare_write(std::string_view op, const Tensor& target);
+
+/// Writes `source`, broadcast and cast, into `target` on the same device, off the tape.
+void write(std::string_view op, const Tensor& target, const Tensor& source);
+
+/// `target.copy_(source)`, in the name of `op`.
+Tensor copy_into(std::string_view op, const Tensor& target, const Tensor& source);
+
+/// Throws unless both tensors have one device and one dtype.
+void check_alike(std::string_view op, const Tensor& a, const Tensor& b);
+
+/// A narrow float as float32, and anything else as it is.
+template <class Value>
+Value widened(const Value& value) {
+  return value.to(compute_type(value.dtype()));
+}
+
+/// A total of elements of `dtype`, rounded to that if it is a narrow float.
+inline Tensor rounded_to(DType dtype, const Tensor& total) {
+  return is_narrow(dtype) ? total.to(dtype) : total;
+}
+
+/// Throws if converting `value` to `dtype` would wrap it or drop an imaginary part.
+void check_fits(std::string_view op, const Scalar& value, DType dtype);
+
+}  // namespace spool::detail

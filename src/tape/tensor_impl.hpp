@@ -1,0 +1,123 @@
+#pragma once
+
+#include "core/access.hpp"
+#include "core/check.hpp"
+#include "tape/hooks.hpp"
+#include "tape/leaf.hpp"
+
+#include <spool/autocast.hpp>
+
+namespace spool::detail {
+
+/// Whether this thread records ops.
+SPOOL_THREAD_LOCAL inline bool grad_enabled = true;
+
+/// Whether this thread is inside an `Autocast` scope.
+SPOOL_THREAD_LOCAL inline bool autocast_enabled = false;
+
+/// Sets `grad_enabled` for a scope.
+class GradMode {
+ public:
+  explicit GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
+  GradMode(const GradMode&) = delete;
+  GradMode& operator=(const GradMode&) = delete;
+  ~GradMode() { grad_enabled = previous_; }
+
+ private:
+  bool previous_;
+};
+
+/// Whether a tensor is a view that was made under NoGrad, and if so of what.
+enum class Untracked : std::uint8_t { no, of_constant, of_recorded };
+
+/// What a Tensor points to: a View, and its place on the tape.
+struct TensorImpl : Counted, View {
+  TensorImpl() {}  // NOLINT(*-use-equals-default): `new TensorImpl()` would clear it twice
+  explicit TensorImpl(View view) : View(std::move(view)) {}
+
+  static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }
+  static void operator delete(void* impl, std::size_t bytes) { Pool::release(impl, bytes); }
+  static void destroy(TensorImpl* impl) noexcept {
+    if (impl->leaf) impl->leaf->orphan();
+    delete impl;
+  }
+
+  /// Whether this is a leaf that requires a gradient now.
+  bool is_active_leaf() const { return leaf && edge.node.get() == leaf.get(); }
+
+  /// Read it through `edge_of`: a view's may be out of date.
+  Edge edge;
+  /// For a view made while recording, the tensor whose history a write through it changes.
+  Ref<TensorImpl> base;
+  /// How often its history has been replaced, so that its views notice.
+  std::atomic<std::uint32_t> rewrites = 0;
+  /// For a view with a base: the base's `rewrites` when `edge` was made.
+  std::atomic<std::uint32_t> base_rewrites_seen = 0;
+  /// Changes when `set_data` gives the tensor other elements, and changes back with them. A view
+  /// has its base's, as of its making.
+  std::uint64_t placement = 0;
+  /// Set once the tensor has required a gradient as a leaf, and kept while it is frozen. For
+  /// `retain_grad` any tensor has one, to which its edge does not lead.
+  Ref<Leaf> leaf;
+  std::unique_ptr<Attachments> attachments;
+  /// For an untracked view: its storage's `rewrites` at its making.
+  std::uint32_t storage_rewrites_seen = 0;
+  Untracked untracked = Untracked::no;
+  /// It is part of a temporary that nothing else saw, and no view has been taken of it in turn.
+  std::atomic<bool> is_stray = false;
+};
+
+/// Throws in the name of `op` if the tensor is undefined.
+inline TensorImpl& impl(const Tensor& tensor, std::string_view op = "Tensor") {
+  TensorImpl* pointer = Access::get(tensor);
+  if (pointer == nullptr)
+    fail(op,
+         "the tensor is undefined: it was default-constructed or moved from, or is a gradient that "
+         "backward has not made, and that set_grad would set");
+  return *pointer;
+}
+
+inline Tensor make_tensor(View view) { return Access::adopt(new TensorImpl(std::move(view))); }
+
+/// Uninitialised and contiguous.
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+/// Uninitialised, with the shape, strides and device of `model`.
+Tensor allocate_like(const View& model, DType dtype);
+
+/// Whether a kernel may overwrite the tensor without anyone seeing it.
+inline bool is_exclusive(const TensorImpl& tensor) {
+  return tensor.unique() && tensor.storage->exclusive() && tensor.dense();
+}
+/// As `is_exclusive`, and off the tape.
+inline bool is_scratch(const TensorImpl& tensor) { return !tensor.edge && is_exclusive(tensor); }
+
+/// Notes that another tensor is about to see this one's elements.
+inline void will_share(TensorImpl& tensor) {
+  if (tensor.is_stray.load(std::memory_order_relaxed)) tensor.is_stray = false;
+}
+
+/// A hash of which memory a view covers, whatever order it takes that in if it has no gaps.
+std::uint64_t footprint(const View& view);
+/// The same elements, each once and in rising order of address along each dimension.
+View distinct_elements(const View& view);
+
+void check_same_device(std::string_view op, const View& a, const View& b);
+
+/// Gives a view an edge that leads to its base's present history. Threads may race to call it.
+void refresh_edge(TensorImpl& view);
+
+inline const Edge& edge_of(TensorImpl& tensor) {
+  if (tensor.base && tensor.base->rewrites != tensor.base_rewrites_seen) refresh_edge(tensor);
+  return tensor.edge;
+}
+
+/// As `edge_of`, and throws if there is none.
+inline const Edge& required_edge(std::string_view op, TensorImpl& tensor) {
+  if (!edge_of(tensor))
+    fail(op,
+         "the tensor does not require a gradient: no leaf behind it does, or it was made under "
+         "NoGrad");
+  return tensor.edge;
+}
+
+}  // namespace spool::detail
