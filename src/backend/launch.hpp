@@ -11,6 +11,9 @@ bool supports(Device device, DType dtype) {
   return backend_of(device).supports(static_cast<const Kind*>(nullptr), dtype);
 }
 
+/// Whether `device` queues its tasks. A launch is then dear, and the host does not see its result.
+inline bool queues_tasks(Device device) { return device.is_cuda(); }
+
 /// The only way to a tensor's elements. Runs the task or enqueues it, unless it is empty. It counts
 /// the writes in their storages' versions, and tells the observers.
 template <class Kind>

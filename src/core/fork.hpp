@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/scoped.hpp"
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -13,11 +15,9 @@
 namespace spool::detail {
 
 /// Makes a fork by another thread wait, for a scope. Scopes nest. Start one before taking a lock.
-class ForkDelay {
+class ForkDelay : Pinned {
  public:
   ForkDelay() noexcept;
-  ForkDelay(const ForkDelay&) = delete;
-  ForkDelay& operator=(const ForkDelay&) = delete;
   ~ForkDelay();
 
   /// Waits until no other thread is in such a scope, but for no longer than `patience`.

@@ -1,20 +1,18 @@
 #pragma once
 
+#include "core/scoped.hpp"
+
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
-#include <utility>
 
 namespace spool::detail {
 
 /// A table that only grows, so that threads read it without a lock and keep what they found.
 template <class Key, class Value, std::size_t Buckets>
-class Memo {
+class Memo : Pinned {
  public:
-  Memo() = default;
-  Memo(const Memo&) = delete;
-  Memo& operator=(const Memo&) = delete;
   ~Memo() {
     for (auto& bucket : buckets_) {
       for (const Entry* entry = bucket.load(); entry != nullptr;)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/pool.hpp"
+#include "core/scoped.hpp"
 #include "core/view.hpp"
 
 #include <spool/tensor.hpp>
@@ -23,11 +24,9 @@ class Pass;
 SPOOL_THREAD_LOCAL inline Observer* observers = nullptr;
 
 /// Is told what its thread does while it lives. This is how transforms plug into the engine.
-class Observer {
+class Observer : Pinned {
  public:
   Observer() : next_(std::exchange(observers, this)) {}
-  Observer(const Observer&) = delete;
-  Observer& operator=(const Observer&) = delete;
   virtual ~Observer() { detach(); }
 
   /// Ends the observation early.
@@ -94,27 +93,18 @@ class Observer {
 };
 
 /// Hides an observer's own ops from all observers.
-class Unobserved {
- public:
-  Unobserved() : hidden_(std::exchange(observers, nullptr)) {}
-  Unobserved(const Unobserved&) = delete;
-  Unobserved& operator=(const Unobserved&) = delete;
-  ~Unobserved() { observers = hidden_; }
-
- private:
-  Observer* hidden_;
+struct Unobserved : ScopedValue<Observer*> {
+  Unobserved() : ScopedValue(observers, nullptr) {}
 };
 
 /// Tells the observers that an op is running. The ops that it is composed of count as part of it.
-class OpScope {
+class OpScope : Pinned {
  public:
   explicit OpScope(std::string_view name, const Pass* pass = nullptr)
       : is_open_(observers != nullptr) {
     if (is_open_) [[unlikely]]
       open(name, pass);
   }
-  OpScope(const OpScope&) = delete;
-  OpScope& operator=(const OpScope&) = delete;
   ~OpScope() {
     if (is_open_) [[unlikely]]
       leave();

@@ -44,7 +44,7 @@ void take_ownership(const Tensor& result);
 template <class Body, class... Inputs>
 auto composite(const Info& info, const Body& body, const Inputs&... inputs) {
   const OpScope scope(info.name);
-  const NodeNaming naming(info.name);
+  const ScopedValue naming(composite_name, composite_name != nullptr ? composite_name : &info.name);
   auto result = [&] {
     if constexpr (sizeof...(Inputs) != 0) {
       if (autocast_enabled && info.precision != Precision::as_given) {

@@ -65,7 +65,7 @@ void add_dot_products(const Tensor& a, const Tensor& b, const Tensor& out) {
   const auto add = fuse([](Expr total, Expr part) { return total + part.to(total.dtype()); });
   if (out.numel() == 1)
     return add.assign({out}, out, fuse([](Expr x, Expr y) { return sum(x * y); })(a, b));
-  if (a.numel() <= (a.device().is_cpu() ? 1 << 16 : 1 << 24))
+  if (a.numel() <= (queues_tasks(a.device()) ? 1 << 24 : 1 << 16))
     return add.assign({out}, out, (a * b).sum(-1, true));
   Shape sizes = a.shape();
   const std::int64_t last = a.dim() - 1;

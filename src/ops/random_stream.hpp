@@ -12,11 +12,9 @@ inline RandomPosition advanced(RandomPosition position, std::int64_t blocks) {
 }
 
 /// While it lives, it stands between its thread and the process's random stream.
-class RandomScope {
+class RandomScope : Pinned {
  public:
   RandomScope() : outer_(std::exchange(innermost, this)) {}
-  RandomScope(const RandomScope&) = delete;
-  RandomScope& operator=(const RandomScope&) = delete;
   virtual ~RandomScope() { innermost = outer_; }
 
   /// Takes `count` blocks, and gives where they start. By default both calls are passed on.

@@ -331,8 +331,8 @@ Tensor Reduction::mean(const Tensor& x) const {
     return broadcast_result(part.reduction.mean(part.values));
   }
   if (x.dtype() == float16 || x.numel() == 0) return wide_sum(*this, x) / count;
-  if (!x.device().is_cpu() && compute_type(x.dtype()) == float32) {
-    // A GPU would take both formulas, where one sum in float64 does.
+  if (queues_tasks(x.device()) && compute_type(x.dtype()) == float32) {
+    // It would take both formulas, where one sum in float64 does.
     const Tensor total = moments(x, zeros({}, {float64, x.device()})).first;
     return fuse([&](Expr sum) { return (sum / count).to(float32); })(total.reshape(result));
   }

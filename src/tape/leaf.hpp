@@ -47,11 +47,9 @@ struct Share {
 
 /// Adds to the gradients of several leaves, all or none. While it lives, other threads may read
 /// those gradients, and wait to change them.
-class Accumulation {
+class Accumulation : Pinned {
  public:
   explicit Accumulation(std::span<Share> shares);
-  Accumulation(const Accumulation&) = delete;
-  Accumulation& operator=(const Accumulation&) = delete;
   ~Accumulation();
 
   /// Makes the sum, in the buffer of the share's gradient if that is free.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/pool.hpp"
+#include "core/scoped.hpp"
 #include "core/view.hpp"
 
 #include <spool/tensor.hpp>
@@ -70,33 +71,13 @@ struct NodeExtras {
   bool runs_user_code = false;  ///< Its backward may do anything, such as start another pass.
 };
 
-/// While the outermost one lives, it names the nodes that its thread makes.
-class NodeNaming {
- public:
-  explicit NodeNaming(std::string_view name) : name_(name) {
-    if (outermost == nullptr) outermost = this;
-  }
-  NodeNaming(const NodeNaming&) = delete;
-  NodeNaming& operator=(const NodeNaming&) = delete;
-  ~NodeNaming() {
-    if (outermost == this) outermost = nullptr;
-  }
-
-  static std::string_view or_else(std::string_view name) {
-    return outermost != nullptr ? outermost->name_ : name;
-  }
-
- private:
-  SPOOL_THREAD_LOCAL static inline const NodeNaming* outermost = nullptr;
-  std::string_view name_;
-};
+/// The outermost composite that this thread is in, if any. It names the nodes that are made.
+SPOOL_THREAD_LOCAL inline const std::string_view* composite_name = nullptr;
 
 /// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
-class Node : public Counted {
+class Node : public Counted, Pinned {
  public:
-  explicit Node(std::string_view name) : name(NodeNaming::or_else(name)) {}
-  Node(const Node&) = delete;
-  Node& operator=(const Node&) = delete;
+  explicit Node(std::string_view name) : name(composite_name != nullptr ? *composite_name : name) {}
   virtual ~Node() = default;
 
   static void* operator new(std::size_t bytes) { return Pool::allocate(bytes); }

@@ -26,18 +26,16 @@ SPOOL_THREAD_LOCAL Pass* outermost_pass = nullptr;
 /// The scope in which a pass runs nodes.
 class Pass::Running {
  public:
-  explicit Running(Pass& pass) : mode_(pass.create_graph_), previous_(outermost_pass) {
-    if (previous_ == nullptr) outermost_pass = &pass;
+  explicit Running(Pass& pass)
+      : mode_(pass.create_graph_),
+        outermost_(outermost_pass, outermost_pass != nullptr ? outermost_pass : &pass) {
     pass.outermost_ = outermost_pass;
   }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { outermost_pass = previous_; }
 
  private:
   GradMode mode_;
   Autocast suspended_{false};
-  Pass* previous_;
+  ScopedValue<Pass*> outermost_;
 };
 
 std::vector<Node*> reachable_nodes(std::span<const Edge> roots, const Node* after) {

@@ -16,15 +16,8 @@ SPOOL_THREAD_LOCAL inline bool grad_enabled = true;
 SPOOL_THREAD_LOCAL inline bool autocast_enabled = false;
 
 /// Sets `grad_enabled` for a scope.
-class GradMode {
- public:
-  explicit GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
-  GradMode(const GradMode&) = delete;
-  GradMode& operator=(const GradMode&) = delete;
-  ~GradMode() { grad_enabled = previous_; }
-
- private:
-  bool previous_;
+struct GradMode : ScopedValue<bool> {
+  explicit GradMode(bool enabled) : ScopedValue(grad_enabled, enabled) {}
 };
 
 /// Whether a tensor is a view that was made under NoGrad, and if so of what.

@@ -29,11 +29,8 @@ class Region {
 
   /// The region of a tensor from `new_base`, without the repeats that `expand` made.
   Tensor of(const Tensor& whole) const {
-    Shape distinct = shape_;
-    for (std::size_t d = 0; d < distinct.size(); ++d) {
-      if (strides_[d] == 0) distinct[d] = std::min<std::int64_t>(distinct[d], 1);
-    }
-    Tensor part = make_view(whole, impl(whole).restrided(distinct, strides_, offset_));
+    Tensor part =
+        make_view(whole, distinct_elements(impl(whole).restrided(shape_, strides_, offset_)));
     if (wants_grad(whole)) link_to_base(impl(part), *impl(part).base);
     return part;
   }

@@ -61,7 +61,6 @@ const OpDef& with_ties(Ties ties) {
 }
 
 }  // namespace
-
 }  // namespace op
 
 void add_elementwise(Registry& registry) {
