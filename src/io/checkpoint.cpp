@@ -4,7 +4,7 @@
 #include "core/access.hpp"
 #include "core/observer.hpp"
 #include "io/formats.hpp"
-#include "nn/state_dict.hpp"
+#include "nn/module_state.hpp"
 #include "optim/state.hpp"
 
 #include <spool/elementwise.hpp>

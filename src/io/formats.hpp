@@ -5,6 +5,7 @@
 #include <spool/tensor_map.hpp>
 
 #include <set>
+#include <vector>
 
 // Each reader refuses a source of any other format, and says what it is.
 
@@ -53,6 +54,10 @@ using Selection = std::optional<std::set<std::string>>;
 /// Logs and leaves out the entries that hold no numbers, unless they are selected.
 TensorMap read_npz(PlainFile& file, const Selection& selection = {});
 void write_npz(const FileName& file, const TensorMap& tensors);
+/// The names of an archive's `count` entries, byte for byte, in the order of its directory. No
+/// checksum covers a name, but it is stored twice, and this refuses an archive whose copies differ.
+/// libzip compares them only along with fields in which NumPy's archives rightly differ.
+std::vector<std::string> checked_zip_names(PlainFile& file, std::uint64_t count);
 
 using Metadata = std::map<std::string, std::string>;
 /// Fills in the values of those keys of `wanted` that the file's metadata has.

@@ -2,7 +2,6 @@
 #include "core/log.hpp"
 #include "io/formats.hpp"
 #include "io/replacement.hpp"
-#include "io/zip_names.hpp"
 
 #include <zip.h>
 

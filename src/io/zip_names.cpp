@@ -1,6 +1,4 @@
 // The offsets are those of PKWARE's APPNOTE.TXT, section 4.3.
-#include "io/zip_names.hpp"
-
 #include "io/formats.hpp"
 
 #include <algorithm>

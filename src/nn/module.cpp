@@ -1,7 +1,6 @@
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
 #include "nn/module_state.hpp"
-#include "nn/state_dict.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
@@ -14,15 +13,8 @@ namespace detail {
 
 namespace {
 
-/// Those of this module alone, but for a variable that has been cleared.
-std::vector<ModuleMember> defined_members(const ModuleInstance& module) {
-  std::vector<ModuleMember> members = module.members();
-  std::erase_if(members, [](const ModuleMember& member) { return !member.tensor.defined(); });
-  return members;
-}
-
 void collect(const ModuleInstance& module, std::string& path, std::vector<ModuleMember>& found) {
-  for (ModuleMember& member : defined_members(module))
+  for (ModuleMember& member : module.members())
     found.push_back({path + member.name, std::move(member.tensor), member.role});
   const std::size_t length = path.size();
   for (std::size_t i = 0; i < module.state->children.size(); ++i) {
@@ -96,7 +88,7 @@ std::string grouped(std::int64_t count) {
 void print_tree(std::ostream& out, const ModuleInstance& module, const std::string& indent,
                 std::map<const void*, std::string>& first_names, const std::string& path) {
   out << module.state->label << '\n';
-  for (const auto& [name, tensor, role, has_variable] : defined_members(module)) {
+  for (const auto& [name, tensor, role, has_variable] : module.members()) {
     out << indent << name << ' ' << tensor.shape() << ": ";
     const auto [first, is_new] = first_names.emplace(&impl(tensor), path + name);
     if (!is_new) {

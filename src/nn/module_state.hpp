@@ -45,9 +45,9 @@ struct ModuleState {
 
 /// One module object, and those that it was moved to.
 struct ModuleInstance {
-  /// The tensors of this module alone, as its variables hold them now.
+  /// The tensors of this module alone, as its variables hold them now, but for any that is cleared.
   std::vector<ModuleMember> members() const;
-  /// Those of them that a built-in layer has variables for.
+  /// Those that a built-in layer has variables for, cleared or not.
   std::vector<ModuleMember> variables() const;
   const std::shared_ptr<ModulePlace>& place(std::size_t child) const;
   /// Whether `found` holds for this module or any below it.
@@ -94,6 +94,10 @@ struct ModuleAccess {
 
 /// Every member in and below a module, under each of its dotted paths.
 std::vector<ModuleMember> all_members(const nn::Module& module);
+
+/// The checks of `Module::load_state_dict`, with none of its writes.
+nn::IncompatibleKeys check_state_dict(const nn::Module& module, const TensorMap& state,
+                                      const nn::LoadStateOptions& options = {});
 
 /// Throws unless `name` can name a new part of the module, and reserves it.
 void claim_name(ModuleState& state, const std::string& name);

@@ -1,5 +1,3 @@
-#include "nn/state_dict.hpp"
-
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "nn/module_state.hpp"

@@ -161,9 +161,7 @@ void undo_replacement(ModulePlace& place) {
 
 /// Gives the member of that name the variable's tensor, or adds one.
 void overlay(const ModuleMember& variable, std::vector<ModuleMember>& members) {
-  const auto member = std::find_if(members.begin(), members.end(), [&](const ModuleMember& each) {
-    return each.name == variable.name;
-  });
+  const auto member = std::ranges::find(members, variable.name, &ModuleMember::name);
   if (member == members.end()) {
     members.push_back(variable);
   } else if (member->has_variable) {
@@ -197,6 +195,7 @@ bool ModuleInstance::any_below(const std::function<bool(const ModuleInstance&)>&
 std::vector<ModuleMember> ModuleInstance::members() const {
   std::vector<ModuleMember> found = state->members;
   for (const ModuleMember& variable : variables()) overlay(variable, found);
+  std::erase_if(found, [](const ModuleMember& member) { return !member.tensor.defined(); });
   return found;
 }
 
