@@ -21,15 +21,14 @@ struct StepGraph {
 
   /// A leaf's gradient is an input and a result of the graph, though no argument names it.
   struct LeafGradient {
-    Ref<Node> node;
+    Ref<Leaf> leaf;
     bool is_read;  ///< False if the step starts by dropping it.
     Tensor before;
     Tensor after;
 
-    Leaf& leaf() const { return static_cast<Leaf&>(*node); }
     /// Whether the graph can start from the present gradient. One that it adds to can be zeros.
     bool fits() const {
-      if (!is_read || leaf().grad().defined() == before.defined()) return true;
+      if (!is_read || leaf->grad().defined() == before.defined()) return true;
       return before.defined() && after.defined() && !same_tensor(before, after);
     }
   };
@@ -66,13 +65,11 @@ class InStep final : Observer {
     graph.gradients.clear();
     graph.flags.clear();
   }
-  InStep(const InStep&) = delete;
-  InStep& operator=(const InStep&) = delete;
   ~InStep() override {
     detach();
     for (auto& each : graph_.gradients) {
       // Recording computes nothing, so the leaves go back to the gradients that they had.
-      each.after = recording_ ? each.leaf().exchange_grad(each.before) : each.leaf().grad();
+      each.after = recording_ ? each.leaf->exchange_grad(each.before) : each.leaf->grad();
       if (!each.is_read) each.before = {};
     }
   }
@@ -97,9 +94,9 @@ class InStep final : Observer {
 
   void note_gradient(Leaf& leaf, const Tensor& gradient, bool is_read) {
     if (gradient.defined()) graph_.uses(gradient.device());
-    const auto is_noted = [&](const auto& each) { return each.node.get() == &leaf; };
+    const auto is_noted = [&](const auto& each) { return each.leaf.get() == &leaf; };
     if (std::ranges::none_of(graph_.gradients, is_noted))
-      graph_.gradients.push_back({Ref<Node>::share(&leaf), is_read, gradient, {}});
+      graph_.gradients.push_back({Ref<Leaf>::share(&leaf), is_read, gradient, {}});
   }
   void read_gradient(Leaf& leaf, const Tensor& gradient) override {
     note_gradient(leaf, gradient, true);
@@ -148,11 +145,11 @@ class InStep final : Observer {
 using Step = std::function<Tensors(const Tensors&)>;
 
 /// Gives the step's results, off the tape.
-Tensors run_step(const Step& step, const Tensors& arguments, StepGraph* graph = nullptr) {
+Tensors run_step(const Step& step, const Tensors& arguments, StepGraph& graph) {
   Tensors results = step(arguments);
   for (Tensor& result : results) {
     if (!result.defined()) continue;
-    if (graph != nullptr) graph->uses(result.device());
+    graph.uses(result.device());
     result = result.detach();
   }
   return results;
@@ -165,13 +162,13 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
   graph.fed = allocate({static_cast<std::int64_t>(graph.fed_bytes)}, uint8, graph.device);
   // A graph that adds to a gradient serves both with and without one, so that is what is recorded.
   for (const auto& each : graph.gradients) {
-    if (each.before.defined() && !each.leaf().grad().defined())
-      each.leaf().exchange_grad(zeros_like(each.before));
+    if (each.before.defined() && !each.leaf->grad().defined())
+      each.leaf->exchange_grad(zeros_like(each.before));
   }
   graph.warmed_up = false;  // If recording throws, the next call starts over.
   const InStep scope(graph, true);
   graph.replay = backend_of(graph.device).capture([&] {
-    graph.results = run_step(step, graph.arguments, &graph);
+    graph.results = run_step(step, graph.arguments, graph);
   });
   log_event(LogLevel::info, graph.device, ": captured a step of ", arguments.size(), " arguments");
 }
@@ -182,7 +179,7 @@ Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) graph.arguments[i].copy_(arguments[i]);
   for (const auto& each : graph.gradients) {
     if (!each.before.defined()) continue;
-    const Tensor present = each.leaf().grad();
+    const Tensor present = each.leaf->grad();
     present.defined() ? each.before.copy_(present) : each.before.zero_();
   }
   if (!graph.feeds.empty()) {
@@ -193,7 +190,7 @@ Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
   graph.replay->launch();
   for (const auto& each : graph.gradients) {
     if (each.after.defined()) impl(each.after).storage->bump_version();
-    each.leaf().exchange_grad(each.after);
+    each.leaf->exchange_grad(each.after);
   }
   for (const Ref<Storage>& storage : graph.written) {
     storage->bump_version();
@@ -241,19 +238,18 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) const {
   graph.device = on_gpu->device();
   if (graph.leaves_device) {
     graph.replay = nullptr;
-    return run_step(step, arguments);
+    return run_step(step, arguments, graph);
   }
   const auto has_changed = [](const auto& flag) { return *flag.first != flag.second; };
-  if (std::any_of(graph.flags.begin(), graph.flags.end(), has_changed) ||
-      !std::all_of(graph.gradients.begin(), graph.gradients.end(),
-                   std::mem_fn(&StepGraph::LeafGradient::fits))) {
+  if (std::ranges::any_of(graph.flags, has_changed) ||
+      !std::ranges::all_of(graph.gradients, &StepGraph::LeafGradient::fits)) {
     graph.replay = nullptr;
     graph.warmed_up = false;
   }
   if (!graph.replay && !graph.warmed_up) {
     // An eager run first: it makes state that is created on first use, such as an optimizer's.
     const InStep scope(graph, false);
-    Tensors results = run_step(step, arguments, &graph);
+    Tensors results = run_step(step, arguments, graph);
     graph.warmed_up = true;
     return results;
   }

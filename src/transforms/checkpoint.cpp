@@ -117,7 +117,7 @@ class Checkpoint final : public Recipe {
   }
 
   Recomputed run_again(Snapshot& present) {
-    RandomReplay replay(random_jumps_, random_position());
+    RandomReplay replay(random_position(), random_jumps_);
     const GradMode mode(true);
     const Autocast precision(autocast_);
     // New leaves, so that a pass inside the function ends at them.
@@ -213,8 +213,8 @@ class Checkpoint final : public Recipe {
 
 Tensors run_checkpoint(OfTensors function, const Tensors& inputs) {
   if (!grad_enabled) return function.call(inputs);
-  const Ref<Node> recipe(new Checkpoint(std::move(function), inputs));
-  return static_cast<Checkpoint&>(*recipe).first_run(inputs);
+  const Ref<Checkpoint> recipe(new Checkpoint(std::move(function), inputs));
+  return recipe->first_run(inputs);
 }
 
 }  // namespace spool::detail

@@ -70,11 +70,7 @@ class FunctionRun final : public Observer {
   }
 
   /// Whether a leaf that the function made is still in use. Another run would make another.
-  bool gave_away_leaf() const {
-    return std::ranges::any_of(leaves_, [](const Ref<Node>& leaf) {
-      return static_cast<const Leaf&>(*leaf).takes_gradient();
-    });
-  }
+  bool gave_away_leaf() const { return std::ranges::any_of(leaves_, &Leaf::takes_gradient); }
 
   /// Whether it read a tensor from outside that only its nodes have now, as one from another
   /// thread, or from a variable that it then rebound. No second run could read that.
@@ -110,7 +106,7 @@ class FunctionRun final : public Observer {
   void entered_tape(Node& node) override {
     if (innermost == this) nodes.push_back(Ref<Node>::share(&node));
   }
-  void made_leaf(Leaf& leaf) override { leaves_.push_back(Ref<Node>::share(&leaf)); }
+  void made_leaf(Leaf& leaf) override { leaves_.push_back(Ref<Leaf>::share(&leaf)); }
   void allocated(const View& tensor) override { own_.insert(tensor.storage.get()); }
 
   void read(const View& input) override {
@@ -150,7 +146,7 @@ class FunctionRun final : public Observer {
   FunctionRun* outer_ = std::exchange(innermost, this);
   Snapshot& before_;
   bool is_repeat_;
-  std::vector<Ref<Node>> leaves_;
+  std::vector<Ref<Leaf>> leaves_;
   std::vector<std::shared_ptr<Hook>> repeated_hooks_;
   std::unordered_set<const Storage*> own_;
   std::unordered_set<const Storage*> written_;

@@ -39,9 +39,8 @@ class RandomLog final : public RandomScope {
 /// Gives this thread a stream of its own. The process's does not move.
 class RandomReplay final : public RandomScope {
  public:
-  explicit RandomReplay(RandomPosition start) : position_(start) {}
-  /// Draws what a RandomLog saw drawn, which includes the effect of any new seed.
-  RandomReplay(std::vector<RandomJump> jumps, RandomPosition start)
+  /// With `jumps`, it draws what a RandomLog saw drawn, which includes the effect of any new seed.
+  explicit RandomReplay(RandomPosition start, std::vector<RandomJump> jumps = {})
       : jumps_(std::move(jumps)), position_(start) {}
 
   RandomPosition reserve(std::int64_t count) override {

@@ -38,7 +38,7 @@ void Snapshot::keep_history(const Tensor& tensor) {
 
 void Snapshot::keep_gradient(Leaf& leaf) {
   if (is_first(key_of(&leaf, gradient)))
-    gradients_.emplace_back(Ref<Node>::share(&leaf), leaf.grad());
+    gradients_.emplace_back(Ref<Leaf>::share(&leaf), leaf.grad());
 }
 
 void Snapshot::keep_all_of(const Snapshot& other) {
@@ -67,7 +67,7 @@ void Snapshot::restore() const {
     replace_edge(impl(tensor), edge);
     ++impl(tensor).rewrites;
   }
-  for (const auto& [leaf, value] : gradients_) static_cast<Leaf&>(*leaf).exchange_grad(value);
+  for (const auto& [leaf, value] : gradients_) leaf->exchange_grad(value);
 }
 
 }  // namespace spool::detail

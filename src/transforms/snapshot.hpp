@@ -32,7 +32,7 @@ class Snapshot {
   std::vector<std::pair<View, Tensor>> elements_;
   std::vector<std::pair<Tensor, Tensor>> bindings_;
   std::vector<std::pair<Tensor, Edge>> histories_;
-  std::vector<std::pair<Ref<Node>, Tensor>> gradients_;
+  std::vector<std::pair<Ref<Leaf>, Tensor>> gradients_;
   std::unordered_set<std::uint64_t> keys_;
   std::unordered_set<const Storage*> storages_;
 };
