@@ -56,18 +56,14 @@ ncclRedOp_t nccl_op(ReduceOp reduction) {
   return reduction == ReduceOp::min ? ncclMin : ncclMax;
 }
 
-template <class T>
-std::string bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
 /// Runs collectives on a stream of its own, so that they overlap the device's other kernels.
 class NcclTransport final : public Transport {
  public:
   explicit NcclTransport(Device device) : device_(device) {
     ncclUniqueId id{};
     if (world().rank == 0) check(library().ncclGetUniqueId(&id), "starting");
-    std::memcpy(&id, gather_text("starting NCCL", bytes_of(id)).front().data(), sizeof id);
+    const std::string own_id(reinterpret_cast<const char*>(&id), sizeof id);
+    std::memcpy(&id, gather_text("starting NCCL", own_id).front().data(), sizeof id);
     empty_cache(device_);  // NCCL allocates, and all ranks would have to try again together.
     backend_of(device_).with_stream({}, [&](void* /*compute*/) {
       int least = 0;

@@ -2,28 +2,17 @@
 #include "io/formats.hpp"
 
 #include <array>
+#include <map>
 
 namespace spool::detail {
-namespace {
-
-DType dtype_of_code(std::uint8_t code) {
-  switch (code) {
-    case 0x08: return uint8;
-    case 0x09: return int8;
-    case 0x0B: return int16;
-    case 0x0C: return int32;
-    case 0x0D: return float32;
-    default: return float64;
-  }
-}
-
-}  // namespace
 
 Tensor read_idx(Source& source) {
+  const std::map<int, DType> dtype_of_code{{0x08, uint8}, {0x09, int8},    {0x0B, int16},
+                                           {0x0C, int32}, {0x0D, float32}, {0x0E, float64}};
   check_format(source, Format::idx);
   std::array<std::uint8_t, 4> magic{};
   source.read(magic.data(), magic.size(), "header");
-  Encoding encoding{.dtype = dtype_of_code(magic[2]), .shape = {}, .big_endian = true};
+  Encoding encoding{.dtype = dtype_of_code.at(magic[2]), .shape = {}, .big_endian = true};
   for (int d = 0; d < magic[3]; ++d) {
     std::uint32_t size = 0;
     source.read(&size, sizeof size, "list of sizes");

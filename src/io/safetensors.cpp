@@ -65,8 +65,7 @@ class HeaderReader final : public json::json_sax_t {
       wanted_note_ = wanted_.contains(text) ? &wanted_.at(text) : nullptr;
       return true;
     }
-    field_ = static_cast<Field>(std::find(field_names.begin(), field_names.end(), text) -
-                                field_names.begin());
+    field_ = static_cast<Field>(std::ranges::find(field_names, text) - field_names.begin());
     if (field_ != unknown && std::exchange(seen_[field_], true)) malformed("repeats " + text);
     return true;
   }
@@ -149,8 +148,7 @@ class HeaderReader final : public json::json_sax_t {
 
 /// Sorts the slots into the order of their data, which must fill `data_bytes` exactly.
 void arrange(const Source& source, std::deque<Slot>& slots, std::uint64_t data_bytes) {
-  std::sort(slots.begin(), slots.end(),
-            [](const Slot& a, const Slot& b) { return a.offsets < b.offsets; });
+  std::ranges::sort(slots, {}, &Slot::offsets);
   std::uint64_t position = 0;
   for (const auto& [name, encoding, offsets] : slots) {
     const auto [begin, end] = offsets;

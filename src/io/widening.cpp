@@ -80,8 +80,7 @@ constexpr std::array<ForeignType, 9> foreign_types{{
 }  // namespace
 
 const ForeignType* find_foreign_type(std::string_view ForeignType::*field, std::string_view name) {
-  const auto* found = std::find_if(foreign_types.begin(), foreign_types.end(),
-                                   [&](const ForeignType& type) { return type.*field == name; });
+  const auto* found = std::ranges::find(foreign_types, name, field);
   return name.empty() || found == foreign_types.end() ? nullptr : found;
 }
 

@@ -32,9 +32,7 @@ bool has_gradient(const Tensor& tensor) {
 }
 
 std::size_t position_of(const Tensor& tensor, const Tensors& among) {
-  return std::find_if(among.begin(), among.end(),
-                      [&](const Tensor& each) { return same_tensor(each, tensor); }) -
-         among.begin();
+  return std::ranges::find(among, Access::get(tensor), Access::get) - among.begin();
 }
 
 bool shares_storage(const Tensor& tensor, std::span<const Tensor> others) {
@@ -286,8 +284,7 @@ class CustomNode final : public Node {
   /// Runs backward so that a derivative of its results is either right or an Error.
   Tensors on_tape(Call call, const Tensors& arguments) const {
     std::vector<Slot> sources;
-    std::ranges::transform(arguments, std::back_inserter(sources),
-                           [](const Tensor& each) { return Slot::of(each); });
+    for (const Tensor& each : arguments) sources.push_back(Slot::of(each));
     if (once_differentiable_) {
       Tensors gradients = off_tape([&] { return call(arguments); });
       std::ranges::copy(input_slots(), std::back_inserter(sources));

@@ -19,8 +19,7 @@ namespace {
 /// and wants valid UTF-8.
 std::string escaped(std::string_view text) {
   using nlohmann::json;
-  const bool is_ascii =
-      std::all_of(text.begin(), text.end(), [](unsigned char c) { return c < 128; });
+  const bool is_ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 128; });
   const std::string valid =
       is_ascii ? std::string(text)
                : json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace))

@@ -173,9 +173,8 @@ bool gradgradcheck(const OfTensors& f, const Tensors& x, const GradcheckOptions&
   }
   const OfTensors backward = [&](const Tensors& all) {
     const auto seeds = all.begin() + std::ssize(x);
-    Tensors inputs(varied.size());
-    std::transform(varied.begin(), varied.end(), inputs.begin(),
-                   [&](std::size_t j) { return all[j]; });
+    Tensors inputs;
+    for (const std::size_t j : varied) inputs.push_back(all[j]);
     const Tensors outputs = defined_outputs(op, f, {all.begin(), seeds});
     if (std::ssize(outputs) != all.end() - seeds) fail(op, "the number of outputs changes");
     return pull_back(outputs, {seeds, all.end()}, inputs, true);

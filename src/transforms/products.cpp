@@ -87,8 +87,7 @@ class Evaluation {
   /// The Jacobian of each of `results` for each input, with one pass for each row.
   Blocks jacobians(const Tensors& results) const {
     for (const Tensors* side : {&inputs, &results}) {
-      if (std::any_of(side->begin(), side->end(),
-                      [](auto& each) { return is_complex(each.dtype()); }))
+      if (std::ranges::any_of(*side, [](auto& each) { return is_complex(each.dtype()); }))
         fail(op_, "a complex function has no one such matrix; use jvp and vjp, or real and imag");
     }
     Blocks blocks;

@@ -99,8 +99,7 @@ void Profiler::stop() { timeline_->detach(); }
 std::vector<OpProfile> Profiler::ops() const {
   std::vector<OpProfile> ops;
   for (const auto& [name, total] : timeline_->totals) ops.emplace_back(total).name = name;
-  std::stable_sort(ops.begin(), ops.end(),
-                   [](const OpProfile& a, const OpProfile& b) { return a.seconds > b.seconds; });
+  std::ranges::stable_sort(ops, std::greater(), &OpProfile::seconds);
   return ops;
 }
 
