@@ -5,7 +5,6 @@
 #include "core/dtype.hpp"
 #include "core/fork.hpp"
 
-#include <algorithm>
 #include <mutex>
 
 namespace spool {

@@ -6,58 +6,50 @@
 
 #include <spool/dtype.hpp>
 
-#include <boost/hana/at.hpp>
-#include <boost/hana/for_each.hpp>
-#include <boost/hana/range.hpp>
-#include <boost/hana/tuple.hpp>
-#include <boost/hana/type.hpp>
-
 #include <cstdint>
+#include <tuple>
 
 namespace spool::detail {
 
-namespace hana = boost::hana;
-
 /// The C++ type in which kernels hold each dtype, in the order of DType.
-inline constexpr auto element_types =
-    hana::tuple_t<bool, std::uint8_t, std::int8_t, std::int16_t, std::int32_t, std::int64_t,
-                  prelude::Half, prelude::Bfloat, float, double, prelude::Complex<float>,
-                  prelude::Complex<double>>;
+using Elements = std::tuple<bool, std::uint8_t, std::int8_t, std::int16_t, std::int32_t,
+                            std::int64_t, prelude::Half, prelude::Bfloat, float, double,
+                            prelude::Complex<float>, prelude::Complex<double>>;
 
 template <DType dtype>
-using ElementOf =
-    typename decltype(+hana::at_c<static_cast<std::size_t>(dtype)>(element_types))::type;
+using ElementOf = std::tuple_element_t<static_cast<std::size_t>(dtype), Elements>;
 
-template <DType dtype>
-struct DTypeTag {
-  static constexpr DType value = dtype;
-  using type = ElementOf<dtype>;
-};
+/// Hands a dtype and its C++ type to a generic lambda.
+template <DType dtype, class T = ElementOf<dtype>>
+struct DTypeTag {};
 
 /// Calls `f` with the DTypeTag of each dtype from `First` to `Last`.
 template <DType First, DType Last, class F>
-constexpr void for_each_dtype(F f) {
-  hana::for_each(hana::range_c<int, static_cast<int>(First), static_cast<int>(Last) + 1>,
-                 [&](auto index) { f(DTypeTag<static_cast<DType>(decltype(index)::value)>()); });
+void for_each_dtype(F f) {
+  f(DTypeTag<First>());
+  if constexpr (First != Last)
+    for_each_dtype<static_cast<DType>(static_cast<int>(First) + 1), Last>(f);
 }
 
 /// Calls `f` with the DTypeTag of `dtype`, which is between `First` and `Last`.
 template <DType First, DType Last, class F>
 void visit_dtype(DType dtype, F f) {
-  for_each_dtype<First, Last>([&](auto tag) {
-    if (decltype(tag)::value == dtype) f(tag);
+  for_each_dtype<First, Last>([&]<DType each, class T>(DTypeTag<each, T> tag) {
+    if (each == dtype) f(tag);
   });
 }
 
 /// Calls `f` with a value of a type that has the size of `dtype`, for kernels that only move data.
 template <class F>
 void visit_size(DType dtype, F f) {
-  // Pairs for the wide ones, because a complex number is aligned only as its parts are.
-  hana::for_each(hana::tuple<std::uint8_t, std::uint16_t, std::uint32_t,
-                             prelude::Complex<std::uint32_t>, prelude::Complex<std::uint64_t>>(),
-                 [&](auto element) {
-                   if (static_cast<int>(sizeof element) == element_size(dtype)) f(element);
-                 });
+  switch (element_size(dtype)) {
+    case 1: return f(std::uint8_t());
+    case 2: return f(std::uint16_t());
+    case 4: return f(std::uint32_t());
+    // Pairs for the wide ones, because a complex number is aligned only as its parts are.
+    case 8: return f(prelude::Complex<std::uint32_t>());
+    default: return f(prelude::Complex<std::uint64_t>());
+  }
 }
 
 }  // namespace spool::detail

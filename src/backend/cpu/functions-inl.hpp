@@ -106,6 +106,10 @@ struct Pow {
 // The functions below are written out. Inlined, they run faster than calls of SLEEF, and SLEEF's
 // log1p, sinh and cosh overflow early.
 
+struct Unary {
+  static constexpr int arity = 1;
+};
+
 /// `value` in each lane of a vector like the first argument.
 template <class V>
 HWY_INLINE V all(V /*model*/, long double value) {
@@ -168,8 +172,7 @@ HWY_INLINE V at_most(V x, double limit) {
   return hn::IfThenElse(hn::Lt(bound, x), bound, x);
 }
 
-struct Exp {
-  static constexpr int arity = 1;
+struct Exp : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     using Parts = ExpParts<V>;
@@ -183,8 +186,7 @@ struct Exp {
 };
 
 /// tanh |x| = t / (t + 2), where t = exp(2 |x|) - 1.
-struct Tanh {
-  static constexpr int arity = 1;
+struct Tanh : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     const hn::DFromV<V> tag;
@@ -196,8 +198,7 @@ struct Tanh {
   }
 };
 
-struct Expm1 {
-  static constexpr int arity = 1;
+struct Expm1 : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     using Parts = ExpParts<V>;
@@ -211,8 +212,7 @@ struct Expm1 {
 
 /// sinh or cosh, from h = exp(|x|) / 2, which overflows only where they do.
 template <bool Odd>
-struct Hyperbolic {
-  static constexpr int arity = 1;
+struct Hyperbolic : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     using Parts = ExpParts<V>;
@@ -301,8 +301,7 @@ struct LogParts {
 };
 
 template <Base base>
-struct Log {
-  static constexpr int arity = 1;
+struct Log : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     const auto is_subnormal = hn::Lt(x, all(x, std::numeric_limits<hn::TFromV<V>>::min()));
@@ -312,8 +311,7 @@ struct Log {
   }
 };
 
-struct Log1p {
-  static constexpr int arity = 1;
+struct Log1p : Unary {
   template <class V>
   static HWY_INLINE V apply(V x) {
     const V one = all(x, 1);
@@ -338,8 +336,7 @@ HWY_INLINE V polynomial(V x, float constant, Higher... higher) {
   }
 }
 
-struct Erf {
-  static constexpr int arity = 1;
+struct Erf : Unary {
   static HWY_INLINE Doubles apply(Doubles x) { return Sleef_erf::apply(x); }
   static HWY_INLINE Floats apply(Floats x) {
     const Floats a = at_most(hn::Abs(x), 4);
@@ -358,8 +355,7 @@ struct Erf {
   }
 };
 
-struct NormalCdf {
-  static constexpr int arity = 1;
+struct NormalCdf : Unary {
   static HWY_INLINE Doubles apply(Doubles x) {
     return hn::MulAdd(Sleef_erf::apply(hn::Mul(x, all(x, std::numbers::sqrt2 / 2))), all(x, 0.5),
                       all(x, 0.5));
@@ -380,8 +376,7 @@ struct NormalCdf {
 /// sin, cos or tan. SLEEF takes doubles, and floats that need more digits of pi: the large, and
 /// those next to a multiple of pi / 2.
 template <Prim prim>
-struct Circular {
-  static constexpr int arity = 1;
+struct Circular : Unary {
   using Sleef = std::conditional_t<prim == Prim::sin, Sleef_sin,
                                    std::conditional_t<prim == Prim::cos, Sleef_cos, Sleef_tan>>;
 

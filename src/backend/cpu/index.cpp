@@ -65,7 +65,6 @@ template <class T>
 void gather_as(const T* in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
   const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
   parallel_for(lanes.outer * picks.count, inner + 4, [&](std::int64_t row, std::int64_t end) {
-    if (row == end) return;
     for (std::int64_t outer = row / picks.count, k = row % picks.count; row < end; ++outer, k = 0) {
       const std::int64_t count = std::min(picks.count - k, end - row);
       gather_rows(in + outer * lanes.length * inner, index + (picks.shared ? k : row * inner),
@@ -96,23 +95,26 @@ void scatter_rows(const T* in, const std::int64_t* index, bool shared, std::int6
 
 // Threads own whole lanes, so repeated indices add up in order, with no atomics.
 template <class T>
-void scatter_add_as(const View& in, Lanes lanes, const Picks& picks, Locator locate,
-                    const View& out) {
+void scatter_add_as(const task::Scatter& task, Locator locate) {
+  const Lanes lanes = task.lanes;
+  const Picks& picks = task.picks;
   const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
   const std::int64_t strip = ceil_div(ceil_div(inner, get_num_threads()), 16) * 16;
   parallel_strips({lanes.outer, picks.count, inner}, strip, 4,
                   [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
                     const std::int64_t start = outer * picks.count * inner + column;
-                    scatter_rows(in.as<T>() + start, index + (picks.shared ? 0 : start),
+                    scatter_rows(task.in.as<T>() + start, index + (picks.shared ? 0 : start),
                                  picks.shared, picks.count, inner, width, locate,
-                                 out.as<T>() + outer * lanes.length * inner + column);
+                                 task.out.as<T>() + outer * lanes.length * inner + column);
                   });
 }
 
 /// For a dtype whose sums are wider than its elements. It keeps a sum for each element that it
 /// meets.
 template <class T, class Sum>
-void scatter_add_widely(const View& in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
+void scatter_add_widely(const task::Scatter& task, Locator locate) {
+  const auto& [in, lanes, picks, result] = task;
+  T* const out = result.as<T>();
   std::unordered_map<std::int64_t, Sum> sums;
   for (std::int64_t i = 0; i < in.numel; ++i) {
     const std::int64_t row = i / lanes.inner;
@@ -137,15 +139,12 @@ void run(const task::Gather& task) {
 }
 
 void run(const task::Scatter& task) {
-  const View &in = task.in, &out = task.out;
   with_locator(task.picks, task.lanes, [&](Locator locate) {
-    visit_dtype<boolean, float64>(in.dtype, [&]<DType dtype>(DTypeTag<dtype> /*tag*/) {
-      using T = std::conditional_t<dtype == int64, std::uint64_t, ElementOf<dtype>>;
+    visit_dtype<boolean, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
       if constexpr (dtype == sum_type(dtype)) {
-        scatter_add_as<T>(in, task.lanes, task.picks, locate, out);
+        scatter_add_as<std::conditional_t<dtype == int64, std::uint64_t, T>>(task, locate);
       } else {
-        scatter_add_widely<T, ElementOf<sum_type(dtype)>>(in, task.lanes, task.picks, locate,
-                                                          out.as<T>());
+        scatter_add_widely<T, ElementOf<sum_type(dtype)>>(task, locate);
       }
     });
   });

@@ -152,11 +152,3 @@ void fill_lanes(Loops& loops) {
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace spool::detail::host {
-
-constinit const Fillers lane_fillers = SPOOL_FILLERS(fill_lanes);
-
-}  // namespace spool::detail::host
-#endif

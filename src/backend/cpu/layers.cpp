@@ -24,8 +24,7 @@ void run(const task::Attend& task) {
       ceil_div(std::max(task.key.shape[3], task.value.shape[3]), panel_width) * panel_width;
   // Keys, values and their gradients; scores and theirs; and a block of queries each way round.
   const std::int64_t floats = 4 * keys * width + panel_width * (2 * keys + 2 * width + 2);
-  const auto parts =
-      static_cast<int>(std::min<std::int64_t>(threads_for(task.query.numel * keys / 4), heads));
+  const int parts = threads_for(task.query.numel * keys / 4, heads);
   const Ref<Storage> scratch =
       Storage::allocate(cpu_backend().allocator(), parts * floats * sizeof(float));
   parallel_parts(parts, heads, [&](int part, std::int64_t begin, std::int64_t end) {

@@ -204,16 +204,14 @@ unsigned copy_loop(void* out, const void* in, const void* /*b*/, const void* /*c
 }
 
 void add_casts(Loops& loops) {
-  for_each_dtype<boolean, float64>([&](auto from) {
-    for_each_dtype<uint8, float64>([&](auto to) {
-      using From = decltype(from);
-      using To = decltype(to);
-      constexpr bool via_float32 = (is_narrow(From::value) && To::value != float32) ||
-                                   (is_narrow(To::value) && From::value != float32);
-      if constexpr (!via_float32 && From::value != To::value) {
-        loops.cast[From::value][To::value] =
-            plain_loop<Cast<typename To::type>, typename To::type, Held<typename From::type>>;
-      }
+  for_each_dtype<boolean, float64>([&]<DType from, class From>(DTypeTag<from, From>) {
+    for_each_dtype<boolean, float64>([&]<DType to, class To>(DTypeTag<to, To>) {
+      constexpr bool via_float32 =
+          (is_narrow(from) && to != float32) || (is_narrow(to) && from != float32);
+      if constexpr (!via_float32 && from != to && to != boolean)
+        loops.cast[from][to] = plain_loop<Cast<To>, To, Held<From>>;
+      if constexpr (from == mask_type(from) && to == mask_type(to))
+        loops.convert_mask[from][to] = plain_loop<ConvertMask<Held<To>>, Held<To>, Held<From>>;
     });
   });
   loops.cast[float32][bfloat16] =
@@ -221,23 +219,12 @@ void add_casts(Loops& loops) {
   loops.cast[float32][float16] =
       half_loop<true, plain_loop<Cast<prelude::Half>, prelude::Half, float>>;
   loops.cast[float16][float32] = half_loop<false, plain_loop<Cast<float>, float, prelude::Half>>;
-
-  constexpr auto forms = hana::tuple<DTypeTag<boolean>, DTypeTag<int32>, DTypeTag<int64>>();
-  hana::for_each(forms, [&](auto from) {
-    hana::for_each(forms, [&](auto to) {
-      using To = Held<typename decltype(to)::type>;
-      loops.convert_mask[from.value][to.value] =
-          plain_loop<ConvertMask<To>, To, Held<typename decltype(from)::type>>;
-    });
-  });
 }
 
 }  // namespace
 
 void fill_loops(Loops& loops) {
-  for_each_dtype<uint8, float64>([&](auto tag) {
-    using T = typename decltype(tag)::type;
-    constexpr DType dtype = decltype(tag)::value;
+  for_each_dtype<uint8, float64>([&]<DType dtype, class T>(DTypeTag<dtype, T>) {
     if constexpr (std::is_arithmetic_v<T>) add_ordered_loops<T>(loops, dtype);
     if constexpr (std::is_integral_v<T>) add_integer_loops<T>(loops, dtype);
     if constexpr (std::is_floating_point_v<T>) add_real_loops<T>(loops, dtype);
@@ -255,10 +242,10 @@ void fill_loops(Loops& loops) {
 
   for (auto& by_type : loops.primitive.entries) by_type[boolean] = by_type[uint8];
   loops.primitive[Prim::bit_not][boolean] = plain_loop<FlipByte, std::uint8_t, std::uint8_t>;
-  for (const Fold fold : {Fold::max, Fold::min}) {
-    loops.fold_rows[fold][boolean] = loops.fold_rows[fold][uint8];
-    loops.fold_four[fold][boolean] = loops.fold_four[fold][uint8];
-  }
+  add_folds<std::uint8_t>(loops, boolean);
+  fill_math(loops);
+  fill_lanes(loops);
+  fill_products(loops);
 }
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
@@ -272,7 +259,10 @@ namespace {
 Loops choose_loops() {
   constexpr std::array<std::string_view, 4> names{"avx512", "avx2", "neon", "baseline"};
   constexpr std::array<std::int64_t, 4> bits{HWY_AVX3, HWY_AVX2, HWY_NEON, -1};
-  const Fillers fillers = SPOOL_FILLERS(fill_loops);
+  // Null for a target that is not compiled.
+  const std::array<void (*)(Loops&), 4> fillers{
+      HWY_CHOOSE_AVX3(fill_loops), HWY_CHOOSE_AVX2(fill_loops), HWY_CHOOSE_NEON(fill_loops),
+      &HWY_STATIC_DISPATCH(fill_loops)};
   const char* setting = std::getenv("SPOOL_SIMD");
   const std::string_view cap = setting != nullptr && *setting != 0 ? setting : names[0];
   std::size_t target = std::find(names.begin(), names.end(), cap) - names.begin();
@@ -282,8 +272,7 @@ Loops choose_loops() {
 
   Loops loops;
   loops.target = names[target].data();
-  for (const Fillers& part : {fillers, math_fillers, lane_fillers, product_fillers})
-    part[target](loops);
+  fillers[target](loops);
   log_event(LogLevel::info, "cpu: SIMD target ", loops.target, ", ", get_num_threads(), " threads");
   return loops;
 }

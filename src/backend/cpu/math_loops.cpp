@@ -52,11 +52,3 @@ void fill_math(Loops& loops) {
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace spool::detail::host {
-
-constinit const Fillers math_fillers = SPOOL_FILLERS(fill_math);
-
-}  // namespace spool::detail::host
-#endif

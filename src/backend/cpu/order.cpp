@@ -55,10 +55,12 @@ void extremes_of_columns(const T* in, Lanes lanes, std::int64_t width, std::int6
 }
 
 template <Fold fold, class T>
-void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
+void find_extremes(const task::FindExtreme& task) {
+  const Lanes lanes = task.lanes;
+  auto* const out = task.out.as<std::int64_t>();
   parallel_strips(
       lanes, block, 4, [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
-        const T* source = in + outer * lanes.length * lanes.inner + column;
+        const T* source = task.in.as<T>() + outer * lanes.length * lanes.inner + column;
         if (lanes.inner == 1) {
           out[outer] = extreme_of_row<fold>(source, lanes.length);
         } else {
@@ -71,7 +73,6 @@ void find_extremes(const T* in, Lanes lanes, std::int64_t* out) {
 template <class T, class Entry>
 class RowSorter {
   using Key = decltype(sort_key(T()));
-  static constexpr bool is_packed = std::is_integral_v<Entry>;
 
  public:
   RowSorter(std::int64_t length, std::int64_t count, bool descending)
@@ -84,7 +85,7 @@ class RowSorter {
     const bool wants_few = count_ <= 16 && count_ * 4 <= length_;
     if (!wants_few && length_ <= short_row) return rank(row, out);
     wants_few ? insert_best(row) : sort_best(row);
-    for (std::int64_t k = 0; k < count_; ++k) out[k] = position(entries_[k]);
+    for (std::int64_t k = 0; k < count_; ++k) out[k] = position_in(entries_[k]);
   }
 
  private:
@@ -119,9 +120,9 @@ class RowSorter {
       if (own >= bar && k >= count_) [[likely]]
         continue;
       Entry* slot = &entries_[std::min(k, count_ - 1)];
-      for (; slot != entries_.data() && own < key(slot[-1]); --slot) *slot = slot[-1];
+      for (; slot != entries_.data() && own < key_in(slot[-1]); --slot) *slot = slot[-1];
       *slot = entry(row, k);
-      bar = key(entries_[count_ - 1]);
+      bar = key_in(entries_[count_ - 1]);
     }
   }
 
@@ -132,7 +133,7 @@ class RowSorter {
     // Once the list is full, only what beats the last of its best `count` can matter.
     for (std::int64_t k = size; k < length_;) {
       sort(std::exchange(size, count_));
-      for (const Key bar = key(entries_[count_ - 1]); k < length_; ++k) {
+      for (const Key bar = key_in(entries_[count_ - 1]); k < length_; ++k) {
         if (key(row[k]) >= bar) [[likely]]
           continue;
         if (size == capacity) break;
@@ -144,26 +145,16 @@ class RowSorter {
 
   Key key(T value) const { return sort_key(value) ^ flip_; }
   Entry entry(const T* row, std::uint64_t k) const {
-    if constexpr (is_packed) {
+    if constexpr (std::is_integral_v<Entry>) {
       return std::uint64_t{key(row[k])} << 32 | k;
     } else {
       return {.lo = k, .hi = key(row[k])};
     }
   }
-  static Key key(const Entry& entry) {
-    if constexpr (is_packed) {
-      return entry >> 32;
-    } else {
-      return entry.hi;
-    }
-  }
-  static std::int64_t position(const Entry& entry) {
-    if constexpr (is_packed) {
-      return static_cast<std::uint32_t>(entry);
-    } else {
-      return static_cast<std::int64_t>(entry.lo);
-    }
-  }
+  static Key key_in(std::uint64_t entry) { return entry >> 32; }
+  static Key key_in(const hwy::uint128_t& entry) { return entry.hi; }
+  static std::int64_t position_in(std::uint64_t entry) { return static_cast<std::uint32_t>(entry); }
+  static std::int64_t position_in(const hwy::uint128_t& entry) { return entry.lo; }
   void sort(std::int64_t size) { sorter_(entries_.data(), size, hwy::SortAscending()); }
 
   std::int64_t length_;
@@ -174,14 +165,13 @@ class RowSorter {
 };
 
 template <class T, class Entry>
-void sort_rows(const View& in, bool descending, const View& out) {
-  const std::int64_t length = in.shape[1];
-  const std::int64_t count = out.shape[1];
-  const auto parts =
-      static_cast<int>(std::min<std::int64_t>(threads_for(8 * in.numel), in.shape[0]));
+void sort_rows(const task::Sort& task) {
+  const View &in = task.in, &out = task.out;
+  const std::int64_t length = in.shape[1], count = out.shape[1];
+  const int parts = threads_for(8 * in.numel, in.shape[0]);
   std::vector<RowSorter<T, Entry>> sorters;
   sorters.reserve(parts);
-  for (int part = 0; part < parts; ++part) sorters.emplace_back(length, count, descending);
+  for (int part = 0; part < parts; ++part) sorters.emplace_back(length, count, task.descending);
   parallel_parts(parts, in.shape[0], [&](int part, std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row)
       sorters[part](in.as<T>() + row * length, out.as<std::int64_t>() + row * count);
@@ -192,9 +182,8 @@ void sort_rows(const View& in, bool descending, const View& out) {
 
 void run(const task::FindOutlier& task) {
   const View in = as_real(task.in);
-  visit_dtype<int64, float64>(in.dtype, [&]<DType dtype>(DTypeTag<dtype> /*tag*/) {
+  visit_dtype<int64, float64>(in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
     if constexpr (!is_narrow(dtype)) {
-      using T = ElementOf<dtype>;
       const T least = task.least.to<T>();
       const T most = std::min(task.most.to<T>(), std::numeric_limits<T>::max());
       const auto is_inside = [=](T value) {
@@ -210,22 +199,18 @@ void run(const task::FindOutlier& task) {
 }
 
 void run(const task::FindExtreme& task) {
-  visit_dtype<boolean, float64>(task.in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    const auto find =
-        task.fold == Fold::max ? find_extremes<Fold::max, T> : find_extremes<Fold::min, T>;
-    find(task.in.as<T>(), task.lanes, task.out.as<std::int64_t>());
+  visit_dtype<boolean, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
+    (task.fold == Fold::max ? find_extremes<Fold::max, T> : find_extremes<Fold::min, T>)(task);
   });
 }
 
 void run(const task::Sort& task) {
-  visit_dtype<boolean, float64>(task.in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
+  visit_dtype<boolean, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
     if constexpr (sizeof(T) <= 4) {
       if (task.in.shape[1] <= std::numeric_limits<std::uint32_t>::max())
-        return sort_rows<T, std::uint64_t>(task.in, task.descending, task.out);
+        return sort_rows<T, std::uint64_t>(task);
     }
-    sort_rows<T, hwy::uint128_t>(task.in, task.descending, task.out);
+    sort_rows<T, hwy::uint128_t>(task);
   });
 }
 

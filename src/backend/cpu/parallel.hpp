@@ -12,11 +12,12 @@
 namespace spool::detail::host {
 
 /// How many threads to give `cost`, counted in additions of floats that are in the cache. Each must
-/// get several microseconds' worth, which is what waking it and moving data to its core take.
-inline int threads_for(std::int64_t cost) {
+/// get several microseconds' worth, which is what waking it and moving data to its core take, and
+/// at least one of the `items` that the work comes in.
+inline int threads_for(std::int64_t cost, std::int64_t items = INT64_MAX) {
   constexpr std::int64_t per_thread = 24 << 10;
   if (cost < 2 * per_thread || omp_in_parallel() != 0) return 1;
-  return static_cast<int>(std::min<std::int64_t>(get_num_threads(), cost / per_thread));
+  return static_cast<int>(std::min<std::int64_t>({get_num_threads(), cost / per_thread, items}));
 }
 
 /// Calls `body(part, begin, end)` for each of `parts` even shares of [0, count). It must not throw.
@@ -40,17 +41,15 @@ void parallel_parts(int parts, std::int64_t count, const Body& body) {
 /// Calls `body(begin, end)` on shares of `count` items, each of which costs `item_cost`.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t item_cost, const Body& body) {
-  const auto parts =
-      static_cast<int>(std::min<std::int64_t>(threads_for(count * item_cost), count));
-  parallel_parts(parts, count,
+  parallel_parts(threads_for(count * item_cost, count), count,
                  [&](int /*part*/, std::int64_t begin, std::int64_t end) { body(begin, end); });
 }
 
-/// Calls `body(outer, column, width)` on strips of at most `strip` neighbouring lanes.
+/// Calls `body(outer, column, width)` on strips of at most `strip` neighbouring lanes. There must
+/// be at least one lane.
 template <class Body>
 void parallel_strips(Lanes lanes, std::int64_t strip, std::int64_t element_cost, const Body& body) {
   const std::int64_t strips = ceil_div(lanes.inner, strip);
-  if (strips == 0) return;
   parallel_for(lanes.outer * strips, element_cost * lanes.length * std::min(lanes.inner, strip),
                [&](std::int64_t begin, std::int64_t end) {
                  std::int64_t outer = begin / strips, column = begin % strips * strip;

@@ -81,16 +81,7 @@ void copy(Matrix to, Matrix from, std::int64_t rows, std::int64_t columns) {
 class Head {
  public:
   Head(const task::Attend& task, std::int64_t head, float* scratch)
-      : task_(task),
-        head_(head),
-        next_(scratch),
-        queries_(task.query.shape[2]),
-        keys_(task.key.shape[2]),
-        features_(task.query.shape[3]),
-        outputs_(task.value.shape[3]) {
-    key_ = packed(task.key);
-    value_ = packed(task.value);
-  }
+      : task_(task), head_(head), next_(scratch) {}
 
   void forward() {
     for (start_ = 0; start_ < queries_; start_ += block) {
@@ -198,13 +189,14 @@ class Head {
   const task::Attend& task_;
   std::int64_t head_;
   float* next_;
-  std::int64_t queries_, keys_, features_, outputs_;
+  std::int64_t queries_ = task_.query.shape[2], keys_ = task_.key.shape[2];
+  std::int64_t features_ = task_.query.shape[3], outputs_ = task_.value.shape[3];
   std::int64_t start_ = 0;  ///< The block's first query.
   Matrix norms_ = take(2, block);
   Matrix weights_ = take(keys_, block);
   Matrix columns_ = take(std::max(features_, outputs_), block);  ///< A column for each query.
-  Matrix key_{};
-  Matrix value_{};
+  Matrix key_ = packed(task_.key);
+  Matrix value_ = packed(task_.value);
 };
 
 void attend_head(const task::Attend& task, std::int64_t head, float* scratch) {
@@ -221,11 +213,3 @@ void fill_products(Loops& /*loops*/) {}
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace spool::detail::host {
-
-constinit const Fillers product_fillers = SPOOL_FILLERS(fill_products);
-
-}  // namespace spool::detail::host
-#endif

@@ -260,8 +260,7 @@ void run(const task::FoldSegments& task) {
 void run(const task::SumExp& task) {
   const std::int64_t rows = task.peaks.numel, length = task.in.numel / rows;
   loops();  // Its first call may throw, which a worker must not.
-  visit_dtype<float32, float64>(task.in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
+  visit_dtype<float32, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
     parallel_for(rows, 16 * length, [&](std::int64_t begin, std::int64_t end) {
       sum_exp_rows(task.in.as<T>() + begin * length, end - begin, length,
                    task.peaks.as<T>() + begin, task.sums.as<T>() + begin,

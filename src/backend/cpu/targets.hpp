@@ -16,21 +16,3 @@
 /// The type of a functor that calls the prelude's function `name`.
 #define SPOOL_SCALAR(name) \
   decltype([](auto... v) __attribute__((always_inline)) { return prelude::name(v...); })
-
-/// The `Fillers` that one function, compiled for each target, makes.
-#define SPOOL_FILLERS(name)                                              \
-  {                                                                      \
-    HWY_CHOOSE_AVX3(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_NEON(name), \
-        &HWY_STATIC_DISPATCH(name)                                       \
-  }
-
-namespace spool::detail::host {
-
-/// What fills a part of the table for AVX-512, AVX2, NEON and the baseline; null if not compiled.
-using Fillers = std::array<void (*)(Loops&), 4>;
-
-extern const Fillers math_fillers;
-extern const Fillers lane_fillers;
-extern const Fillers product_fillers;
-
-}  // namespace spool::detail::host

@@ -17,6 +17,11 @@ namespace spool::detail::host::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// The parts of this target's table that files other than loops.cpp fill.
+void fill_math(Loops& loops);
+void fill_lanes(Loops& loops);
+void fill_products(Loops& loops);
+
 /// Applies `Op` to the vector at position `i` of each operand.
 template <class Op, class D, class T>
 HWY_INLINE void vector_step(D tag, T* out, const T* a, const T* b, const T* c, const T* d,

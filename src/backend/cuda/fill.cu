@@ -2,43 +2,27 @@
 #include "core/philox.hpp"
 
 namespace spool::detail::gpu {
-namespace {
 
-struct Count {
-  std::int64_t* out;
-  __device__ void operator()(std::int64_t i) const { out[i] = i; }
-};
+int oldest_architecture() { return std::min({__CUDA_ARCH_LIST__}) / 10; }
 
-struct Draw {
-  std::uint32_t* out;
-  std::int64_t words;
-  const std::int64_t* state;  ///< Null if `seed` and `counter` hold it.
-  std::int64_t seed;
-  std::int64_t counter;
+void run(const Stream& stream, const task::Iota& task) {
+  auto* out = task.out.as<std::int64_t>();
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) { out[i] = i; });
+}
 
-  __device__ void operator()(std::int64_t i) const {
+void run(const Stream& stream, const task::RandomBits& task) {
+  auto* out = task.out.as<std::uint32_t>();
+  const auto words = static_cast<std::int64_t>(task.out.bytes() / 4);
+  const auto* state = task.on_device != nullptr ? task.on_device->as<std::int64_t>() : nullptr;
+  const std::int64_t seed = task.key_and_counter[0], counter = task.key_and_counter[1];
+  for_each(stream, ceil_div(words, 4), [=] __device__(std::int64_t i) {
     const auto block =
         state != nullptr ? random_block(state[0], state[1] + i) : random_block(seed, counter + i);
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       if (4 * i + word < words) out[4 * i + word] = block.v[word];
     }
-  }
-};
-
-}  // namespace
-
-int oldest_architecture() { return std::min({__CUDA_ARCH_LIST__}) / 10; }
-
-void run(const Stream& stream, const task::Iota& task) {
-  for_each(stream, task.out.numel, Count{task.out.as<std::int64_t>()});
-}
-
-void run(const Stream& stream, const task::RandomBits& task) {
-  const Draw draw{task.out.as<std::uint32_t>(), static_cast<std::int64_t>(task.out.bytes() / 4),
-                  task.on_device != nullptr ? task.on_device->as<std::int64_t>() : nullptr,
-                  task.key_and_counter[0], task.key_and_counter[1]};
-  for_each(stream, ceil_div(draw.words, 4), draw);
+  });
 }
 
 }  // namespace spool::detail::gpu

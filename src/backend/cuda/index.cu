@@ -4,12 +4,12 @@ namespace spool::detail::gpu {
 namespace {
 
 struct Locator {
-  Locator(const Stream& stream, Lanes lanes, const Picks& picks)
-      : lanes(lanes),
-        index(picks.index.as<std::int64_t>()),
-        count(picks.count),
-        shared(picks.shared),
-        labels(picks.labels),
+  Locator(const Stream& stream, const task::Gather& task)
+      : lanes(task.lanes),
+        index(task.picks.index.as<std::int64_t>()),
+        count(task.picks.count),
+        shared(task.picks.shared),
+        labels(task.picks.labels),
         faults(stream.faults) {}
 
   /// The position in its lane that pick (outer, k, inner) names; or -1, after reporting the fault.
@@ -30,66 +30,40 @@ struct Locator {
 };
 
 template <class T>
-struct Gather {
-  Locator locate;
-  const T* in;
-  T* out;
-
-  __device__ void operator()(std::int64_t i) const {
+void gather(const Stream& stream, const task::Gather& task, const T* in, T* out) {
+  const Locator locate(stream, task);
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) {
     const Lanes lanes = locate.lanes;
     const std::int64_t inner = i % lanes.inner;
     const std::int64_t outer = i / lanes.inner / locate.count;
     const std::int64_t position = locate(outer, i / lanes.inner % locate.count, inner);
     out[i] = position < 0 ? T{} : in[(outer * lanes.length + position) * lanes.inner + inner];
-  }
-};
-
-/// Thread (outer, part, inner) reads all its lane's picks, and adds those that fall in its part. So
-/// each element has one writer, and sums come out the same each time, as with atomics they would
-/// not.
-template <class T>
-struct ScatterAdd {
-  Locator locate;
-  std::int64_t parts;  ///< A power of two.
-  const T* in;
-  T* out;
-
-  __device__ void operator()(std::int64_t thread) const {
-    const Lanes lanes = locate.lanes;
-    const std::int64_t inner = thread % lanes.inner;
-    const std::int64_t part = thread / lanes.inner % parts;
-    const std::int64_t outer = thread / lanes.inner / parts;
-    for (std::int64_t k = 0; k < locate.count; ++k) {
-      const std::int64_t position = locate(outer, k, inner);
-      if (position < 0 || (position & (parts - 1)) != part) continue;
-      out[(outer * lanes.length + position) * lanes.inner + inner] +=
-          in[(outer * locate.count + k) * lanes.inner + inner];
-    }
-  }
-};
+  });
+}
 
 /// Where each pick goes: for shared picks within a lane, and else within the whole output.
-struct Destinations {
-  Locator locate;
-  std::int64_t* keys;
-  __device__ void operator()(std::int64_t i) const {
+void write_destinations(const Stream& stream, Locator locate, std::int64_t count,
+                        std::int64_t* keys) {
+  for_each(stream, count, [=] __device__(std::int64_t i) {
     const std::int64_t width = locate.shared ? 1 : locate.lanes.inner;
     const std::int64_t outer = i / width / locate.count;
     const std::int64_t position = locate(outer, i / width % locate.count, i % width);
     keys[i] = position < 0 ? -1 : (outer * locate.lanes.length + position) * width + i % width;
-  }
-};
+  });
+}
 
 /// With the picks in order of destination, the thread at the start of each run adds all of it.
 template <class T>
-struct AddRuns {
-  Lanes lanes;
-  std::int64_t count;
-  const std::int64_t* keys;
-  const std::int64_t* order;
-  const T* in;
-  T* out;
-  __device__ void operator()(std::int64_t thread) const {
+void scatter_sorted(const Stream& stream, const task::Scatter& task, const T* in, T* out) {
+  const std::int64_t count = task.picks.shared ? task.picks.count : task.in.numel;
+  View row = task.picks.index.repacked({1, count});
+  row.storage = stream.scratch(2 * row.bytes());
+  row.data = row.storage->data();
+  std::int64_t *keys = row.as<std::int64_t>(), *order = keys + count;
+  write_destinations(stream, {stream, task}, count, keys);
+  run(stream, task::Sort{row, false, row.restrided(row.shape, row.strides, count)});
+  const Lanes lanes = task.picks.shared ? task.lanes : Lanes{1, task.out.numel, 1};
+  for_each(stream, task.in.numel, [=] __device__(std::int64_t thread) {
     const std::int64_t inner = thread % lanes.inner;
     const std::int64_t outer = thread / lanes.inner / count;
     std::int64_t k = thread / lanes.inner % count;
@@ -100,53 +74,49 @@ struct AddRuns {
     for (; k < count && keys[order[k]] == key; ++k)
       total += in[(outer * count + order[k]) * lanes.inner + inner];
     target = total;
-  }
-};
-
-template <class T>
-void scatter_sorted(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
-                    const View& out) {
-  const std::int64_t count = picks.shared ? picks.count : in.numel;
-  View keys = picks.index.repacked({1, count});
-  keys.storage = stream.scratch(2 * keys.bytes());
-  keys.data = keys.storage->data();
-  const View order = keys.restrided(keys.shape, keys.strides, count);
-  for_each(stream, count, Destinations{{stream, lanes, picks}, keys.as<std::int64_t>()});
-  run(stream, task::Sort{keys, false, order});
-  if (!picks.shared) lanes = {1, out.numel, 1};
-  for_each(stream, in.numel,
-           AddRuns<T>{lanes, count, keys.as<std::int64_t>(), order.as<std::int64_t>(), in.as<T>(),
-                      out.as<T>()});
+  });
 }
 
+/// Thread (outer, part, inner) reads all its lane's picks, and adds those that fall in its part. So
+/// each element has one writer, and sums come out the same each time, as with atomics they would
+/// not.
 template <class T>
-void scatter_add_as(const Stream& stream, const View& in, Lanes lanes, const Picks& picks,
-                    const View& out) {
-  if (picks.count > 4096) return scatter_sorted<T>(stream, in, lanes, picks, out);
-  const std::int64_t count = lanes.outer * lanes.inner;
+void scatter_add_as(const Stream& stream, const task::Scatter& task) {
+  const T* in = task.in.as<T>();
+  T* out = task.out.as<T>();
+  if (task.picks.count > 4096) return scatter_sorted(stream, task, in, out);
+  const Locator locate(stream, task);
+  const std::int64_t count = task.lanes.outer * task.lanes.inner;
   const std::int64_t wanted =
-      std::min({std::int64_t{stream.processors} * 1024 / count, lanes.length, picks.count});
+      std::min({std::int64_t{stream.processors} * 1024 / count, task.lanes.length, locate.count});
   const auto parts = static_cast<std::int64_t>(
       std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(wanted, 1))));
-  for_each(stream, count * parts,
-           ScatterAdd<T>{{stream, lanes, picks}, parts, in.as<T>(), out.as<T>()});
+  for_each(stream, count * parts, [=] __device__(std::int64_t thread) {
+    const Lanes lanes = locate.lanes;
+    const std::int64_t inner = thread % lanes.inner;
+    const std::int64_t part = thread / lanes.inner % parts;
+    const std::int64_t outer = thread / lanes.inner / parts;
+    for (std::int64_t k = 0; k < locate.count; ++k) {
+      const std::int64_t position = locate(outer, k, inner);
+      if (position < 0 || (position & (parts - 1)) != part) continue;
+      out[(outer * lanes.length + position) * lanes.inner + inner] +=
+          in[(outer * locate.count + k) * lanes.inner + inner];
+    }
+  });
 }
 
 }  // namespace
 
 void run(const Stream& stream, const task::Gather& task) {
-  visit_size(task.in.dtype, [&](auto element) {
-    using T = decltype(element);
-    for_each(stream, task.out.numel,
-             Gather<T>{{stream, task.lanes, task.picks}, task.in.as<T>(), task.out.as<T>()});
+  visit_size(task.in.dtype, [&]<class T>(T /*element*/) {
+    gather(stream, task, task.in.as<T>(), task.out.as<T>());
   });
 }
 
 void run(const Stream& stream, const task::Scatter& task) {
-  const auto& [in, lanes, picks, out] = task;
-  if (in.dtype == DType::float32) return scatter_add_as<float>(stream, in, lanes, picks, out);
-  if (in.dtype == DType::float64) return scatter_add_as<double>(stream, in, lanes, picks, out);
-  scatter_add_as<std::uint64_t>(stream, in, lanes, picks, out);
+  if (task.in.dtype == DType::float32) return scatter_add_as<float>(stream, task);
+  if (task.in.dtype == DType::float64) return scatter_add_as<double>(stream, task);
+  scatter_add_as<std::uint64_t>(stream, task);
 }
 
 }  // namespace spool::detail::gpu

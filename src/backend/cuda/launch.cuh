@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(block_threads) each_position(std::int64_t coun
     body(i);
 }
 
-/// Enqueues `body(i)` for each i below `count`.
+/// Enqueues `body(i)` for each i below `count`. A lambda must capture pointers and numbers, never a
+/// task or a view, and nvcc takes none that is inside a generic lambda.
 template <class Body>
 void for_each(const Stream& stream, std::int64_t count, Body body) {
   each_position<<<blocks_for(count), block_threads, 0, stream.handle>>>(count, body);
@@ -32,23 +33,26 @@ void with_workspace(const Stream& stream, Algorithm algorithm) {
   check(algorithm(stream.scratch(bytes)->data(), bytes), "running CUB");
 }
 
-/// The functor of a fold, and the value that it starts from.
-template <Fold fold, class T>
-struct Combine {
+/// The functor of a primitive of two operands.
+template <Prim prim, class T>
+struct Binary {
   __device__ T operator()(T a, T b) const {
-    if constexpr (fold == Fold::sum) return prelude::add(a, b);
-    if constexpr (fold == Fold::prod) return prelude::mul(a, b);
-    return fold == Fold::max ? prelude::max(a, b) : prelude::min(a, b);
+    if constexpr (prim == Prim::add) return prelude::add(a, b);
+    if constexpr (prim == Prim::sub) return prelude::sub(a, b);
+    if constexpr (prim == Prim::mul) return prelude::mul(a, b);
+    if constexpr (prim == Prim::div) return prelude::div(a, b);
+    return prim == Prim::max ? prelude::max(a, b) : prelude::min(a, b);
   }
 
+  /// The value that a fold by `add`, `mul`, `max` or `min` starts from.
   static T identity() {
     using Limits = std::numeric_limits<T>;
-    if constexpr (fold == Fold::sum || fold == Fold::prod) {
-      return fold == Fold::sum ? 0 : 1;
+    if constexpr (prim == Prim::add || prim == Prim::mul) {
+      return prim == Prim::add ? 0 : 1;
     } else if constexpr (Limits::has_infinity) {
-      return fold == Fold::max ? -Limits::infinity() : Limits::infinity();
+      return prim == Prim::max ? -Limits::infinity() : Limits::infinity();
     } else {
-      return fold == Fold::max ? Limits::min() : Limits::max();
+      return prim == Prim::max ? Limits::min() : Limits::max();
     }
   }
 };

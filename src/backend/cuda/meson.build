@@ -45,7 +45,7 @@ endif
 message('CUDA architectures:', ' '.join(architectures))
 
 # Meson 1.0 has no cuda_std=c++20. PTX goes in too, so that newer GPUs can run the kernels.
-nvcc_args = ['-std=c++20', '--expt-relaxed-constexpr', '--fmad=false', '-Xcompiler=-fvisibility=hidden']
+nvcc_args = ['-std=c++20', '--expt-relaxed-constexpr', '--extended-lambda', '--fmad=false', '-Xcompiler=-fvisibility=hidden']
 foreach each : architectures
   nvcc_args += '-gencode=arch=compute_@0@,code=[sm_@0@,compute_@0@]'.format(each)
 endforeach

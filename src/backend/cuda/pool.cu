@@ -4,15 +4,16 @@ namespace spool::detail::gpu {
 namespace {
 
 template <class T>
-struct MaxPool {
-  Window window;
-  std::array<std::int64_t, Window::max_rank> lengths;
-  std::int64_t channels, per_image;
-  const T* in;
-  T* out;
-  std::int64_t* pixels;
-
-  __device__ void operator()(std::int64_t i) const {
+void max_pool(const Stream& stream, const task::Pool& task) {
+  const Window window = task.window;
+  const Shape& shape = task.in.shape;
+  std::array<std::int64_t, Window::max_rank> lengths{};
+  std::copy_n(shape.begin() + 1, window.rank, lengths.begin());
+  const std::int64_t channels = shape[shape.size() - 1], per_image = task.in.numel / shape[0];
+  const T* in = task.in.as<T>();
+  T* out = task.out.as<T>();
+  auto* pixels = task.pixels.as<std::int64_t>();
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) {
     const Patch patch(window, lengths.data(), window.rank, i / channels);
     const T* image = in + patch.image * per_image + i % channels;
     T best = 0;
@@ -26,21 +27,13 @@ struct MaxPool {
     }
     out[i] = best;
     pixels[i] = best_pixel;
-  }
-};
+  });
+}
 
 }  // namespace
 
 void run(const Stream& stream, const task::Pool& task) {
-  const View& in = task.in;
-  std::array<std::int64_t, Window::max_rank> lengths{};
-  std::copy_n(in.shape.begin() + 1, task.window.rank, lengths.begin());
-  visit_dtype<DType::float32, DType::float64>(in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    for_each(stream, task.out.numel,
-             MaxPool<T>{task.window, lengths, in.shape[in.rank() - 1], in.numel / in.shape[0],
-                        in.as<T>(), task.out.as<T>(), task.pixels.as<std::int64_t>()});
-  });
+  (task.in.dtype == DType::float32 ? max_pool<float> : max_pool<double>)(stream, task);
 }
 
 }  // namespace spool::detail::gpu

@@ -5,20 +5,16 @@
 #include <cub/block/block_reduce.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_segmented_reduce.cuh>
+#include <cuda/std/functional>
 
 namespace spool::detail::gpu {
 namespace {
 
 /// Thread (outer, part, inner) folds every `parts`th row of its lane. Neighbouring threads read
 /// neighbouring elements, however few the columns.
-template <class Source, class Op, class Out>
-struct FoldPart {
-  Source source;
-  Lanes lanes;
-  std::int64_t parts;
-  Out* out;
-
-  __device__ void operator()(std::int64_t thread) const {
+template <class Op, class Source, class Out>
+void fold_parts(const Stream& stream, Source source, Lanes lanes, std::int64_t parts, Out* out) {
+  for_each(stream, lanes.outer * parts * lanes.inner, [=] __device__(std::int64_t thread) {
     const std::int64_t step = parts * lanes.inner;
     const std::int64_t end = (thread / step + 1) * lanes.length * lanes.inner;
     std::int64_t i = end - lanes.length * lanes.inner + thread % step;
@@ -26,23 +22,22 @@ struct FoldPart {
 #pragma unroll 8
     for (i += step; i < end; i += step) total = Op()(total, source(i));
     out[thread] = static_cast<Out>(total);
-  }
-};
+  });
+}
 
 /// Folds in rounds, none of which runs through more than 256 elements in turn.
 template <class T, class Op, class Source, class Out>
 void fold_lanes(const Stream& stream, Source source, Lanes lanes, Out* out) {
   const std::int64_t results = lanes.outer * lanes.inner;
   // The last round adds the largest terms, so a sum of floats does it in double.
-  using LastOp = std::conditional_t<std::is_same_v<Op, Combine<Fold::sum, float>>,
-                                    Combine<Fold::sum, double>, Op>;
-  if (lanes.length <= 64)
-    return for_each(stream, results, FoldPart<Source, LastOp, Out>{source, lanes, 1, out});
+  using LastOp = std::conditional_t<std::is_same_v<Op, Binary<Prim::add, float>>,
+                                    Binary<Prim::add, double>, Op>;
+  if (lanes.length <= 64) return fold_parts<LastOp>(stream, source, lanes, 1, out);
   const std::int64_t busy = std::int64_t{stream.processors} * 2048 / results;
   const std::int64_t parts = std::clamp(busy, ceil_div(lanes.length, 256), lanes.length / 16);
   const Ref<Storage> partial = stream.scratch(results * parts * sizeof(T));
   auto* values = reinterpret_cast<T*>(partial->data());
-  for_each(stream, results * parts, FoldPart<Source, Op, T>{source, lanes, parts, values});
+  fold_parts<Op>(stream, source, lanes, parts, values);
   fold_lanes<T, Op>(stream, Load<T>{values}, {lanes.outer, parts, lanes.inner}, out);
 }
 
@@ -51,9 +46,21 @@ struct RowStart {
   __host__ __device__ std::int64_t operator()(std::int64_t row) const { return row * length; }
 };
 
-template <Fold fold, class T>
+/// Gives each segment of `in` one block. Segment k is from `start(k)` to `start(k + 1)`.
+template <class Op, class T, class Start>
+void fold_by_blocks(const Stream& stream, const View& in, Start start, const View& out) {
+  const auto starts =
+      thrust::make_transform_iterator(thrust::counting_iterator<std::int64_t>(0), start);
+  with_workspace(stream, [&](void* workspace, std::size_t& bytes) {
+    return cub::DeviceSegmentedReduce::Reduce(workspace, bytes, in.as<const T>(), out.as<T>(),
+                                              out.numel, starts, starts + 1, Op(), Op::identity(),
+                                              stream.handle);
+  });
+}
+
+template <Prim prim, class T>
 void reduce_as(const Stream& stream, const View& in, Lanes lanes, const View& out) {
-  using Op = Combine<fold, T>;
+  using Op = Binary<prim, T>;
   if (in.dtype != out.dtype)
     return fold_lanes<T, Op>(stream, LoadAs<T>{in.data, in.dtype}, lanes, out.as<T>());
   if (out.numel == 1) {
@@ -62,27 +69,20 @@ void reduce_as(const Stream& stream, const View& in, Lanes lanes, const View& ou
                                        lanes.length, Op(), Op::identity(), stream.handle);
     });
   }
-  // CUB gives each segment one block, which suits many rows of middling length.
+  // A block for each row suits many rows of middling length.
   if (lanes.inner == 1 && lanes.outer >= stream.processors && lanes.length >= 256 &&
-      lanes.length <= 1 << 16) {
-    const auto starts = thrust::make_transform_iterator(thrust::counting_iterator<std::int64_t>(0),
-                                                        RowStart{lanes.length});
-    return with_workspace(stream, [&](void* workspace, std::size_t& bytes) {
-      return cub::DeviceSegmentedReduce::Reduce(workspace, bytes, in.as<const T>(), out.as<T>(),
-                                                lanes.outer, starts, starts + 1, Op(),
-                                                Op::identity(), stream.handle);
-    });
-  }
+      lanes.length <= 1 << 16)
+    return fold_by_blocks<Op, T>(stream, in, RowStart{lanes.length}, out);
   fold_lanes<T, Op>(stream, Load<T>{in.as<T>()}, lanes, out.as<T>());
 }
 
-template <Fold fold>
+template <Prim prim>
 void reduce_by(const Stream& stream, const View& in, Lanes lanes, const View& out) {
-  if (out.dtype == DType::float32) return reduce_as<fold, float>(stream, in, lanes, out);
-  if (out.dtype == DType::float64) return reduce_as<fold, double>(stream, in, lanes, out);
-  if (out.dtype == DType::int64) return reduce_as<fold, std::int64_t>(stream, in, lanes, out);
-  if constexpr (fold == Fold::max || fold == Fold::min)
-    reduce_as<fold, std::uint8_t>(stream, in, lanes, out);
+  if (out.dtype == DType::float32) return reduce_as<prim, float>(stream, in, lanes, out);
+  if (out.dtype == DType::float64) return reduce_as<prim, double>(stream, in, lanes, out);
+  if (out.dtype == DType::int64) return reduce_as<prim, std::int64_t>(stream, in, lanes, out);
+  if constexpr (prim == Prim::max || prim == Prim::min)
+    reduce_as<prim, std::uint8_t>(stream, in, lanes, out);
 }
 
 template <class T>
@@ -90,18 +90,6 @@ struct Candidate {
   T value;
   std::int64_t position;
   __device__ explicit operator std::int64_t() const { return position; }
-};
-
-template <class T>
-struct LoadCandidate {
-  LoadAs<T> load;
-  Lanes lanes;
-  bool reversed;  ///< Turns the order round, so that the least is found.
-  __device__ Candidate<T> operator()(std::int64_t i) const {
-    const T value = load(i);
-    return {reversed ? T(std::is_integral_v<T> ? -1 : 0) - value : value,
-            i / lanes.inner % lanes.length};
-  }
 };
 
 template <class T>
@@ -115,43 +103,22 @@ struct PickCandidate {
 };
 
 template <class T>
-void extreme_as(const Stream& stream, Fold fold, const View& in, Lanes lanes, const View& out) {
-  const LoadCandidate<T> source{{in.data, in.dtype}, lanes, fold == Fold::min};
-  fold_lanes<Candidate<T>, PickCandidate<T>>(stream, source, lanes, out.as<std::int64_t>());
+void extreme_as(const Stream& stream, const task::FindExtreme& task) {
+  const LoadAs<T> load{task.in.data, task.in.dtype};
+  const Lanes lanes = task.lanes;
+  const bool reversed = task.fold == Fold::min;  // With the order turned round, the least is found.
+  const auto source = [=] __device__(std::int64_t i) -> Candidate<T> {
+    const T value = load(i);
+    return {reversed ? T(std::is_integral_v<T> ? -1 : 0) - value : value,
+            i / lanes.inner % lanes.length};
+  };
+  fold_lanes<Candidate<T>, PickCandidate<T>>(stream, source, lanes, task.out.as<std::int64_t>());
 }
 
 struct Moments {
   double first;
   double second;
-};
-
-struct AddMoments {
-  __device__ Moments operator()(Moments a, Moments b) const {
-    return {a.first + b.first, a.second + b.second};
-  }
-};
-
-struct LoadMoments {
-  LoadAs<double> in;
-  LoadAs<double> weights;
-  const double* centres;
-  Lanes lanes;
-  __device__ Moments operator()(std::int64_t i) const {
-    const double distance =
-        in(i)-centres[i / (lanes.length * lanes.inner) * lanes.inner + i % lanes.inner];
-    const double weight = weights.data != nullptr ? weights(i) : distance;
-    return {weight, weight * distance};
-  }
-};
-
-struct SplitMoments {
-  const Moments* in;
-  std::int64_t count;
-  double* out;
-  __device__ void operator()(std::int64_t i) const {
-    out[i] = in[i].first;
-    out[count + i] = in[i].second;
-  }
+  __device__ Moments operator+(Moments b) const { return {first + b.first, second + b.second}; }
 };
 
 /// Where a segment starts. It is within the rows even if the offsets are wrong.
@@ -164,53 +131,26 @@ struct SegmentStart {
   }
 };
 
-struct CheckOffsets {
-  SegmentStart start;
-  std::int64_t segments;
-  unsigned* faults;
-  __device__ void operator()(std::int64_t i) const {
-    const std::int64_t offset = start.offsets[i];
-    if ((i == 0 ? offset != 0 : offset < start.offsets[i - 1]) ||
-        (i == segments && offset != start.rows))
-      report(faults, prelude::bad_offsets);
-  }
-};
-
-template <Fold fold, class T>
-struct FoldSegment {
+template <Prim prim, class T>
+void segments_as(const Stream& stream, const task::FoldSegments& task, SegmentStart start) {
   using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
-  SegmentStart start;
-  std::int64_t inner;
-  const T* in;
-  T* out;
-  __device__ void operator()(std::int64_t i) const {
+  const std::int64_t inner = task.in.shape[1];
+  if (inner == 1) return fold_by_blocks<Binary<prim, Total>, T>(stream, task.in, start, task.out);
+  const T* in = task.in.as<T>();
+  T* out = task.out.as<T>();
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) {
     Total total = out[i];
     for (std::int64_t row = start(i / inner), end = start(i / inner + 1); row < end; ++row)
-      total = Combine<fold, Total>()(total, in[row * inner + i % inner]);
+      total = Binary<prim, Total>()(total, in[row * inner + i % inner]);
     out[i] = static_cast<T>(total);
-  }
-};
-
-template <Fold fold, class T>
-void segments_as(const Stream& stream, const View& in, SegmentStart start, const View& out) {
-  using Op = Combine<fold, typename FoldSegment<fold, T>::Total>;
-  if (in.shape[1] > 1)
-    return for_each(stream, out.numel,
-                    FoldSegment<fold, T>{start, in.shape[1], in.as<T>(), out.as<T>()});
-  const auto starts =
-      thrust::make_transform_iterator(thrust::counting_iterator<std::int64_t>(0), start);
-  with_workspace(stream, [&](void* workspace, std::size_t& bytes) {
-    return cub::DeviceSegmentedReduce::Reduce(workspace, bytes, in.as<const T>(), out.as<T>(),
-                                              out.numel, starts, starts + 1, Op(), Op::identity(),
-                                              stream.handle);
   });
 }
 
-template <Fold fold>
-void segments_by(const Stream& stream, const View& in, SegmentStart start, const View& out) {
-  if (in.dtype == DType::float32) return segments_as<fold, float>(stream, in, start, out);
-  if (in.dtype == DType::float64) return segments_as<fold, double>(stream, in, start, out);
-  segments_as<fold, std::int64_t>(stream, in, start, out);
+template <Prim prim>
+void segments_by(const Stream& stream, const task::FoldSegments& task, SegmentStart start) {
+  if (task.in.dtype == DType::float32) return segments_as<prim, float>(stream, task, start);
+  if (task.in.dtype == DType::float64) return segments_as<prim, double>(stream, task, start);
+  segments_as<prim, std::int64_t>(stream, task, start);
 }
 
 /// One block per row. The second reading of the row comes from the cache.
@@ -225,7 +165,7 @@ __global__ void __launch_bounds__(Threads)
     T peak = values[0];
     for (std::int64_t i = threadIdx.x; i < length; i += Threads)
       peak = prelude::max(peak, values[i]);
-    peak = Reducer(shared).Reduce(peak, Combine<Fold::max, T>());
+    peak = Reducer(shared).Reduce(peak, Binary<Prim::max, T>());
     if (threadIdx.x == 0) peaks[row] = row_peak = peak;
     __syncthreads();
     T sum = 0;
@@ -241,9 +181,9 @@ __global__ void __launch_bounds__(Threads)
 }
 
 template <class T>
-void sum_exp_as(const Stream& stream, const View& in, std::int64_t rows, const View& peaks,
-                const View& sums, const View* exps) {
-  const std::int64_t length = in.numel / rows;
+void sum_exp_as(const Stream& stream, const task::SumExp& task) {
+  const auto& [in, peaks, sums, exps] = task;
+  const std::int64_t rows = peaks.numel, length = in.numel / rows;
   const int threads = length <= 512 ? 32 : block_threads;
   const auto kernel = threads == 32 ? sum_exp_rows<T, 32> : sum_exp_rows<T, block_threads>;
   kernel<<<blocks_for(rows * block_threads), threads, 0, stream.handle>>>(
@@ -257,43 +197,55 @@ void sum_exp_as(const Stream& stream, const View& in, std::int64_t rows, const V
 void run(const Stream& stream, const task::FoldLanes& task) {
   const auto& [fold, in, lanes, out] = task;
   switch (fold) {
-    case Fold::sum: return reduce_by<Fold::sum>(stream, in, lanes, out);
-    case Fold::max: return reduce_by<Fold::max>(stream, in, lanes, out);
-    case Fold::min: return reduce_by<Fold::min>(stream, in, lanes, out);
-    case Fold::prod: return reduce_by<Fold::prod>(stream, in, lanes, out);
+    case Fold::sum: return reduce_by<Prim::add>(stream, in, lanes, out);
+    case Fold::max: return reduce_by<Prim::max>(stream, in, lanes, out);
+    case Fold::min: return reduce_by<Prim::min>(stream, in, lanes, out);
+    case Fold::prod: return reduce_by<Prim::mul>(stream, in, lanes, out);
   }
 }
 
 void run(const Stream& stream, const task::FoldSegments& task) {
-  const auto& [fold, in, offsets, out] = task;
-  const SegmentStart start{offsets.as<std::int64_t>(), in.shape[0]};
-  for_each(stream, offsets.numel, CheckOffsets{start, offsets.numel - 1, stream.faults});
-  if (out.numel != 0)
-    (fold == Fold::sum ? segments_by<Fold::sum> : segments_by<Fold::max>)(stream, in, start, out);
+  const SegmentStart start{task.offsets.as<std::int64_t>(), task.in.shape[0]};
+  const std::int64_t segments = task.offsets.numel - 1;
+  unsigned* faults = stream.faults;
+  for_each(stream, segments + 1, [=] __device__(std::int64_t i) {
+    const std::int64_t offset = start.offsets[i];
+    if ((i == 0 ? offset != 0 : offset < start.offsets[i - 1]) ||
+        (i == segments && offset != start.rows))
+      report(faults, prelude::bad_offsets);
+  });
+  if (task.out.numel != 0)
+    (task.fold == Fold::sum ? segments_by<Prim::add> : segments_by<Prim::max>)(stream, task, start);
 }
 
 void run(const Stream& stream, const task::Moments& task) {
-  const auto& [in, weights, lanes, centres, sums] = task;
-  const Ref<Storage> scratch = stream.scratch(centres.numel * sizeof(Moments));
+  const Lanes lanes = task.lanes;
+  const std::int64_t count = task.centres.numel;
+  const LoadAs<double> load{task.in.data, task.in.dtype};
+  const LoadAs<double> weights{task.weights != nullptr ? task.weights->data : nullptr, load.dtype};
+  const double* centres = task.centres.as<double>();
+  const auto source = [=] __device__(std::int64_t i) -> Moments {
+    const double centre = centres[i / (lanes.length * lanes.inner) * lanes.inner + i % lanes.inner];
+    const double distance = load(i) - centre;
+    const double weight = weights.data != nullptr ? weights(i) : distance;
+    return {weight, weight * distance};
+  };
+  const Ref<Storage> scratch = stream.scratch(count * sizeof(Moments));
   auto* pairs = reinterpret_cast<Moments*>(scratch->data());
-  const LoadMoments source{{in.data, in.dtype},
-                           {weights != nullptr ? weights->data : nullptr, in.dtype},
-                           centres.as<double>(),
-                           lanes};
-  fold_lanes<Moments, AddMoments>(stream, source, lanes, pairs);
-  for_each(stream, centres.numel, SplitMoments{pairs, centres.numel, sums.as<double>()});
+  fold_lanes<Moments, ::cuda::std::plus<>>(stream, source, lanes, pairs);
+  double* sums = task.sums.as<double>();
+  for_each(stream, count, [=] __device__(std::int64_t i) {
+    sums[i] = pairs[i].first;
+    sums[count + i] = pairs[i].second;
+  });
 }
 
 void run(const Stream& stream, const task::FindExtreme& task) {
-  (is_floating_point(task.in.dtype)
-       ? extreme_as<double>
-       : extreme_as<std::int64_t>)(stream, task.fold, task.in, task.lanes, task.out);
+  (is_floating_point(task.in.dtype) ? extreme_as<double> : extreme_as<std::int64_t>)(stream, task);
 }
 
 void run(const Stream& stream, const task::SumExp& task) {
-  (task.in.dtype == DType::float32
-       ? sum_exp_as<float>
-       : sum_exp_as<double>)(stream, task.in, task.peaks.numel, task.peaks, task.sums, task.exps);
+  (task.in.dtype == DType::float32 ? sum_exp_as<float> : sum_exp_as<double>)(stream, task);
 }
 
 }  // namespace spool::detail::gpu

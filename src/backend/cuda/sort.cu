@@ -10,39 +10,21 @@ namespace spool::detail::gpu {
 namespace {
 
 template <class T>
-struct KeysOfValues {
-  const T* in;
-  bool descending;
-  std::uint64_t* keys;
-  std::int64_t* positions;
-  __device__ void operator()(std::int64_t i) const {
+void write_keys(const Stream& stream, const task::Sort& task, std::uint64_t* keys,
+                std::int64_t* positions) {
+  const T* in = task.in.as<T>();
+  const bool descending = task.descending;
+  for_each(stream, task.in.numel, [=] __device__(std::int64_t i) {
     const auto key = sort_key(in[i]);
     keys[i] = descending ? ~key : key;
     positions[i] = i;
-  }
-};
-
-struct KeysOfRows {
-  std::int64_t length;
-  std::uint64_t* keys;
-  const std::int64_t* positions;
-  __device__ void operator()(std::int64_t i) const { keys[i] = positions[i] / length; }
-};
-
-struct FirstOfEachRow {
-  std::int64_t length;
-  std::int64_t count;
-  const std::int64_t* positions;
-  std::int64_t* out;
-  __device__ void operator()(std::int64_t i) const {
-    out[i] = positions[i / count * length + i % count] - i / count * length;
-  }
-};
+  });
+}
 
 }  // namespace
 
 void run(const Stream& stream, const task::Sort& task) {
-  const std::int64_t n = task.in.numel;
+  const std::int64_t n = task.in.numel, length = task.in.shape[1], count = task.out.shape[1];
   const Ref<Storage> scratch = stream.scratch(4 * n * sizeof(std::uint64_t));
   auto* key_room = reinterpret_cast<std::uint64_t*>(scratch->data());
   auto* position_room = reinterpret_cast<std::int64_t*>(key_room + 2 * n);
@@ -54,20 +36,22 @@ void run(const Stream& stream, const task::Sort& task) {
                                              stream.handle);
     });
   };
-  visit_dtype<DType::boolean, DType::float64>(task.in.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    for_each(
-        stream, n,
-        KeysOfValues<T>{task.in.as<T>(), task.descending, keys.Current(), positions.Current()});
-  });
+  visit_dtype<DType::boolean, DType::float64>(
+      task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
+        write_keys<T>(stream, task, keys.Current(), positions.Current());
+      });
   sort(element_size(task.in.dtype) == 8 ? 64 : 32);
   if (task.in.shape[0] > 1) {
-    for_each(stream, n, KeysOfRows{task.in.shape[1], keys.Current(), positions.Current()});
+    std::uint64_t* rows = keys.Current();
+    const std::int64_t* by_value = positions.Current();
+    for_each(stream, n, [=] __device__(std::int64_t i) { rows[i] = by_value[i] / length; });
     sort(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(task.in.shape[0] - 1))));
   }
-  for_each(stream, task.out.numel,
-           FirstOfEachRow{task.in.shape[1], task.out.shape[1], positions.Current(),
-                          task.out.as<std::int64_t>()});
+  const std::int64_t* sorted = positions.Current();
+  auto* out = task.out.as<std::int64_t>();
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) {
+    out[i] = sorted[i / count * length + i % count] - i / count * length;
+  });
 }
 
 }  // namespace spool::detail::gpu

@@ -5,17 +5,6 @@
 namespace spool::detail::gpu {
 namespace {
 
-template <Prim prim, class T>
-struct Binary {
-  __device__ T operator()(T a, T b) const {
-    if constexpr (prim == Prim::add) return prelude::add(a, b);
-    if constexpr (prim == Prim::sub) return prelude::sub(a, b);
-    if constexpr (prim == Prim::mul) return prelude::mul(a, b);
-    if constexpr (prim == Prim::div) return prelude::div(a, b);
-    return prim == Prim::max ? prelude::max(a, b) : prelude::min(a, b);
-  }
-};
-
 template <class T, Prim... prims>
 bool transform_as(const Stream& stream, Prim prim, const View& a, const View& b, const View& out) {
   const auto run = [&](auto functor) {
