@@ -51,7 +51,7 @@ std::vector<bool> Graph::reaches(Mask inputs) const {
     const GraphNode& node = nodes[id];
     const bool connected = node.prim == Prim::input
                                ? has(inputs, node.index)
-                               : std::any_of(node.args.begin(), node.args.end(), [&](NodeId arg) {
+                               : std::ranges::any_of(node.args, [&](NodeId arg) {
                                    return arg != no_node && result[arg];
                                  });
     result[id] = connected && passes_gradient(node);

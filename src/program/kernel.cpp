@@ -1,6 +1,5 @@
 #include "program/kernel.hpp"
 
-#include "core/dtype.hpp"
 #include "core/log.hpp"
 #include "program/trace.hpp"
 
@@ -16,8 +15,7 @@ class Reversal {
  public:
   explicit Reversal(const Graph& forward)
       : forward_(forward), graph_(forward), trace_(graph_), adjoints_(forward.nodes.size()) {
-    const auto is_mean = [](const GraphOutput& output) { return output.reduce == Reduce::mean; };
-    if (std::any_of(forward.outputs.begin(), forward.outputs.end(), is_mean))
+    if (std::ranges::count(forward.outputs, Reduce::mean, &GraphOutput::reduce) != 0)
       count_ = trace_.scalar(int64);
   }
 

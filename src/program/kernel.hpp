@@ -22,11 +22,6 @@ struct GradientRequest {
   bool operator==(const GradientRequest&) const = default;
 };
 
-/// What a back end derives from a Program and keeps for later launches.
-struct Prepared {
-  virtual ~Prepared() = default;
-};
-
 /// An elementwise function, ready to run, with the backward kernels that were asked of it.
 /// An op's kernels live for ever. A fused function's is a `SharedKernel`.
 struct Kernel {
@@ -41,11 +36,11 @@ struct Kernel {
   /// `Gradient` for `summed` and for the scalar that a mean needs.
   const Kernel& with_gradients(Mask inputs, Mask summed) const;
 
-  /// The `T` that a back end makes of the program, on first use.
+  /// The `T` that a back end makes of the program on first use, and keeps for later launches.
   template <class T>
   const T& prepared() const {
-    return static_cast<const T&>(
-        *prepared_.get(&key_of<T>, 0, [&] { return std::unique_ptr<Prepared>(new T(program)); }));
+    const auto make = [&] { return std::make_shared<const T>(program); };
+    return *static_cast<const T*>(prepared_.get(&key_of<T>, 0, make).get());
   }
 
   std::string_view name;
@@ -64,7 +59,7 @@ struct Kernel {
   Memo<GradientRequest, Gradient, 8> gradients_;
   Memo<std::size_t, Kernel, 2> single_outputs_;
   Memo<GradientRequest, Kernel, 2> with_gradients_;
-  Memo<const char*, std::unique_ptr<Prepared>, 2> prepared_;
+  Memo<const char*, std::shared_ptr<const void>, 2> prepared_;
 };
 
 /// A kernel that lives, with all that was derived from it, while a cache, a call or a node holds

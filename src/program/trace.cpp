@@ -169,9 +169,9 @@ Expr Trace::call(const OpDef& op, std::span<const Expr> operands) {
   check_dtype(info.name, dtype, info.dtypes);
 
   // An integer beyond the tensor's dtype keeps its value: the op runs in int64 instead.
-  const bool widens = is_integer(dtype) && dtype != int64 && info.promotion != Promotion::modular &&
-                      std::any_of(promoted.begin(), promoted.end(),
-                                  [&](Expr each) { return exceeds(each, dtype); });
+  const bool widens =
+      is_integer(dtype) && dtype != int64 && info.promotion != Promotion::modular &&
+      std::ranges::any_of(promoted, [&](Expr each) { return exceeds(each, dtype); });
   const DType working = widens ? int64 : dtype;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const bool rounds = info.promotion == Promotion::comparison ||

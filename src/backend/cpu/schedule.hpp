@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/loops.hpp"
-#include "program/kernel.hpp"
+#include "program/program.hpp"
 
 #include <array>
 #include <vector>
@@ -18,7 +18,7 @@ struct Step {
 };
 
 /// A Program as calls of loops on tiles, with registers reused as soon as they are dead.
-struct Schedule final : Prepared {
+struct Schedule {
   explicit Schedule(const Program& program);
 
   struct Fill {

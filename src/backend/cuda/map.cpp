@@ -23,7 +23,7 @@ struct Module {
 
 namespace {
 
-struct Variants final : Prepared {
+struct Variants {
   explicit Variants(const Program& /*program*/) {}
   Memo<std::pair<Variant, const Mapper*>, std::shared_ptr<const Module>, 4> modules;
 };
