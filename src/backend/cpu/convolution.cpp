@@ -10,13 +10,11 @@
 
 #include <cstring>
 #include <optional>
-#include <unordered_map>
 
 namespace spool::detail::host {
 namespace {
 
 using dnnl::memory;
-using Tag = memory::format_tag;
 
 /// Room for the code of one convolution, of which oneDNN has been seen to generate 52 MB.
 constexpr std::size_t code_bytes = 96 * megabyte;
@@ -45,108 +43,71 @@ Ref<Storage> aligned_block(Allocator& allocator, std::size_t bytes) {
   return Storage::allocate(allocator, std::max<std::size_t>(bytes, 1024));
 }
 
-class Convolver {
- public:
-  Convolver(const task::Convolve& task, Allocator& allocator)
-      : allocator_(allocator),
-        input_(channels_last(*task.parts[Convolution::input])),
-        output_(channels_last(*task.parts[Convolution::output])),
-        weight_(channels_last(*task.parts[Convolution::weight], task.convolution.groups)) {
-    memory::dims strides, dilations, padding;
-    for (const Window::Axis& axis : task.convolution.window) {
-      strides.push_back(axis.stride);
-      dilations.push_back(axis.dilation - 1);  // oneDNN counts from 0.
-      padding.push_back(axis.padding);
-    }
-    // oneDNN picks the weight's layout.
-    const memory::desc any_layout(
-        sizes_of(*task.parts[Convolution::weight], task.convolution.groups), memory::data_type::f32,
-        Tag::any);
-    arguments_ = {dnnl::algorithm::convolution_direct,
-                  input_.get_desc(),
-                  any_layout,
-                  output_.get_desc(),
-                  strides,
-                  dilations,
-                  padding,
-                  padding};
-  }
+/// In oneDNN's order: any groups, the first dimension of each, the channels, then the rest.
+memory::dims sizes_of(const View& view, std::int64_t groups) {
+  memory::dims sizes = view.shape;
+  std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+  sizes[0] /= groups;
+  if (groups > 1) sizes.insert(sizes.begin(), groups);
+  return sizes;
+}
 
-  /// False, with nothing written, if the scratch has left oneDNN no room to generate its code.
-  bool compute(Convolution::Part part) {
-    const auto forward = describe<dnnl::convolution_forward>(
-        std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), arguments_));
-    if (part == Convolution::output) {
-      if (!reserve(forward, forward.weights_desc())) return false;
-      reorder(weight_, arranged_);
-      run(forward,
-          {{DNNL_ARG_SRC, input_}, {DNNL_ARG_WEIGHTS, arranged_}, {DNNL_ARG_DST, output_}});
-    } else if (part == Convolution::input) {
-      const auto plan = describe<dnnl::convolution_backward_data>(arguments_, forward);
-      if (!reserve(plan, plan.weights_desc())) return false;
-      reorder(weight_, arranged_);
-      run(plan, {{DNNL_ARG_DIFF_SRC, input_},
-                 {DNNL_ARG_WEIGHTS, arranged_},
-                 {DNNL_ARG_DIFF_DST, output_}});
-    } else {
-      const auto plan = describe<dnnl::convolution_backward_weights>(arguments_, forward);
-      if (!reserve(plan, plan.diff_weights_desc())) return false;
-      run(plan, {{DNNL_ARG_SRC, input_},
-                 {DNNL_ARG_DIFF_WEIGHTS, arranged_},
-                 {DNNL_ARG_DIFF_DST, output_}});
-      reorder(arranged_, weight_);
-    }
-    stream_.wait();
+memory channels_last(const View& view, std::int64_t groups = 1) {
+  memory::dims strides = view.repacked(view.shape).strides;
+  std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  if (groups > 1) strides.insert(strides.begin(), view.numel / groups);
+  return {{sizes_of(view, groups), memory::data_type::f32, strides}, engine(), view.data};
+}
+
+/// False, with nothing written, if the scratch has left oneDNN no room to generate its code.
+bool plan_and_run(const task::Convolve& task, Allocator& scratch) {
+  const memory input = channels_last(*task.parts[Convolution::input]);
+  const memory output = channels_last(*task.parts[Convolution::output]);
+  memory weight = channels_last(*task.parts[Convolution::weight], task.convolution.groups);
+  dnnl::stream stream(engine());
+
+  // The three passes differ in the names that oneDNN has for their parts.
+  const auto run = [&](const dnnl::primitive_desc& plan, const memory::desc& weight_layout,
+                       int input_name, int weight_name, int output_name) {
+    const Ref<Storage> weight_room = aligned_block(scratch, weight_layout.get_size());
+    memory arranged(weight_layout, engine(), weight_room->data());
+    const Ref<Storage> room = aligned_block(scratch, plan.scratchpad_desc().get_size());
+    const memory scratchpad(plan.scratchpad_desc(), engine(), room->data());
+    if (memory_is_capped() && !make_room(code_bytes)) return false;
+    const bool writes_weight = task.missing == Convolution::weight;
+    if (!writes_weight) dnnl::reorder(weight, arranged).execute(stream, weight, arranged);
+    dnnl::primitive(plan).execute(stream, {{input_name, input},
+                                           {weight_name, arranged},
+                                           {output_name, output},
+                                           {DNNL_ARG_SCRATCHPAD, scratchpad}});
+    if (writes_weight) dnnl::reorder(arranged, weight).execute(stream, arranged, weight);
+    stream.wait();
     return true;
+  };
+
+  memory::dims strides, dilations, padding;
+  for (const Window::Axis& axis : task.convolution.window) {
+    strides.push_back(axis.stride);
+    dilations.push_back(axis.dilation - 1);  // oneDNN counts from 0.
+    padding.push_back(axis.padding);
   }
-
- private:
-  /// In oneDNN's order: any groups, the first dimension of each, the channels, then the rest.
-  static memory::dims sizes_of(const View& view, std::int64_t groups) {
-    memory::dims sizes = view.shape;
-    std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
-    sizes[0] /= groups;
-    if (groups > 1) sizes.insert(sizes.begin(), groups);
-    return sizes;
+  // oneDNN picks the weight's layout.
+  const memory::desc any_layout(sizes_of(*task.parts[Convolution::weight], task.convolution.groups),
+                                memory::data_type::f32, memory::format_tag::any);
+  const std::tuple arguments(dnnl::algorithm::convolution_direct, input.get_desc(), any_layout,
+                             output.get_desc(), strides, dilations, padding, padding);
+  const auto forward = describe<dnnl::convolution_forward>(
+      std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), arguments));
+  if (task.missing == Convolution::output)
+    return run(forward, forward.weights_desc(), DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
+  if (task.missing == Convolution::input) {
+    const auto plan = describe<dnnl::convolution_backward_data>(arguments, forward);
+    return run(plan, plan.weights_desc(), DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
   }
-
-  static memory channels_last(const View& view, std::int64_t groups = 1) {
-    memory::dims strides = view.repacked(view.shape).strides;
-    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
-    if (groups > 1) strides.insert(strides.begin(), view.numel / groups);
-    return {{sizes_of(view, groups), memory::data_type::f32, strides}, engine(), view.data};
-  }
-
-  memory scratch(const memory::desc& layout) {
-    return {layout, engine(),
-            held_.emplace_back(aligned_block(allocator_, layout.get_size()))->data()};
-  }
-
-  bool reserve(const dnnl::primitive_desc& plan, const memory::desc& weight_layout) {
-    arranged_ = scratch(weight_layout);
-    scratchpad_ = scratch(plan.scratchpad_desc());
-    return !memory_is_capped() || make_room(code_bytes);
-  }
-
-  void reorder(memory& from, memory& to) { dnnl::reorder(from, to).execute(stream_, from, to); }
-
-  void run(const dnnl::primitive_desc& plan, std::unordered_map<int, memory> operands) {
-    operands.emplace(DNNL_ARG_SCRATCHPAD, scratchpad_);
-    dnnl::primitive(plan).execute(stream_, operands);
-  }
-
-  Allocator& allocator_;
-  memory input_;
-  memory output_;
-  memory weight_;
-  memory arranged_;  ///< The weight in the layout that oneDNN picks.
-  memory scratchpad_;
-  std::tuple<dnnl::algorithm, memory::desc, memory::desc, memory::desc, memory::dims, memory::dims,
-             memory::dims, memory::dims>
-      arguments_;
-  std::vector<Ref<Storage>> held_;
-  dnnl::stream stream_{engine()};
-};
+  const auto plan = describe<dnnl::convolution_backward_weights>(arguments, forward);
+  return run(plan, plan.diff_weights_desc(), DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS,
+             DNNL_ARG_DIFF_DST);
+}
 
 /// oneDNN sums more than 512 channels in several passes. With AVX-512 the later ones load whole
 /// vectors of the result, of which the last may lie partly beyond it.
@@ -170,7 +131,7 @@ bool convolve_with_onednn(task::Convolve task, Allocator& scratch) {
   bool is_done = false;
   const auto compute = [&](bool /*is_capped*/) {
     try {
-      is_done = Convolver(task, scratch).compute(task.missing);
+      is_done = plan_and_run(task, scratch);
     } catch (const dnnl::error& error) {
       fail("convolution", "oneDNN failed: ", error.what());
     }

@@ -1,7 +1,6 @@
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/loops.hpp"
-#include "backend/cpu/parallel.hpp"
-#include "core/dtype.hpp"
+#include "backend/cpu/quiet_floats.hpp"
 #include "core/fork.hpp"
 
 #include <sys/mman.h>

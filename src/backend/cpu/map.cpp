@@ -7,7 +7,6 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace spool::detail::host {
@@ -23,9 +22,7 @@ constexpr std::size_t beyond_cache = std::size_t{16} << 20;
 bool streams(const task::Map& launch, std::size_t k) {
   const View& output = *launch.operands[k];
   const auto is_read = [&](const View* operand) { return operand->data == output.data; };
-  return output.bytes() >= beyond_cache &&
-         std::none_of(launch.operands.begin() + std::ssize(launch.kernel.program.outputs),
-                      launch.operands.end(), is_read);
+  return output.bytes() >= beyond_cache && std::ranges::none_of(launch.reads(), is_read);
 }
 
 /// The running total of a reduced output. Its extra digits absorb the rounding between tiles.
@@ -81,6 +78,7 @@ struct Tiling {
     count = across * down;
     for (std::size_t d = 2; d < loops.rank(); ++d) count *= loops.size(d);
     capacity = rows * columns;
+    register_bytes = ceil_div(capacity * schedule.widest_element, cache_line) * cache_line;
   }
 
   /// If an operand runs through memory along an outer loop, makes that loop the second.
@@ -97,21 +95,12 @@ struct Tiling {
 
   Iteration loops;
   std::int64_t capacity, rows, columns, across, down, count;
+  std::size_t register_bytes;  ///< A multiple of the cache line.
 };
 
 /// One thread's registers, and its way through a range of tiles.
 class Worker {
  public:
-  static std::size_t register_bytes(const Schedule& schedule, const Tiling& tiling) {
-    return ceil_div(tiling.capacity * schedule.widest_element, cache_line) * cache_line;
-  }
-  /// A multiple of the cache line.
-  static std::size_t scratch_bytes(const Schedule& schedule, const Tiling& tiling) {
-    return schedule.registers * register_bytes(schedule, tiling) +
-           ceil_div(static_cast<std::int64_t>(schedule.registers * sizeof(void*)), cache_line) *
-               cache_line;
-  }
-
   // Members start uninitialised: only the operands in use are set.
   Worker(const task::Map& launch, const Schedule& schedule, const Tiling& tiling,
          std::byte* scratch)
@@ -120,8 +109,7 @@ class Worker {
         tiling_(tiling),
         outputs_(launch.kernel.program.outputs),
         scratch_(scratch),
-        register_bytes_(register_bytes(schedule, tiling)),
-        registers_(reinterpret_cast<std::byte**>(scratch + schedule.registers * register_bytes_)) {
+        registers_(reinterpret_cast<std::byte**>(buffer(schedule.registers))) {
     for (std::size_t r = 0; r < schedule.registers; ++r) registers_[r] = buffer(r);
     for (std::size_t i = 0; i < launch.operands.size(); ++i) describe_operand(i);
     for (const Schedule::Fill& fill : schedule.fills) {
@@ -176,7 +164,7 @@ class Worker {
     std::int64_t buffered;  ///< The rows and columns from `tile` on that an input's buffer holds.
   };
 
-  std::byte* buffer(std::size_t r) const { return scratch_ + r * register_bytes_; }
+  std::byte* buffer(std::size_t r) const { return scratch_ + r * tiling_.register_bytes; }
 
   void spread(std::size_t r, DType dtype, const void* element) {
     loops().copy_block[dtype](buffer(r), 0, 1, element, 0, 0, 1, tiling_.capacity);
@@ -289,11 +277,10 @@ class Worker {
   /// A body reads memory in some steps and leaves it idle in the others, so the next tile is
   /// fetched a little after each step.
   void execute_and_prefetch(std::int64_t n) {
-    const std::vector<Step>& steps = schedule_.body;
     std::size_t operand = 0;
     const std::byte* next = nullptr;
     const std::byte* end = nullptr;
-    for (const Step& step : steps) {
+    for (const Step& step : schedule_.body) {
       execute({&step, 1}, n);
       for (std::int64_t budget = prefetches_; budget > 0;) {
         for (; next >= end && operand < launch_.operands.size(); ++operand) {
@@ -315,7 +302,6 @@ class Worker {
   const Tiling& tiling_;
   std::span<const ProgramOutput> outputs_;
   std::byte* scratch_;
-  std::size_t register_bytes_;
   std::byte** registers_;
   unsigned fault_ = 0;
   std::array<Operand, max_operands> operands_;
@@ -336,7 +322,9 @@ unsigned run_tiles(const task::Map& launch, const Schedule& schedule) {
     const Tiling tiling(launch, schedule);
     // Workers may not throw, so memory for a schedule too large for their stacks is got here.
     constexpr std::size_t stack_lines = 1024;
-    const std::size_t lines = Worker::scratch_bytes(schedule, tiling) / cache_line;
+    // A worker's scratch holds its registers, and then a pointer to each.
+    const std::size_t lines =
+        ceil_div(schedule.registers * (tiling.register_bytes + sizeof(void*)), cache_line);
     std::vector<Line> heap(lines > stack_lines ? lines * threads : 0);
     parallel_parts(threads, tiling.count, [&](int part, std::int64_t begin, std::int64_t end) {
       std::array<Line, stack_lines> stack;
@@ -385,9 +373,8 @@ void run(const task::Map& task) {
   const auto is_flat = [&](const View* view) {
     return view->contiguous && view->numel == task.numel;
   };
-  const bool untiled = schedule.single_loop && task.numel != 0 &&
-                       std::all_of(task.operands.begin(), task.operands.end(), is_flat) &&
-                       !streams(task, 0);
+  const bool untiled =
+      schedule.single_loop && std::ranges::all_of(task.operands, is_flat) && !streams(task, 0);
   const unsigned fault = untiled ? run_single_loop(task, schedule) : run_tiles(task, schedule);
   if (fault != 0) throw_fault(task.kernel.name, fault);
 }

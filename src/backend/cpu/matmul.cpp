@@ -42,10 +42,10 @@ bool multiply_with_onednn(const Product& product) {
 }  // namespace
 
 void run(const task::Matmul& task) {
-  const Product product(task.a, task.b, task.out, task.accumulate);
+  const Product product{task};
   const bool for_onednn = onednn_multiplies && task.a.dtype == float32;
   if (!(for_onednn ? multiply_with_onednn(product) : multiply_with_blas(product)))
-    multiply_plainly(product);
+    multiply_plainly(task);
 }
 
 }  // namespace spool::detail::host

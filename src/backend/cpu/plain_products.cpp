@@ -62,13 +62,13 @@ void each_term(const task::Convolve& task, Share share, const Visit& visit) {
 
 }  // namespace
 
-void multiply_plainly(const Product& product) {
+void multiply_plainly(const task::Matmul& task) {
   using Wide = std::complex<double>;
-  const DType dtype = product.out.dtype;
-  if (dtype == float32) multiply_as<float, double>(product);
-  if (dtype == float64) multiply_as<double, double>(product);
-  if (dtype == complex64) multiply_as<std::complex<float>, Wide>(product);
-  if (dtype == complex128) multiply_as<Wide, Wide>(product);
+  const DType dtype = task.out.dtype;
+  if (dtype == float32) multiply_as<float, double>({task});
+  if (dtype == float64) multiply_as<double, double>({task});
+  if (dtype == complex64) multiply_as<std::complex<float>, Wide>({task});
+  if (dtype == complex128) multiply_as<Wide, Wide>({task});
 }
 
 void convolve_plainly(const task::Convolve& task) {

@@ -4,15 +4,8 @@
 
 namespace spool::detail::host {
 
-/// The arguments of `task::Matmul`: a batch of (m, k) matrices times a batch of (k, n) ones.
-struct Product {
-  Product(const View& first, const View& second, const View& result, bool adds)
-      : a(first), b(second), out(result), accumulate(adds) {}
-
-  const View& a;
-  const View& b;
-  const View& out;
-  bool accumulate;
+/// A `task::Matmul` with its sizes: a batch of (m, k) matrices times a batch of (k, n) ones.
+struct Product : task::Matmul {
   std::int64_t batch = out.shape[0], m = a.shape[1], n = b.shape[2], k = a.shape[2];
   MatrixLayout left = MatrixLayout::of(a), right = MatrixLayout::of(b);
 
@@ -45,6 +38,6 @@ struct Product {
 /// False, with nothing written, if OpenBLAS cannot run now.
 bool multiply_with_blas(const Product& product);
 /// Slow, but it needs no library and no memory.
-void multiply_plainly(const Product& product);
+void multiply_plainly(const task::Matmul& task);
 
 }  // namespace spool::detail::host

@@ -25,30 +25,29 @@ void scan_row(const T* in, std::int64_t length, T* out) {
 }
 
 template <class T, class Sum>
-void scan_as(const View& in, Lanes lanes, const View& out) {
-  parallel_strips(lanes, strip, 4,
-                  [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
-                    const std::int64_t start = outer * lanes.length * lanes.inner + column;
-                    const T* source = in.as<T>() + start;
-                    T* target = out.as<T>() + start;
-                    if (lanes.inner == 1) return scan_row<T, Sum>(source, lanes.length, target);
-                    std::array<Sum, strip> totals;
-                    std::fill_n(totals.begin(), width, 0);
-                    for (std::int64_t k = 0; k < lanes.length;
-                         ++k, source += lanes.inner, target += lanes.inner) {
+void scan_as(const task::Scan& task) {
+  const Lanes lanes = task.lanes;
+  const auto scan_strip = [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
+    const std::int64_t start = outer * lanes.length * lanes.inner + column;
+    const T* source = task.in.as<T>() + start;
+    T* target = task.out.as<T>() + start;
+    if (lanes.inner == 1) return scan_row<T, Sum>(source, lanes.length, target);
+    std::array<Sum, strip> totals;
+    std::fill_n(totals.begin(), width, 0);
+    for (std::int64_t k = 0; k < lanes.length; ++k, source += lanes.inner, target += lanes.inner) {
 #pragma omp simd
-                      for (std::int64_t i = 0; i < width; ++i)
-                        target[i] = static_cast<T>(totals[i] += source[i]);
-                    }
-                  });
+      for (std::int64_t i = 0; i < width; ++i) target[i] = static_cast<T>(totals[i] += source[i]);
+    }
+  };
+  parallel_strips(lanes, strip, 4, scan_strip);
 }
 
 }  // namespace
 
 void run(const task::Scan& task) {
-  if (task.in.dtype == float32) return scan_as<float, double>(task.in, task.lanes, task.out);
-  if (task.in.dtype == float64) return scan_as<double, double>(task.in, task.lanes, task.out);
-  scan_as<std::uint64_t, std::uint64_t>(task.in, task.lanes, task.out);
+  if (task.in.dtype == float32) return scan_as<float, double>(task);
+  if (task.in.dtype == float64) return scan_as<double, double>(task);
+  scan_as<std::uint64_t, std::uint64_t>(task);
 }
 
 void run(const task::Select& task) {
