@@ -28,10 +28,8 @@ class DeviceAllocator final : public Allocator {
   /// Empties the cache, since freeing waits for the device and would end the recording.
   void begin_recording();
   bool recording() const { return recording_; }
-  /// Pins the block that holds `address`, if it is one of ours.
-  void touch(const void* address) {
-    if (recording_) pin(address);
-  }
+  /// While recording: pins the block that holds `address`, if it is one of ours.
+  void pin(const void* address);
   Pins end_recording() noexcept;
   /// @}
   void unpin(const Pins& pins) noexcept;
@@ -53,7 +51,6 @@ class DeviceAllocator final : public Allocator {
   void* spare_block(std::size_t least, std::size_t most);
   /// Gives a block back, unless something still keeps it.
   void retire(void* address, Block& block) noexcept;
-  void pin(const void* address);
 
   std::recursive_mutex& mutex_;
   bool is_exact_;

@@ -35,7 +35,8 @@ Blas::Blas(const Stream& stream)
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: out' = b' a'.
-void Blas::matmul(const View& a, const View& b, const View& out, bool accumulate) const {
+void Blas::matmul(const task::Matmul& task) const {
+  const auto& [a, b, out, accumulate] = task;
   const MatrixLayout left = MatrixLayout::of(a);
   const MatrixLayout right = MatrixLayout::of(b);
   const cudaDataType type = data_type(out.dtype);

@@ -22,7 +22,7 @@ struct BlasLibrary : LateLibrary {
 class Blas {
  public:
   explicit Blas(const Stream& stream);
-  void matmul(const View& a, const View& b, const View& out, bool accumulate) const;
+  void matmul(const task::Matmul& task) const;
 
  private:
   void check(cublasStatus_t status) const;

@@ -46,10 +46,12 @@ class Writer {
         variant_(variant),
         operands_(program.outputs.size() + program.inputs.size()),
         next_scalar_(KernelCall::header_size + operands_),
-        first_size_(next_scalar_ + std::count_if(program.code.begin(), program.code.end(),
-                                                 [](const Instruction& each) {
-                                                   return each.prim == Prim::scalar;
-                                                 })) {}
+        first_size_(next_scalar_ +
+                    std::ranges::count(program.code, Prim::scalar, &Instruction::prim)) {
+    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+      if (program.outputs[k].reduce != Reduce::none) sums_.push_back(k);
+    }
+  }
 
   std::string write() {
     out_ << embedded_prelude << "\nnamespace p = spool::detail::prelude;\n"
@@ -57,8 +59,7 @@ class Writer {
          << "struct Arguments { p::Word word[" << first_size_ + variant_.rank * (1 + operands_)
          << "]; };\n"
          << "struct State {\n  unsigned fault = 0;\n";
-    for_each_sum(
-        [&](std::size_t k) { out_ << "  " << accumulator(k) << " sum" << k << " = 0;\n"; });
+    for (const std::size_t k : sums_) out_ << "  " << accumulator(k) << " sum" << k << " = 0;\n";
     out_ << "};\n\n";
     write_visit();
     write_kernel();
@@ -86,13 +87,6 @@ class Writer {
 
   std::string_view accumulator(std::size_t k) const {
     return program_.outputs[k].dtype == int64 ? "long long" : "double";
-  }
-
-  template <class F>
-  void for_each_sum(F f) const {
-    for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
-      if (program_.outputs[k].reduce != Reduce::none) f(k);
-    }
   }
 
   void write_value(const Instruction& instruction) {
@@ -144,10 +138,10 @@ class Writer {
     }
     for (std::size_t k = 0; k < program_.outputs.size(); ++k)
       out_ << "    out" << k << ".at[lane] = v" << program_.outputs[k].value << ";\n";
-    for_each_sum([&](std::size_t k) {
+    for (const std::size_t k : sums_) {
       out_ << "    if (lane != 0) out" << k << ".at[0] = p::add(out" << k << ".at[0], out" << k
            << ".at[lane]);\n";
-    });
+    }
     out_ << "  }\n";
 
     for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
@@ -177,21 +171,21 @@ class Writer {
            << " + thread; i < count; i += threads) visit<1>(args, i, state);\n";
     out_ << "  p::report(" << word(KernelCall::fault) << ", state.fault);\n";
 
-    std::size_t sums = 0;
-    for_each_sum([&](std::size_t k) {
-      out_ << "  p::publish(" << word(KernelCall::partials) << ", " << sums++ << ", state.sum" << k
-           << ");\n";
-    });
-    if (std::exchange(sums, 0) != 0)
+    for (std::size_t i = 0; i < sums_.size(); ++i) {
+      out_ << "  p::publish(" << word(KernelCall::partials) << ", " << i << ", state.sum"
+           << sums_[i] << ");\n";
+    }
+    if (!sums_.empty())
       out_ << "  if (!p::is_last_block(" << word(KernelCall::ticket) << ")) return;\n";
-    for_each_sum([&](std::size_t k) {
+    for (std::size_t i = 0; i < sums_.size(); ++i) {
+      const std::size_t k = sums_[i];
       const std::string_view type = type_name(program_.outputs[k].dtype);
       out_ << "  const auto total" << k << " = p::collect<" << accumulator(k) << ">("
-           << word(KernelCall::partials) << ", " << sums++ << ")"
+           << word(KernelCall::partials) << ", " << i << ")"
            << (program_.outputs[k].reduce == Reduce::mean ? " / double(count)" : "") << ";\n"
            << "  if (threadIdx.x == 0) *reinterpret_cast<" << type << "*>(" << address(k)
            << ") = p::cast<" << type << ">(total" << k << ");\n";
-    });
+    }
     out_ << "}\n";
   }
 
@@ -200,6 +194,7 @@ class Writer {
   std::size_t operands_;
   std::size_t next_scalar_;
   std::size_t first_size_;
+  std::vector<std::size_t> sums_;  ///< The outputs that are reduced.
   TextStream out_;
 };
 

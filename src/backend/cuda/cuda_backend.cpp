@@ -182,10 +182,9 @@ class CudaBackend final : public Backend {
 
   /// Pins any device memory that a task refers to.
   void touch(const View* view) {
-    if (view == nullptr) return;
-    allocator_.touch(view->data);
-    if (allocator_.recording() && view->storage->is_borrowed())
-      recording_->borrowed.push_back(view->storage);
+    if (view == nullptr || !allocator_.recording()) return;
+    allocator_.pin(view->data);
+    if (view->storage->is_borrowed()) recording_->borrowed.push_back(view->storage);
   }
 
   void download(const task::Download& task) {
@@ -211,7 +210,7 @@ class CudaBackend final : public Backend {
 
   void enqueue(const task::Matmul& task) {
     if (!blas_) blas_.emplace(stream_);
-    blas_->matmul(task.a, task.b, task.out, task.accumulate);
+    blas_->matmul(task);
   }
 
 #if SPOOL_HAS_CUDNN

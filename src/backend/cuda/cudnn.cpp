@@ -27,20 +27,12 @@ cudnnDataType_t data_type(DType dtype) {
   return dtype == bfloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
 }
 
-/// Calls one of cuDNN's setters for (count, height, width, channels).
-template <class T, class Set>
-Descriptor<T> described(Descriptor<T> descriptor, const View& view, Set set) {
-  const auto size = [&](int d) { return static_cast<int>(view.shape[d]); };
-  check(set(descriptor.get(), data_type(view.dtype), CUDNN_TENSOR_NHWC, size(0), size(3), size(1),
-            size(2)));
-  return descriptor;
-}
-
+/// For (count, height, width, channels).
 Descriptor<cudnnTensorStruct> images(const View& view) {
-  return described(create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor), view,
-                   [](auto* tensor, auto type, auto format, auto... sizes) {
-                     return cudnnSetTensor4dDescriptor(tensor, format, type, sizes...);
-                   });
+  auto tensor = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  check(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NHWC, data_type(view.dtype),
+                                   view.shape[0], view.shape[3], view.shape[1], view.shape[2]));
+  return tensor;
 }
 
 /// cuDNN's kernels load whole vectors, so a view that starts between two is copied.
@@ -66,8 +58,10 @@ bool Cudnn::convolve(const task::Convolve& task) {
   const View &input = *task.parts[0], &weight = *task.parts[1], &output = *task.parts[2];
   const auto x = images(input);
   const auto y = images(output);
-  const auto w = described(create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor),
-                           weight, cudnnSetFilter4dDescriptor);
+  const auto w = create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+  check(cudnnSetFilter4dDescriptor(w.get(), data_type(weight.dtype), CUDNN_TENSOR_NHWC,
+                                   weight.shape[0], weight.shape[3], weight.shape[1],
+                                   weight.shape[2]));
   const auto conv = create(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
   const Window::Axis rows = convolution.window.axes[0], columns = convolution.window.axes[1];
   check(cudnnSetConvolution2dDescriptor(conv.get(), rows.padding, columns.padding, rows.stride,
@@ -79,13 +73,9 @@ bool Cudnn::convolve(const task::Convolve& task) {
   check(cudnnSetConvolutionMathType(conv.get(), math));
 
   std::vector<std::int64_t> key{static_cast<std::int64_t>(part),
-                                static_cast<std::int64_t>(input.dtype),
-                                rows.stride,
-                                rows.padding,
-                                rows.dilation,
-                                columns.stride,
-                                columns.padding,
-                                columns.dilation};
+                                static_cast<std::int64_t>(input.dtype)};
+  for (const Window::Axis& axis : convolution.window)
+    key.insert(key.end(), {axis.stride, axis.padding, axis.dilation});
   for (const View* view : {&input, &weight})
     key.insert(key.end(), view->shape.begin(), view->shape.end());
 
