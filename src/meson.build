@@ -10,6 +10,7 @@ libraries = [
   dependency('libhwy-contrib', include_type: 'system'),
   # It is loaded on first use.
   openblas.partial_dependency(compile_args: true, includes: true),
+  dependency('libzip', include_type: 'system'),
   dependency('dl'),
   dependency('openmp'),
   dependency('sleef'),
@@ -24,7 +25,7 @@ configure_file(
     'SPOOL_OPENBLAS_FOLDER': '"@0@"'.format(openblas.get_variable(pkgconfig: 'libdir', default_value: '')),
   },
 )
-foreach header : ['boost/hana/version.hpp', 'Random123/philox.h']
+foreach header : ['boost/hana/version.hpp', 'dlpack/dlpack.h', 'Random123/philox.h']
   cpp.has_header(header, required: true)
 endforeach
 
@@ -63,11 +64,28 @@ sources = files(
   'core/shape.cpp',
   'core/storage.cpp',
   'core/view.cpp',
+  'data/batches.cpp',
   'dispatch/apply.cpp',
   'dispatch/dispatch.cpp',
   'dispatch/evaluate.cpp',
   'dispatch/fuse.cpp',
   'dispatch/transfer.cpp',
+  'io/checkpoint.cpp',
+  'io/dlpack.cpp',
+  'io/files.cpp',
+  'io/idx.cpp',
+  'io/npy.cpp',
+  'io/npz.cpp',
+  'io/replacement.cpp',
+  'io/safetensors.cpp',
+  'io/source.cpp',
+  'io/widening.cpp',
+  'io/zip_names.cpp',
+  'nn/init.cpp',
+  'nn/layers.cpp',
+  'nn/module.cpp',
+  'nn/state_dict.cpp',
+  'nn/variables.cpp',
   'ops/attention.cpp',
   'ops/convolution.cpp',
   'ops/elementwise/table.cpp',
@@ -91,6 +109,13 @@ sources = files(
   'ops/statistics.cpp',
   'ops/views.cpp',
   'ops/windows.cpp',
+  'optim/clip.cpp',
+  'optim/lbfgs.cpp',
+  'optim/line_search.cpp',
+  'optim/optimizer.cpp',
+  'optim/rules.cpp',
+  'optim/saved_state.cpp',
+  'optim/schedules.cpp',
   'program/graph.cpp',
   'program/kernel.cpp',
   'program/lower.cpp',
@@ -115,9 +140,6 @@ sources = files(
   'transforms/segment.cpp',
   'transforms/snapshot.cpp',
 )
-foreach folder : ['data', 'io', 'nn', 'optim']
-  subdir(folder)
-endforeach
 
 # With no contraction a fused kernel rounds as its ops do one by one. The other flags
 # change no result.

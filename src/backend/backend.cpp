@@ -1,7 +1,6 @@
 #include "backend/backend.hpp"
 
 #include "backend/elements.hpp"
-#include "core/check.hpp"
 #include "core/dtype.hpp"
 #include "core/fork.hpp"
 
@@ -47,15 +46,6 @@ Ref<Storage> borrow_storage(std::string_view op, const View& view) {
   check_reachable(op, view);
   const auto wait = [](void* backend) noexcept { static_cast<Backend*>(backend)->wait(); };
   return Storage::borrow(view.data, {wait, &backend_of(view.device)});
-}
-
-std::unique_ptr<Replay> Backend::capture(const std::function<void()>& /*work*/) {
-  fail("capture", "this device has no graphs");
-}
-
-void Backend::with_stream(std::span<const View* const> /*touched*/,
-                          const std::function<void(void*)>& /*work*/) {
-  fail("cuda", "this device has no stream");
 }
 
 MatrixLayout MatrixLayout::of(const View& view) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/task.hpp"
+#include "core/check.hpp"
 
 #include <functional>
 #include <memory>
@@ -33,12 +34,16 @@ class Backend {
   virtual void run(Task task) = 0;
 
   /// Lets another library enqueue work on this GPU's stream; `touched` is the memory that it uses.
-  virtual void with_stream(std::span<const View* const> touched,
-                           const std::function<void(void* stream)>& work);
+  virtual void with_stream(std::span<const View* const> /*touched*/,
+                           const std::function<void(void* stream)>& /*work*/) {
+    fail("cuda", "this device has no stream");
+  }
 
   /// Records, and does not run, what `work` enqueues. Memory that it touches stays reserved for the
   /// Replay. The CPU does not implement this.
-  virtual std::unique_ptr<Replay> capture(const std::function<void()>& work);
+  virtual std::unique_ptr<Replay> capture(const std::function<void()>& /*work*/) {
+    fail("capture", "this device has no graphs");
+  }
 };
 
 /// Throws the error that a set of `prelude::Fault` bits stands for.

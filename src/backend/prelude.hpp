@@ -227,7 +227,8 @@ template <class T>
 SPOOL_PRIM T lerp(T a, T b, T weight) {
   const bool is_early = ::fabs(weight) < T(0.5);
   // Huge ends are halved, as the distance between them could overflow.
-  const bool is_huge = (::fabs(a) > T(0x1p100)) | (::fabs(b) > T(0x1p100));
+  const T size_a = ::fabs(a), size_b = ::fabs(b);
+  const bool is_huge = (size_a > T(0x1p100)) | (size_b > T(0x1p100));
   const T scale = select(is_huge, T(0.5), T(1)), from = a * scale, to = b * scale;
   const T mix = select(is_early, from, to) + select(is_early, weight, weight - 1) * (to - from);
   return select(is_huge, mix + mix, mix);

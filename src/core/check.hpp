@@ -1,13 +1,18 @@
 #pragma once
 
-#include "core/text.hpp"
-
 #include <spool/error.hpp>
 
 #include <cstdint>
+#include <locale>
+#include <sstream>
 #include <string_view>
 
 namespace spool::detail {
+
+/// Builds text in the C locale, whichever one the host program has made global.
+struct TextStream : std::ostringstream {
+  TextStream() { imbue(std::locale::classic()); }
+};
 
 /// Throws an Error that reads "op: parts".
 template <class... Parts>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <spool/dtype.hpp>
 #include <spool/scalar.hpp>
 
 #include <cstddef>

@@ -2,6 +2,8 @@
 
 #include "core/scoped.hpp"
 
+#include <pthread.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -27,6 +29,14 @@ class ForkDelay : Pinned {
 /// For the mutex of host memory, which is too busy for a ForkDelay, and under which no other is
 /// taken: a fork locks it, last of all.
 void lock_across_forks(std::mutex& innermost);
+
+/// Has `fork` take `mutex`, so that no child finds it locked. Whoever holds it must not take
+/// another of Spool's locks, as freeing a tensor does.
+template <std::mutex& mutex>
+bool hold_across_fork() {
+  constexpr auto unlock = [] { mutex.unlock(); };
+  return pthread_atfork([] { mutex.lock(); }, unlock, unlock) == 0;
+}
 
 /// Call this after loading a library with fork handlers, so that they wait for a ForkDelay too.
 void delay_fork_handlers();

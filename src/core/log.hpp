@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/text.hpp"
+#include "core/check.hpp"
 
 #include <string_view>
 

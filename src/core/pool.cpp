@@ -2,7 +2,6 @@
 
 #include "core/check.hpp"
 
-#include <cstdlib>
 #include <utility>
 
 namespace spool::detail {
@@ -34,7 +33,5 @@ void* Pool::allocate_new(std::size_t bytes) {
   if (block == nullptr) fail("allocate", "out of host memory");
   return block;
 }
-
-void Pool::release_to_system(void* block) noexcept { std::free(block); }
 
 }  // namespace spool::detail

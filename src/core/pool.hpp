@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 /// Thread-local data that the hot path reads without a call into the dynamic linker.
@@ -29,9 +30,9 @@ class Pool {
   }
 
   static void release(void* block, std::size_t bytes) noexcept {
-    if (bytes > largest) return release_to_system(block);
+    if (bytes > largest) return std::free(block);
     List& list = lists[(bytes - 1) / grain];
-    if (list.room == 0) return release_to_system(block);
+    if (list.room == 0) return std::free(block);
     list.head = new (block) Link{list.head};
     --list.room;
   }
@@ -50,7 +51,6 @@ class Pool {
   struct Owner;
 
   static void* allocate_new(std::size_t bytes);
-  static void release_to_system(void* block) noexcept;
 
   SPOOL_THREAD_LOCAL static inline std::array<List, largest / grain> lists{};
 };

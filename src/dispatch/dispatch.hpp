@@ -36,4 +36,13 @@ inline Tensor rounded_to(DType dtype, const Tensor& total) {
 /// Throws if converting `value` to `dtype` would wrap it or drop an imaginary part.
 void check_fits(std::string_view op, const Scalar& value, DType dtype);
 
+/// x with size 1 in each dimension that it was expanded along, off the tape.
+inline Tensor without_repeats(const Tensor& x) { return make_tensor(distinct_elements(impl(x))); }
+
+/// `x.to(dtype)`, still expanded where x is, unless each position needs a gradient of its own.
+inline Tensor cast_keeping_repeats(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype || !impl(x).repeats() || wants_grad(x)) return x.to(dtype);
+  return without_repeats(x).to(dtype).expand(x.shape());
+}
+
 }  // namespace spool::detail

@@ -1,9 +1,8 @@
+#include "core/fork.hpp"
 #include "dispatch/dispatch.hpp"
 #include "dispatch/recent_kernels.hpp"
 #include "program/trace.hpp"
 #include "tape/op_node.hpp"
-#include "tape/short_lock.hpp"
-#include "tape/view_history.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/fuse.hpp>

@@ -9,11 +9,9 @@
 namespace spool::detail {
 
 /// Averages some parameters' gradients over the ranks, in buckets that start during backward.
-class GradientAverager : public std::enable_shared_from_this<GradientAverager> {
+class GradientAverager : public std::enable_shared_from_this<GradientAverager>, Pinned {
  public:
   GradientAverager(std::vector<Tensor> parameters, double bucket_bytes);
-  GradientAverager(const GradientAverager&) = delete;
-  GradientAverager& operator=(const GradientAverager&) = delete;
   ~GradientAverager();
 
   /// Averages the gradients as they stand.

@@ -1,6 +1,5 @@
 // The collectives for every dtype and layout, on top of a transport.
 #include "core/dtype.hpp"
-#include "core/text.hpp"
 #include "distributed/transport.hpp"
 #include "tape/tensor_impl.hpp"
 

@@ -1,6 +1,4 @@
-#include "distributed/cores.hpp"
-
-#include <spool/device.hpp>
+#include "distributed/transport.hpp"
 
 #include <omp.h>
 #include <sched.h>

@@ -1,12 +1,8 @@
 // The wrapper: its start, its weighted backward, and its checkpoints.
 #include "core/philox.hpp"
-#include "core/text.hpp"
 #include "distributed/averager.hpp"
 #include "io/checkpoint.hpp"
 #include "ops/factories.hpp"
-#include "tape/tensor_impl.hpp"
-
-#include <spool/factories.hpp>
 
 namespace spool::distributed {
 

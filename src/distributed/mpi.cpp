@@ -1,6 +1,5 @@
 // The transport of CPU tensors, and MPI's start and end.
 #include "core/log.hpp"
-#include "distributed/cores.hpp"
 #include "distributed/transport.hpp"
 #include "tape/tensor_impl.hpp"
 

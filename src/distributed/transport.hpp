@@ -2,6 +2,8 @@
 
 #include <spool/distributed.hpp>
 
+#include <bitset>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,5 +73,19 @@ World join_mpi(int launched);
 Transport* nccl_transport(Device device);
 /// Frees what `nccl_transport` started, once all ranks have finished.
 void stop_nccl();
+
+// How the ranks on one host divide its cores.
+
+using Cores = std::bitset<4096>;
+
+/// The cores that this process's threads may run on.
+Cores allowed_cores();
+
+/// The threads for a rank that may use `own`, if each core is split evenly between those of `all`
+/// the host's ranks that may use it. At least one.
+int fair_threads(const Cores& own, std::span<const Cores> all);
+
+/// Lowers the number of threads to `count`, unless the user has chosen one.
+void limit_default_threads(int count);
 
 }  // namespace spool::detail

@@ -1,11 +1,11 @@
 // docs/files.md describes the format. Every later release must open each version of it.
 #include "io/checkpoint.hpp"
 
-#include "core/access.hpp"
 #include "core/observer.hpp"
 #include "io/formats.hpp"
 #include "nn/module_state.hpp"
 #include "optim/state.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/elementwise.hpp>
 #include <spool/factories.hpp>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "optim/saved_state.hpp"
+#include "optim/state.hpp"
 
 #include <spool/checkpoint.hpp>
 

@@ -1,9 +1,6 @@
 #pragma once
 
-#include "core/check.hpp"
-#include "io/widening.hpp"
-
-#include <spool/tensor.hpp>
+#include "io/formats.hpp"
 
 #include <zlib.h>
 

@@ -1,4 +1,4 @@
-#include "io/widening.hpp"
+#include "io/formats.hpp"
 
 #include <algorithm>
 #include <array>

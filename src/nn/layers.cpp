@@ -1,8 +1,7 @@
-#include "core/access.hpp"
 #include "core/check.hpp"
-#include "core/text.hpp"
 #include "nn/module_state.hpp"
 #include "ops/indexing.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/factories.hpp>
 #include <spool/functional.hpp>

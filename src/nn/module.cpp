@@ -4,7 +4,6 @@
 #include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
-#include <spool/nn/module.hpp>
 
 #include <set>
 

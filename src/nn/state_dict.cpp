@@ -1,5 +1,4 @@
 #include "core/dtype.hpp"
-#include "core/text.hpp"
 #include "nn/module_state.hpp"
 #include "tape/tensor_impl.hpp"
 

@@ -1,13 +1,4 @@
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/autograd.hpp>
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
-#include <spool/nn/functional.hpp>
-
-#include <cmath>
+#include "ops/family.hpp"
 
 namespace spool {
 
@@ -91,14 +82,9 @@ struct AttendInBlocks {
       grads = grad({again}, inputs, {.grad_outputs = {g}, .create_graph = true});
     } else {
       for (const Tensor& input : inputs) grads.push_back(allocate_heads(input.shape(), g.device()));
-      launch(task::Attend{impl(inputs[0]),
-                          impl(inputs[1]),
-                          impl(inputs[2]),
-                          impl(g),
-                          impl(norms),
-                          scale,
-                          is_causal,
-                          {&impl(grads[0]), &impl(grads[1]), &impl(grads[2])}});
+      const std::array<const View*, 3> targets{&impl(grads[0]), &impl(grads[1]), &impl(grads[2])};
+      launch(task::Attend{impl(inputs[0]), impl(inputs[1]), impl(inputs[2]), impl(g), impl(norms),
+                          scale, is_causal, targets});
     }
     query.send(std::move(grads[0]));
     key.send(std::move(grads[1]));

@@ -1,15 +1,5 @@
-#include "dispatch/apply.hpp"
-#include "ops/indexing.hpp"
-#include "ops/registry.hpp"
+#include "ops/family.hpp"
 #include "ops/windows.hpp"
-
-#include <spool/autograd.hpp>
-#include <spool/factories.hpp>
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
-#include <spool/operators.hpp>
-
-#include <algorithm>
 
 namespace spool {
 

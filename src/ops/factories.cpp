@@ -1,7 +1,5 @@
 #include "ops/factories.hpp"
 
-#include "dispatch/apply.hpp"
-
 #include <spool/fuse.hpp>
 
 #include <algorithm>

@@ -1,25 +1,12 @@
-#include "ops/indexing.hpp"
-
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/factories.hpp>
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
-#include <spool/nn/functional.hpp>
+#include "ops/family.hpp"
 
 namespace spool {
 namespace detail {
 namespace {
 
 Picks picks_of(const Selector& selector, const Tensor& index) {
-  const View& view = impl(index);
-  return {.op = selector.op,
-          .index = view,
-          .count = selector.shared ? view.numel : view.shape[selector.dim],
-          .shared = selector.shared,
-          .labels = selector.labels};
+  const std::int64_t count = selector.shared ? index.numel() : index.shape()[selector.dim];
+  return {selector.op, impl(index), count, selector.shared, selector.labels};
 }
 
 /// Adds into a contiguous `total`, which may be complex only if the selector is shared.

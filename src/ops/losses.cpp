@@ -1,14 +1,4 @@
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
-
-#include <cfloat>
-#include <cmath>
+#include "ops/family.hpp"
 
 namespace spool {
 

@@ -1,11 +1,5 @@
 // Ops that pick elements by a boolean mask.
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/fuse.hpp>
-#include <spool/indexing.hpp>
+#include "ops/family.hpp"
 
 namespace spool {
 

@@ -1,10 +1,5 @@
 #include "core/iteration.hpp"
-#include "dispatch/apply.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/factories.hpp>
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
+#include "ops/family.hpp"
 
 namespace spool {
 

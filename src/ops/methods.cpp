@@ -1,6 +1,5 @@
 // The methods of Tensor that are free functions too.
 #include <spool/functional.hpp>
-#include <spool/indexing.hpp>
 #include <spool/reductions.hpp>
 
 namespace spool {

@@ -1,14 +1,5 @@
 // Batch, layer and RMS norms are one op, over different dimensions.
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/autograd.hpp>
-#include <spool/fuse.hpp>
-#include <spool/nn/functional.hpp>
-
-#include <cfloat>
+#include "ops/family.hpp"
 
 namespace spool {
 

@@ -1,12 +1,5 @@
 // Ops that find positions by comparing elements.
-
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/reductions.hpp>
+#include "ops/family.hpp"
 
 namespace spool {
 

@@ -1,9 +1,5 @@
-#include "dispatch/apply.hpp"
-#include "ops/registry.hpp"
-
-#include "ops/elementwise/paddle.hpp"
-
-#include <cmath>
+#include <spool/paddle.hpp>
+#include "ops/family.hpp"
 
 namespace spool::paddle {
 namespace {
@@ -35,6 +31,16 @@ Tensor aligned(std::string_view op, const Tensor& x, const Tensor& y, int axis) 
   return aligned(op, x, y, axis,
                  [](const Tensor& a, const Tensor& b) { return detail::call<name>(a, b); });
 }
+
+struct Heaviside {
+  static constexpr OpInfo info{"elementwise_heaviside",
+                               "out = y if x = 0, 1 if x > 0, else 0",
+                               {int32, int64, float32, float64}};
+  static Expr forward(Expr x, Expr y) { return where(x == 0, y, x > 0); }
+  static Grads<2> backward(Expr g, Expr x, Expr /*y*/, Expr /*out*/) {
+    return {Expr(), where(x == 0, g, 0)};
+  }
+};
 
 Expr nearly_equal(Expr a, Expr b) {
   const DType dtype = promote_types(a.dtype(), b.dtype());
@@ -71,7 +77,7 @@ Tensor elementwise_heaviside(const Tensor& x, const Tensor& y, int axis) {
   constexpr std::string_view op = "elementwise_heaviside";
   if (x.dtype() != y.dtype())
     fail(op, "the dtypes differ, ", x.dtype(), " and ", y.dtype(), "; cast one with to(dtype)");
-  return aligned<"elementwise_heaviside">(op, x, y, axis);
+  return aligned(op, x, y, axis, elementwise<Heaviside, const Tensor&, const Tensor&>);
 }
 
 Tensor elementwise_floordiv(const Tensor& x, const Tensor& y, int axis, float scale_y) {
@@ -113,8 +119,8 @@ Tensor not_equal(const Tensor& x, const Tensor& y, int axis) {
 
 void spool::detail::add_paddle(Registry& registry) {
   using namespace row;
-  const auto axis =
-      attribute<int>("axis", op::axis_attribute.default_value, op::axis_attribute.doc);
+  const auto axis = attribute<int>(
+      "axis", -1, "the dimension at which the lower-rank operand starts; -1 aligns the last ones");
   const auto add = [&](const OpInfo& info, Tensor (*function)(const Tensor&, const Tensor&, int)) {
     registry.add(info, function, input("x", "the first operand"), input("y", "the second operand"),
                  axis);
@@ -127,6 +133,7 @@ void spool::detail::add_paddle(Registry& registry) {
       paddle::elementwise_max);
   add({"elementwise_min", "out = min(x, y); y gets the gradient of a tie", ordered_types},
       paddle::elementwise_min);
+  add(paddle::Heaviside::info, paddle::elementwise_heaviside);
   registry
       .add(without_gradient("elementwise_floordiv", "out = floor(x / (Scale_y * y))",
                             {int32, int64}),

@@ -1,11 +1,5 @@
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
-#include "ops/range.hpp"
-#include "ops/registry.hpp"
+#include "ops/family.hpp"
 #include "ops/windows.hpp"
-
-#include <spool/operators.hpp>
 
 namespace spool {
 
@@ -120,10 +114,8 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
 
 Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
   return avg_pool("avg_pool2d", x,
-                  {as_shape(kernel_size),
-                   as_shape(options.stride.value_or(kernel_size)),
-                   as_shape(options.padding),
-                   {1, 1}},
+                  {as_shape(kernel_size), as_shape(options.stride.value_or(kernel_size)),
+                   as_shape(options.padding), as_shape(1)},
                   options.count_include_pad);
 }
 

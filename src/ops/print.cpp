@@ -1,4 +1,4 @@
-#include "core/text.hpp"
+#include "core/check.hpp"
 
 #include <spool/tensor.hpp>
 

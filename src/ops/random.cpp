@@ -1,18 +1,11 @@
 // Random tensors: a task makes Philox bits, and a fused function shapes them.
+#include "core/fork.hpp"
 #include "core/philox.hpp"
-#include "dispatch/apply.hpp"
-#include "dispatch/feed.hpp"
-#include "ops/factories.hpp"
+#include "ops/family.hpp"
 #include "ops/random_stream.hpp"
-#include "ops/registry.hpp"
-#include "tape/short_lock.hpp"
-
-#include <spool/fuse.hpp>
-#include <spool/nn/functional.hpp>
 
 #include <mutex>
 #include <numbers>
-#include <numeric>
 
 namespace spool {
 

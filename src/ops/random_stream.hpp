@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/pool.hpp"
 #include "ops/factories.hpp"
 
 #include <utility>

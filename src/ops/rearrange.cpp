@@ -1,12 +1,5 @@
 // Ops that join, tile, mirror and pad.
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
-
-#include <algorithm>
+#include "ops/family.hpp"
 
 namespace spool {
 

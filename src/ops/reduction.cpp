@@ -1,13 +1,4 @@
-#include "ops/reduction.hpp"
-
-#include "dispatch/apply.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/factories.hpp>
-#include <spool/fuse.hpp>
-#include <spool/reductions.hpp>
-
-#include <numeric>
+#include "ops/family.hpp"
 
 namespace spool {
 namespace detail {

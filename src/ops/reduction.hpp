@@ -1,6 +1,5 @@
 #pragma once
 
-#include "dispatch/apply.hpp"
 #include "ops/range.hpp"
 
 namespace spool::detail {

@@ -98,13 +98,8 @@ Parameter<Dims> row::dims(double usual, std::string_view doc) {
 
 Registry::Row& Registry::add(const OpInfo& info, const Signature& signature,
                              std::function<Tensor(const Call&)> call) {
-  ops::Entry entry{info.name,
-                   info.equation,
-                   signature.inputs,
-                   {},
-                   joined(signature.attributes, signature.last_attributes),
-                   !info.no_gradient,
-                   0,
+  const auto attributes = joined(signature.attributes, signature.last_attributes);
+  ops::Entry entry{info.name, info.equation, signature.inputs, {}, attributes, !info.no_gradient, 0,
                    {}};
   for (std::size_t i = 0; i < dtype_count; ++i) {
     const auto dtype = static_cast<DType>(i);

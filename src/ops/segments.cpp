@@ -1,16 +1,5 @@
 // Running sums, and reductions of ragged batches.
-
-#include "dispatch/apply.hpp"
-#include "ops/factories.hpp"
-#include "ops/indexing.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/fuse.hpp>
-#include <spool/indexing.hpp>
-#include <spool/reductions.hpp>
-
-#include <cmath>
+#include "ops/family.hpp"
 
 namespace spool {
 
@@ -39,8 +28,8 @@ Tensor fold_segments(Fold fold, const Tensor& values, const Tensor& offsets,
     if (distinct.size(0) == rows)
       return fold_segments(fold, distinct, offsets, of_empty).expand(shape).clone();
     // All rows are the same.
-    Tensor counts = fold_segments(Fold::sum, ones({rows}, {int64, values.device()}), offsets, 0);
-    while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
+    const Tensor each = ones({rows}, {int64, values.device()});
+    const Tensor counts = list_along(fold_segments(Fold::sum, each, offsets, 0), 0, shape.size());
     return where(counts == 0, of_empty, fold == Fold::sum ? distinct * counts : distinct)
         .expand(shape)
         .clone();
@@ -121,8 +110,8 @@ Tensor segment_sum(const Tensor& values, const Tensor& offsets) {
 Tensor segment_mean(const Tensor& values, const Tensor& offsets) {
   return composite("segment_mean", [&] {
     const Tensor checked = checked_offsets("segment_mean", values, offsets, dtypes::floating);
-    Tensor counts = checked.slice(0, 1) - checked.slice(0, 0, -1);
-    while (counts.dim() < values.dim()) counts = counts.unsqueeze(1);
+    const Tensor counts =
+        list_along(checked.slice(0, 1) - checked.slice(0, 0, -1), 0, values.dim());
     const Tensor wide = cast_keeping_repeats(values, compute_type(values.dtype()));
     const auto careful = [&] {
       const double scale = summable_scale(static_cast<double>(values.size(0)));

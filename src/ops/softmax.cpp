@@ -1,9 +1,4 @@
-#include "dispatch/apply.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/functional.hpp>
-#include <spool/fuse.hpp>
+#include "ops/family.hpp"
 
 namespace spool {
 

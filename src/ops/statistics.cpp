@@ -1,16 +1,5 @@
 // The variance, norms and the product.
-
-#include "ops/factories.hpp"
-#include "ops/reduction.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/fuse.hpp>
-#include <spool/indexing.hpp>
-#include <spool/reductions.hpp>
-
-#include <algorithm>
-#include <cfloat>
-#include <cmath>
+#include "ops/family.hpp"
 
 namespace spool {
 

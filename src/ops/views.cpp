@@ -1,11 +1,4 @@
-#include "dispatch/apply.hpp"
-#include "ops/registry.hpp"
-
-#include <spool/factories.hpp>
-#include <spool/functional.hpp>
-
-#include <numeric>
-#include <optional>
+#include "ops/family.hpp"
 
 namespace spool {
 

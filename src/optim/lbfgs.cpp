@@ -2,7 +2,6 @@
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
 #include "optim/line_search.hpp"
-#include "optim/saved_state.hpp"
 #include "optim/state.hpp"
 #include "tape/tensor_impl.hpp"
 

@@ -1,8 +1,6 @@
 // What all optimizers share: groups, rates, and running a rule as one fused pass.
-#include "core/dtype.hpp"
-#include "dispatch/feed.hpp"
+#include "dispatch/apply.hpp"
 #include "optim/state.hpp"
-#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>

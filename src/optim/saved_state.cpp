@@ -1,5 +1,4 @@
 // An optimizer's state as named tensors. docs/files.md lists the keys, which must stay readable.
-#include "optim/saved_state.hpp"
 
 #include "core/dtype.hpp"
 #include "optim/state.hpp"

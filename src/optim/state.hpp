@@ -8,11 +8,10 @@
 
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <unordered_set>
 
 namespace spool::detail {
-
-class Restoration;
 
 /// The numbers in an update that change from step to step. A captured step is fed them.
 using Factors = std::array<double, 3>;
@@ -49,6 +48,33 @@ inline void check_positive(std::string_view op, std::string_view option, std::in
 
 /// What gave a group the rate that it has. A checkpoint holds these letters.
 enum class RateSource : char { options = 'o', schedule = 's', caller = 'c' };
+
+/// A number as a checkpoint holds it, with every digit.
+Tensor saved_real(double value);
+
+/// Takes saved values one by one, refusing any that does not fit. Writes wait for `commit`, so that
+/// a refusal changes nothing.
+class Restoration {
+ public:
+  explicit Restoration(TensorMap saved) : saved_(std::move(saved)) {}
+
+  /// A tensor of one of `accepted`.
+  Tensor take(const std::string& key, const Shape& shape, DTypeSet accepted = dtypes::floating);
+  double take_real(const std::string& key);
+  /// An integer that is not negative.
+  std::int64_t take_count(const std::string& key);
+  /// Takes a number that must equal the running program's.
+  void expect(const std::string& key, double value);
+  /// Refuses any key that was not taken.
+  void expect_no_more() const;
+
+  void plan(std::function<void()> write) { writes_.push_back(std::move(write)); }
+  void commit() const;
+
+ private:
+  TensorMap saved_;
+  std::vector<std::function<void()>> writes_;
+};
 
 /// An optimizer's groups, and what it keeps for each parameter.
 class OptimizerState : public std::enable_shared_from_this<OptimizerState> {

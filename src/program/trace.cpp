@@ -1,9 +1,9 @@
 #include "program/trace.hpp"
 
-#include "core/access.hpp"
 #include "core/check.hpp"
 #include "core/dtype.hpp"
 #include "core/iteration.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/scoped.hpp"
 #include "program/graph.hpp"
 
 #include <spool/tensor.hpp>
@@ -16,13 +17,11 @@ struct Arguments {
 };
 
 /// While it lives, ops on Expr values in this thread append to its Graph.
-class Trace {
+class Trace : Pinned {
  public:
   /// With `arguments`, the numbers and tensors that ops meet are put there and become the graph's
   /// scalars and inputs. Without, numbers become constants and tensors are refused.
   explicit Trace(Graph& graph, Arguments* arguments = nullptr);
-  Trace(const Trace&) = delete;
-  Trace& operator=(const Trace&) = delete;
   ~Trace();
   static Trace& current();
 

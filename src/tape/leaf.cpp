@@ -1,8 +1,8 @@
 #include "tape/leaf.hpp"
 
+#include "core/fork.hpp"
 #include "core/observer.hpp"
 #include "tape/pass.hpp"
-#include "tape/short_lock.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/operators.hpp>
@@ -60,8 +60,6 @@ void Leaf::describe(const View& tensor) {
   dtype_ = tensor.dtype;
   device_ = tensor.device;
 }
-
-void Leaf::set_frozen(bool frozen) { takes_gradient_ = !frozen; }
 
 void Leaf::orphan() {
   Tensor dropped;

@@ -18,7 +18,7 @@ class Leaf final : public Node {
   /// Sets the shape, dtype and device that the gradient must have.
   void describe(const View& tensor);
   /// While frozen it takes no gradient, even from ops that were recorded earlier.
-  void set_frozen(bool frozen);
+  void set_frozen(bool frozen) { takes_gradient_ = !frozen; }
   bool takes_gradient() const { return takes_gradient_; }
   /// The tensor is gone. Dropping its gradient breaks the cycle that `create_graph` makes.
   void orphan();

@@ -7,10 +7,6 @@
 
 namespace spool::detail {
 
-inline bool wants_grad(const Tensor& tensor) {
-  return grad_enabled && tensor.defined() && edge_of(impl(tensor));
-}
-
 /// In a backward: whether its steps are recorded, so that they must all have gradients in turn.
 inline bool creates_graph() { return grad_enabled; }
 

@@ -1,6 +1,5 @@
 // Tensor as a handle: its properties, and its place on the tape.
 #include "backend/backend.hpp"
-#include "core/bits.hpp"
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
 #include "tape/tensor_impl.hpp"
@@ -52,14 +51,8 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor allocate_like(const View& model, DType dtype) {
-  auto* result = new TensorImpl({{},
-                                 nullptr,
-                                 model.numel,
-                                 dtype,
-                                 model.device,
-                                 model.contiguous,
-                                 model.shape,
-                                 model.strides});
+  const auto& [storage, data, numel, own_dtype, device, contiguous, shape, strides] = model;
+  auto* result = new TensorImpl({{}, nullptr, numel, dtype, device, contiguous, shape, strides});
   Tensor tensor = Access::adopt(result);
   give_storage(tensor, model.contiguous ? model.numel : model.extent());
   return tensor;

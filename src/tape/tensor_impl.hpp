@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/access.hpp"
 #include "core/check.hpp"
 #include "tape/hooks.hpp"
 #include "tape/leaf.hpp"
 
 #include <spool/autocast.hpp>
+#include <spool/tensor.hpp>
 
 namespace spool::detail {
 
@@ -60,6 +60,22 @@ struct TensorImpl : Counted, View {
   std::atomic<bool> is_stray = false;
 };
 
+/// The library's way into a Tensor handle.
+struct Access {
+  static TensorImpl* get(const Tensor& tensor) { return tensor.impl_; }
+  /// Takes over one count of `impl`.
+  static Tensor adopt(TensorImpl* impl) {
+    Tensor tensor;
+    tensor.impl_ = impl;
+    return tensor;
+  }
+};
+
+/// Whether two handles share one tensor.
+inline bool same_tensor(const Tensor& a, const Tensor& b) {
+  return Access::get(a) == Access::get(b);
+}
+
 /// Throws in the name of `op` if the tensor is undefined.
 inline TensorImpl& impl(const Tensor& tensor, std::string_view op = "Tensor") {
   TensorImpl* pointer = Access::get(tensor);
@@ -104,6 +120,10 @@ inline const Edge& edge_of(TensorImpl& tensor) {
   return tensor.edge;
 }
 
+inline bool wants_grad(const Tensor& tensor) {
+  return grad_enabled && tensor.defined() && edge_of(impl(tensor));
+}
+
 /// As `edge_of`, and throws if there is none.
 inline const Edge& required_edge(std::string_view op, TensorImpl& tensor) {
   if (!edge_of(tensor))
@@ -112,5 +132,18 @@ inline const Edge& required_edge(std::string_view op, TensorImpl& tensor) {
          "NoGrad");
   return tensor.edge;
 }
+
+/// A tensor on `view`, which is part of `source`, with no history yet.
+Tensor make_view(const Tensor& source, View view);
+/// For a view of a temporary. The caller sees a new tensor, so the rules for writing through a view
+/// must not apply to it.
+Tensor as_result(Tensor view);
+
+/// Whether the tape has to know of a write to `target`, whatever is written.
+bool write_changes_history(TensorImpl& target);
+/// Throws unless an in-place op on `target` can be recorded.
+void check_rewritable(std::string_view op, TensorImpl& target);
+/// After `target` was written: makes `value`, which has its shape, the history of its elements.
+void rewrite_history(const Tensor& target, const Edge& value);
 
 }  // namespace spool::detail

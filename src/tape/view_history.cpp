@@ -1,9 +1,8 @@
 // In-place ops through views. A write through a view gives the view's base a new history, and the
 // other views of that base take theirs from it when they are next used.
-#include "tape/view_history.hpp"
 
+#include "core/fork.hpp"
 #include "tape/op_node.hpp"
-#include "tape/short_lock.hpp"
 
 namespace spool::detail {
 namespace {

@@ -1,4 +1,3 @@
-#include "core/text.hpp"
 #include "tape/tensor_impl.hpp"
 #include "transforms/recipe.hpp"
 

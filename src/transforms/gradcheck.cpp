@@ -1,4 +1,3 @@
-#include "core/text.hpp"
 #include "transforms/common.hpp"
 #include "transforms/random_replay.hpp"
 

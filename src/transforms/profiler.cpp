@@ -1,5 +1,4 @@
 #include "core/observer.hpp"
-#include "core/text.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/debug.hpp>

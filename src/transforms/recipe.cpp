@@ -9,7 +9,7 @@ struct Recomputations final : PassPlugin {
 };
 
 /// While it lives, a node that has a recipe has its saved tensors.
-class Restored {
+class Restored : Pinned {
  public:
   Restored(Node& node, Pass& pass) : node_(recipe_of(node) != nullptr ? &node : nullptr) {
     if (node_ == nullptr) return;
@@ -21,8 +21,6 @@ class Restored {
       node.slots[i].version = fresh[i].version;
     }
   }
-  Restored(const Restored&) = delete;
-  Restored& operator=(const Restored&) = delete;
   ~Restored() {
     if (node_ != nullptr) node_->free_saved();
   }

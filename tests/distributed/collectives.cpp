@@ -1,4 +1,4 @@
-#include "distributed/cores.hpp"
+#include "distributed/transport.hpp"
 #include "ranks.hpp"
 
 using namespace testing;

@@ -4,7 +4,6 @@
 
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/codegen.hpp"
-#include "backend/cuda/compiler.hpp"
 #include "dispatch/dispatch.hpp"
 
 #include <cstdlib>

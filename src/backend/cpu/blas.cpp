@@ -1,6 +1,5 @@
 // Products through OpenBLAS. It is loaded late because it maps a buffer for each core as it starts,
 // and tries for ever if there is no room.
-#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/libraries.hpp"
 #include "backend/cpu/product.hpp"
 #include "core/fork.hpp"

@@ -1,5 +1,4 @@
 // Convolution through oneDNN, which caches the primitives that are described anew at each call.
-#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/libraries.hpp"
 #include "backend/cpu/staged_images.hpp"

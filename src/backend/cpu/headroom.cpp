@@ -1,4 +1,4 @@
-#include "backend/cpu/headroom.hpp"
+#include "backend/cpu/libraries.hpp"
 
 #include "backend/backend.hpp"
 #include "core/fork.hpp"

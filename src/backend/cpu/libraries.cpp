@@ -1,6 +1,5 @@
 #include "backend/cpu/libraries.hpp"
 
-#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/quiet_floats.hpp"
 #include "backend/cpu/team.hpp"
 #include "core/fork.hpp"
@@ -57,15 +56,13 @@ bool make_room_for_team(int threads, std::size_t bytes) {
 }
 
 /// QuietFloats for the workers, which lasts through the library's own regions.
-class QuietWorkers {
+class QuietWorkers : Pinned {
  public:
   explicit QuietWorkers(int threads) : scopes_(threads) {
     const auto flushing = QuietFloats::current_flushing();
 #pragma omp parallel
     scopes_[omp_get_thread_num()].emplace(flushing);
   }
-  QuietWorkers(const QuietWorkers&) = delete;
-  QuietWorkers& operator=(const QuietWorkers&) = delete;
   ~QuietWorkers() {
 #pragma omp parallel
     scopes_[omp_get_thread_num()].reset();

@@ -1,4 +1,3 @@
-#include "backend/cpu/headroom.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/libraries.hpp"
 #include "backend/cpu/product.hpp"

@@ -1,9 +1,8 @@
 // Kernels that compare the elements of a lane: the position of an extreme, and sorting.
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
-#include "backend/sort_key.hpp"
+#include "backend/elements.hpp"
 #include "core/dtype.hpp"
-#include "core/pool.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
 

@@ -60,17 +60,15 @@ void run(const task::Select& task) {
           std::accumulate(flags + begin, flags + std::min(end, begin + run), std::uint8_t{0});
   });
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  parallel_parts(parts, task.mask.numel,
-                 [&](int part, std::int64_t position, std::int64_t /*end*/) {
-                   // Each position is written, and the next overwrites it unless it was true: there
-                   // is no branch.
-                   auto* next = task.out.as<std::int64_t>() + ends[part];
-                   for (const auto* last = task.out.as<std::int64_t>() + ends[part + 1];
-                        next != last; ++position) {
-                     *next = position;
-                     next += flags[position];
-                   }
-                 });
+  // Each position is written, and the next overwrites it unless it was true: there is no branch.
+  const auto write_part = [&](int part, std::int64_t position, std::int64_t /*end*/) {
+    auto* const out = task.out.as<std::int64_t>();
+    for (auto *next = out + ends[part], *last = out + ends[part + 1]; next != last; ++position) {
+      *next = position;
+      next += flags[position];
+    }
+  };
+  parallel_parts(parts, task.mask.numel, write_part);
 }
 
 }  // namespace spool::detail::host

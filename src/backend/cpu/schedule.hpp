@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backend/cpu/loops.hpp"
-#include "program/program.hpp"
 
 #include <array>
 #include <vector>

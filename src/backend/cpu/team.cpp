@@ -1,6 +1,6 @@
 #include "backend/cpu/team.hpp"
 
-#include "backend/cpu/headroom.hpp"
+#include "backend/cpu/libraries.hpp"
 #include "backend/cpu/quiet_floats.hpp"
 #include "core/check.hpp"
 #include "core/fork.hpp"

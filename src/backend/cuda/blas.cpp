@@ -1,6 +1,5 @@
 #include "backend/cuda/blas.hpp"
 
-#include "core/check.hpp"
 #include "core/dtype.hpp"
 
 #include <complex>

@@ -1,8 +1,8 @@
 #include "backend/cuda/codegen.hpp"
 
 #include "backend/cuda/embedded.hpp"
+#include "core/check.hpp"
 #include "core/dtype.hpp"
-#include "core/text.hpp"
 
 #include <algorithm>
 

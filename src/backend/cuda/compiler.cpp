@@ -1,6 +1,5 @@
-#include "backend/cuda/compiler.hpp"
+#include "backend/cuda/codegen.hpp"
 
-#include "core/check.hpp"
 #include "core/late_library.hpp"
 #include "core/log.hpp"
 

@@ -2,7 +2,6 @@
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/map.hpp"
 #include "backend/cuda/staging.hpp"
-#include "core/check.hpp"
 #include "core/dtype.hpp"
 #include "core/log.hpp"
 #if SPOOL_HAS_CUDNN

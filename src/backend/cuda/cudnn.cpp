@@ -1,6 +1,5 @@
 #include "backend/cuda/cudnn.hpp"
 
-#include "core/check.hpp"
 #include "core/log.hpp"
 
 #include <memory>

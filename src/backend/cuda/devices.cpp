@@ -1,6 +1,5 @@
 // Which GPUs this build can use, and which memory each can reach.
 #include "backend/cuda/stream.hpp"
-#include "core/check.hpp"
 #include "core/fork.hpp"
 #include "core/log.hpp"
 

@@ -1,7 +1,6 @@
 #include "backend/cuda/map.hpp"
 
 #include "backend/cuda/codegen.hpp"
-#include "backend/cuda/compiler.hpp"
 
 namespace spool::detail::gpu {
 

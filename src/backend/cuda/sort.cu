@@ -1,6 +1,5 @@
 // All rows are sorted at once by CUB's radix sort, which is stable: by value, and then by row.
 #include "backend/cuda/launch.cuh"
-#include "backend/sort_key.hpp"
 
 #include <cub/device/device_radix_sort.cuh>
 

@@ -4,14 +4,12 @@
 #include "ops/elementwise/analytic.hpp"
 #include "ops/elementwise/arithmetic.hpp"
 #include "ops/elementwise/logic.hpp"
-#include "ops/elementwise/paddle.hpp"
 #include "ops/elementwise/piecewise.hpp"
 #include "ops/elementwise/trigonometric.hpp"
 
-#include <boost/hana/length.hpp>
+#include <boost/hana/flatten.hpp>
 #include <boost/hana/unpack.hpp>
 
-#include <algorithm>
 #include <cfloat>
 
 namespace spool::detail {
@@ -41,18 +39,10 @@ constexpr Row row_of() {
   return row;
 }
 
-template <class... Lists>
-constexpr auto rows_of(Lists... lists) {
-  std::array<Row, (decltype(hana::length(lists))::value + ...)> rows;
-  Row* next = rows.data();
-  (hana::unpack(
-       lists, [&](auto... types) { ((*next++ = row_of<typename decltype(types)::type>()), ...); }),
-   ...);
-  return rows;
-}
-
-constexpr auto table = rows_of(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops,
-                               activation_ops, logic_ops, paddle_ops);
+constexpr auto table = hana::unpack(
+    hana::flatten(hana::make_tuple(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops,
+                                   activation_ops, logic_ops)),
+    [](auto... types) { return std::array{row_of<typename decltype(types)::type>()...}; });
 
 template <template <Ties> class Op>
 const OpDef& with_ties(Ties ties) {
