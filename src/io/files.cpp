@@ -1,4 +1,5 @@
 // Tells the formats apart, and picks a reader or a writer.
+#include "io/formats.hpp"
 #include "io/replacement.hpp"
 
 #include <spool/io.hpp>

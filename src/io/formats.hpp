@@ -2,9 +2,9 @@
 
 #include "io/source.hpp"
 
-#include <cstdint>
+#include <spool/tensor_map.hpp>
+
 #include <set>
-#include <string_view>
 #include <vector>
 
 // Each reader refuses a source of any other format, and says what it is.
@@ -67,19 +67,5 @@ void write_safetensors(const FileName& file, const TensorMap& tensors, const Met
 bool is_utf8(const std::string& text);
 /// Refuses to save an undefined tensor, or a name that is not UTF-8.
 void check_savable(const FileName& file, const TensorMap& tensors);
-
-/// A type that files have and Spool lacks, whose values one of its dtypes holds exactly.
-struct ForeignType {
-  std::string_view safetensors_name;
-  std::string_view npy_code;  ///< Empty if NumPy lacks it.
-  int bits;
-  DType widened;
-  /// Turns `count` little-endian elements at the start of `data` into `widened` ones, in place.
-  /// False if one of them is beyond that dtype.
-  bool (*widen)(std::uint8_t* data, std::size_t count);
-};
-
-/// The type whose `field` is `name`, or null.
-const ForeignType* find_foreign_type(std::string_view ForeignType::*field, std::string_view name);
 
 }  // namespace spool::detail

@@ -1,5 +1,6 @@
 // NumPy's .npz: a zip archive with a .npy file for each tensor.
 #include "core/log.hpp"
+#include "io/formats.hpp"
 #include "io/replacement.hpp"
 
 #include <zip.h>

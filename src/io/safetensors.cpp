@@ -1,4 +1,5 @@
 // safetensors: a 64-bit length, a JSON header of that length, and then the tensors with no gaps.
+#include "io/formats.hpp"
 #include "io/replacement.hpp"
 
 #include <nlohmann/json.hpp>

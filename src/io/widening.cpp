@@ -1,4 +1,4 @@
-#include "io/formats.hpp"
+#include "io/source.hpp"
 
 #include <algorithm>
 #include <array>

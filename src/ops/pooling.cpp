@@ -93,13 +93,14 @@ Tensor detail::avg_pool(std::string_view op, const Tensor& x, const WindowSettin
       return batched(x, window,
                      [&](const Tensor& images) { return tile_means(images, settings.size); });
     const Tensor wide = widened(x);
-    const std::int64_t size = count_elements(settings.size);
+    const double size =
+        std::reduce(settings.size.begin(), settings.size.end(), 1.0, std::multiplies<double>());
     Shape image = x.shape();
     while (image.size() > window.rank) image = erased(image, 0);
     const Tensor counts = count_include_pad ? full({}, size, like(wide))
                                             : window_sums(ones(image, like(wide)), window);
     const auto careful = [&] {
-      const double scale = summable_scale(static_cast<double>(size));
+      const double scale = summable_scale(size);
       return window_sums(wide * scale, window) / (counts * scale);
     };
     return without_overflow(window_sums(wide, window) / counts, careful).to(x.dtype());
