@@ -48,6 +48,31 @@ void add_row_functions(Workloads<L>& w, bool large) {
   w.add(sized("layers/randn", {rows, features}), [=] { return L::randn({rows, features}); });
 }
 
+/// Rows that are short, long or odd, and that run along other axes.
+template <class L>
+void add_other_rows(Workloads<L>& w) {
+  using Tensor = typename L::Tensor;
+  for (const Sizes& shape : {Sizes{100'000, 3}, Sizes{1001, 333}, Sizes{24, 50'000}}) {
+    w.add_with_backward(
+        sized("beside/layer_norm", shape),
+        [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+          return layer_norm(x, {x.size(1)}, weight, bias);
+        },
+        w.variable(shape), w.variable({shape[1]}), w.variable({shape[1]}));
+    w.add_with_backward(
+        sized("beside/softmax", shape), [](const Tensor& x) { return softmax(x, 1); },
+        w.variable(shape));
+    w.add_with_backward(sized("beside/cross_entropy", shape), L::cross_entropy, w.variable(shape),
+                        w.ids(shape[1], {shape[0]}));
+  }
+  for (const std::int64_t dim : {0, 1}) {
+    const Sizes shape{50, 70, 300};
+    w.add_with_backward(
+        sized("beside/softmax along axis " + std::to_string(dim) + " of", shape),
+        [=](const Tensor& x) { return softmax(x, dim); }, w.variable(shape));
+  }
+}
+
 template <class L>
 void add_attention(Workloads<L>& w, bool large) {
   using Tensor = typename L::Tensor;
@@ -171,6 +196,7 @@ void add_layers(Workloads<L>& workloads) {
     add_inference(workloads, large);
     add_decoding(workloads, large);
   }
+  add_other_rows(workloads);
 }
 
 /// A loss over every pair of elements of two vectors. `to_loss` is as for `add_chains`.

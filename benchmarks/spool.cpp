@@ -54,10 +54,7 @@ struct Spool {
   }
   static Tensor attention_with_shared_heads(const Tensor& query, const Tensor& key,
                                             const Tensor& value) {
-    const auto repeated = [&](const Tensor& x) {
-      return x.unsqueeze(2).expand({-1, -1, query.size(1) / x.size(1), -1, -1}).flatten(1, 2);
-    };
-    return scaled_dot_product_attention(query, repeated(key), repeated(value));
+    return scaled_dot_product_attention(query, key, value, {.enable_gqa = true});
   }
 
   /// An Adam step of a model that gives a row of scores for each label.

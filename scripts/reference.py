@@ -32,7 +32,7 @@ types below are internal, so do not name them.
 | `Literal` | a number, or nested braces of numbers |
 | `OfTensor`, `OfTensors` | a function of one `Tensor`; of a vector of them |
 | `Layer` | a module, or a function from `Tensor` to `Tensor` |
-| `Traced`, `Total` | an `Expr`; its sum or mean |
+| `Traced` | an `Expr` |
 """
 
 TOKEN = re.compile(

@@ -1,7 +1,7 @@
 catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
-kernel_suites = ['cases', 'elementwise', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
+kernel_suites = ['cases', 'elementwise', 'folds', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
 device_suites = ['capture', 'registry']
 host_suites = ['comparisons', 'reference']
 gpu_suites = []

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/detail/operand.hpp>
+#include <spool/shape.hpp>
 
 #include <array>
 #include <cstdint>
@@ -11,7 +12,15 @@ namespace spool {
 
 namespace detail {
 class Trace;
-struct Total;
+
+/// Any argument at all, by a conversion that every other overload beats.
+struct Anything {
+  Anything() = default;
+  Anything(const auto& /*argument*/) {}
+};
+
+template <class T>
+Expr cannot_fuse();
 }  // namespace detail
 
 /// An element of a tensor as a fused function or an op's functor sees it. Ops on an Expr compute
@@ -32,10 +41,14 @@ class SPOOL_API Expr : public detail::Methods<Expr> {
   Expr to(DType dtype) const;
   /// The same value, through which no gradient flows.
   Expr detach() const;
-  /// The sum of all elements. A fused function may return it, and do nothing else with it.
-  detail::Total sum() const;
-  /// The mean of all elements. A fused function may return it, and do nothing else with it.
-  detail::Total mean() const;
+  /// @name Folds, as in reductions.hpp. They are for fused functions, not for an op's functors.
+  /// @{
+  Expr sum(const Dims& dims = {}, bool keepdim = false) const;
+  Expr mean(const Dims& dims = {}, bool keepdim = false) const;
+  Expr amax(const Dims& dims = {}, bool keepdim = false) const;
+  Expr amin(const Dims& dims = {}, bool keepdim = false) const;
+  Expr logsumexp(const Dims& dims = {}, bool keepdim = false) const;
+  /// @}
 
   /// Does not compile: one kernel serves all elements, so it cannot take one side of an `if`.
   template <class T = void>
@@ -47,6 +60,18 @@ class SPOOL_API Expr : public detail::Methods<Expr> {
 
  private:
   friend class detail::Trace;
+
+  // A product of traced values gets one error that says why.
+  template <class T = void>
+  friend Expr matmul(detail::Anything /*a*/, detail::Anything /*b*/) {
+    return detail::cannot_fuse<T>();
+  }
+  template <class T = void>
+  friend Expr linear(detail::Anything /*x*/, detail::Anything /*weight*/,
+                     detail::Anything /*bias*/ = {}) {
+    return detail::cannot_fuse<T>();
+  }
+
   std::uint32_t trace_ = 0;
   std::int32_t node_ = -1;
 };
@@ -80,13 +105,13 @@ namespace detail {
 
 inline constexpr std::size_t max_arity = 6;
 
-enum class Reduce : std::uint8_t { none, sum, mean };
-
-/// One result of a fused function.
-struct Total {
-  Expr value;
-  Reduce reduce = Reduce::none;
-};
+template <class T>
+Expr cannot_fuse() {
+  static_assert(!std::is_same_v<T, T>,
+                "fuse and value_and_grad take elementwise ops and folds of auto or Expr arguments; "
+                "differentiate any other function with vjp");
+  return {};
+}
 
 /// An op's struct with its type erased.
 struct OpDef {
@@ -125,12 +150,24 @@ inline constinit OpDef definition = define<Op>(std::make_index_sequence<arity_of
 
 }  // namespace detail
 
-inline detail::Total Expr::sum() const { return {*this, detail::Reduce::sum}; }
-inline detail::Total Expr::mean() const { return {*this, detail::Reduce::mean}; }
-/// As `x.sum()`.
-inline detail::Total sum(const detail::Traced auto& x) { return x.sum(); }
-/// As `x.mean()`.
-inline detail::Total mean(const detail::Traced auto& x) { return x.mean(); }
+/// @name The folds of a traced value, as functions.
+/// @{
+Expr sum(const detail::Traced auto& x, const Dims& dims = {}, bool keepdim = false) {
+  return x.sum(dims, keepdim);
+}
+Expr mean(const detail::Traced auto& x, const Dims& dims = {}, bool keepdim = false) {
+  return x.mean(dims, keepdim);
+}
+Expr amax(const detail::Traced auto& x, const Dims& dims = {}, bool keepdim = false) {
+  return x.amax(dims, keepdim);
+}
+Expr amin(const detail::Traced auto& x, const Dims& dims = {}, bool keepdim = false) {
+  return x.amin(dims, keepdim);
+}
+Expr logsumexp(const detail::Traced auto& x, const Dims& dims = {}, bool keepdim = false) {
+  return x.logsumexp(dims, keepdim);
+}
+/// @}
 
 /// Applies an elementwise op of your own, on any device and inside `fuse`. `Op` has
 ///

@@ -44,9 +44,9 @@ class SPOOL_API Recording {
 
   /// A tensor that the function captures is then an input of its own, though it is an argument too.
   void keep_arguments_apart();
-  void run(std::span<const Total> results, std::span<Tensor> outputs);
-  void assign(std::span<const Total> results, std::span<const Tensor> targets);
-  ValueAndGrad differentiate(const Total& result, std::span<const Tensor* const> arguments);
+  void run(std::span<const Expr> results, std::span<Tensor> outputs);
+  void assign(std::span<const Expr> results, std::span<const Tensor> targets);
+  ValueAndGrad differentiate(const Expr& result, std::span<const Tensor* const> arguments);
 
  private:
   Expr input(const Tensor& tensor);
@@ -55,8 +55,7 @@ class SPOOL_API Recording {
   State* state_;
 };
 
-inline Total as_total(const Expr& value) { return {value}; }
-inline Total as_total(const Total& total) { return total; }
+inline Expr as_traced(const Expr& value) { return value; }
 
 template <class R>
 concept Several = requires {
@@ -67,24 +66,30 @@ concept Several = requires {
 template <class F, class... Args>
 auto trace_call(Recording& recording, F& function, const Args&... args) {
   // Braces fix the order of evaluation, and with it the numbering of the inputs.
-  const auto result = std::apply(
-      function, std::tuple<decltype(recording.enter(args))...>{recording.enter(args)...});
+  using Entered = std::tuple<decltype(recording.enter(args))...>;
+  const auto result = [&] {
+    if constexpr (std::is_invocable_v<F&, decltype(recording.enter(args))...>) {
+      return std::apply(function, Entered{recording.enter(args)...});
+    } else {
+      return cannot_fuse<F>();
+    }
+  }();
   if constexpr (Several<std::remove_const_t<decltype(result)>>) {
-    return std::apply([](const auto&... each) { return std::array{as_total(each)...}; }, result);
+    return std::apply([](const auto&... each) { return std::array{as_traced(each)...}; }, result);
   } else {
-    return as_total(result);
+    return as_traced(result);
   }
 }
 
-inline std::span<const Total> as_span(const Total& result) { return {&result, 1}; }
-inline std::span<const Total> as_span(std::span<const Total> results) { return results; }
+inline std::span<const Expr> as_span(const Expr& result) { return {&result, 1}; }
+inline std::span<const Expr> as_span(std::span<const Expr> results) { return results; }
 
 inline const Tensor* tensor_or_null(const Tensor& argument) { return &argument; }
 const Tensor* tensor_or_null(const auto& /*argument*/) { return nullptr; }
 
 }  // namespace detail
 
-/// A function of elementwise ops that runs as one kernel; see `fuse`.
+/// A function of elementwise ops and folds that runs as one kernel; see `fuse`.
 template <class F>
 class Fused {
  public:
@@ -127,23 +132,23 @@ class Fused {
   mutable F function_;
 };
 
-/// Makes a generic function of elementwise ops one pass, and one tape node that saves only its
-/// inputs. Backward is one pass too, and a sum for each input that was broadcast. It may end in
-/// `sum` or `mean`. Each call runs the function on `Expr` values to note its ops, so numbers and
-/// tensors that it captures are always current.
+/// Makes a generic function of elementwise ops and folds (`sum`, `mean`, `amax`, `amin`,
+/// `logsumexp`) one kernel, and one tape node that saves only its inputs. Folds along different
+/// dimensions take a kernel each. Each call runs the function on `Expr` values to note its ops, so
+/// numbers and tensors that it captures are always current.
 template <class F>
 Fused<F> fuse(F function) {
   return Fused<F>(std::move(function));
 }
 
-/// For a fused function that ends in `sum` or `mean`: a function of the same arguments that gives
-/// a `ValueAndGrad` from a single pass, off the tape.
+/// For a fused function with a 0-d result: a function of the same arguments that gives a
+/// `ValueAndGrad`, off the tape. If the function is one kernel, so are both together.
 template <class G>
 auto value_and_grad(Fused<G> fused) {
   return [fused = std::move(fused)](const auto&... args) {
     detail::Recording recording;
     recording.keep_arguments_apart();
-    const detail::Total result = detail::trace_call(recording, fused.function_, args...);
+    const Expr result = detail::trace_call(recording, fused.function_, args...);
     const std::array<const Tensor*, sizeof...(args)> arguments{detail::tensor_or_null(args)...};
     return recording.differentiate(result, arguments);
   };

@@ -69,10 +69,12 @@ struct Map {
   const Kernel& kernel;
   const Shape& shape;
   std::int64_t numel;
-  /// The program's outputs, then its inputs, with any strides. Inputs broadcast; a reduced output
-  /// has one element. An output overlaps an input only if both put every position at one address.
+  /// The program's outputs, then its inputs, with any strides. Inputs broadcast, and a reduced
+  /// output, which is dense, is folded along the dimensions that it would broadcast along. An
+  /// output overlaps an input only if both put every position at one address.
   std::span<const View* const> operands;
   const Scalar* scalars;
+  Mask folded = 0;  ///< The dimensions of a staged program's rows.
 
   auto reads() const { return operands.subspan(kernel.program.outputs.size()); }
   auto writes() const { return operands.first(kernel.program.outputs.size()); }
@@ -153,33 +155,6 @@ struct FoldSegments {
   static bool is_empty() { return false; }  // The offsets have to be checked.
 };
 
-/// For lanes of float32 or float64, with d = in - the lane's centre, and w = `weights` or else d:
-/// the first half of `sums` gets each lane's sum of w, and the second that of w d. The centres, the
-/// sums and the arithmetic are float64.
-struct Moments {
-  const View& in;
-  const View* weights;
-  Lanes lanes;
-  const View& centres;
-  const View& sums;
-
-  auto reads() const { return views(&in, weights, &centres); }
-  auto writes() const { return views(&sums); }
-};
-
-/// For rows of float32 or float64: `peaks` gets each row's maximum, `sums` the sum of
-/// exp(in - peak), and any `exps` the terms of that sum.
-struct SumExp {
-  const View& in;
-  const View& peaks;
-  const View& sums;
-  const View* exps;
-
-  auto reads() const { return views(&in); }
-  auto writes() const { return views(&peaks, &sums, exps); }
-  bool is_empty() const { return in.numel == 0; }
-};
-
 /// Running sums along lanes of int64, or of float32 or float64 with float64 totals.
 struct Scan {
   const View& in;
@@ -232,7 +207,8 @@ struct Scatter : Gather {
 };
 
 /// out = a b, or out += a b, for (batch, rows, columns) views. Each matrix of `a` and `b` has a
-/// `MatrixLayout`; the stride of a batch is free.
+/// `MatrixLayout`; the stride of a batch is free. Narrow floats are summed in float32, and integers
+/// wrap.
 struct Matmul {
   const View& a;
   const View& b;
@@ -267,21 +243,30 @@ struct Pool {
   auto writes() const { return views(&out, &pixels); }
 };
 
+/// How attention makes its weights from the products of queries and keys.
+struct Weighting {
+  double scale;
+  std::optional<std::int64_t> diagonal;  ///< If set, query i sees no key beyond i + diagonal.
+  double dropout_p;
+  /// Where `dropout` of all the weights would start to draw.
+  std::array<std::int64_t, 2> key_and_counter = {};
+};
+
 /// Attention that never holds all its scores, on (batch, heads, positions, features) with any
-/// strides.
+/// strides. Each head of the keys and values serves an equal group of the queries' heads.
 struct Attend {
   const View& query;
   const View& key;
   const View& value;
+  const View* mask;   ///< Boolean or float32, and expanded to (batch, heads, queries, keys).
   const View& out;    ///< Written; or in backward its gradient, which is read.
   const View& norms;  ///< Likewise, (batch, heads, 2, queries): peak scores, then 1 / sum(exp).
-  double scale;
-  bool is_causal;
+  Weighting weighting;
   std::array<const View*, 3> grads = {};  ///< Set for backward, which writes them.
 
   bool is_backward() const { return grads[0] != nullptr; }
   auto reads() const {
-    return views(&query, &key, &value, is_backward() ? &out : nullptr,
+    return views(&query, &key, &value, mask, is_backward() ? &out : nullptr,
                  is_backward() ? &norms : nullptr);
   }
   auto writes() const { return is_backward() ? grads : views(&out, &norms, nullptr); }
@@ -289,9 +274,8 @@ struct Attend {
 
 template <class... Kinds>
 using AnyOf = std::variant<const Kinds*...>;
-using Any =
-    AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments, Moments,
-          SumExp, Scan, FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Attend>;
+using Any = AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments,
+                  Scan, FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Attend>;
 
 }  // namespace task
 

@@ -34,7 +34,13 @@ class alignas(16) Storage : public Counted {
     if (unique()) return version_.store(version() + 1, std::memory_order_relaxed);
     version_.fetch_add(1, std::memory_order_relaxed);
   }
-  /// Counts those that the tape recorded.
+  /// Notes that the caller has a pointer to this memory.
+  void expose() { is_exposed_.store(true, std::memory_order_relaxed); }
+  /// Whether the version counts every write.
+  bool sees_all_writes() const {
+    return !is_borrowed() && !is_exposed_.load(std::memory_order_relaxed);
+  }
+  /// Counts the writes that the tape recorded.
   std::uint32_t rewrites() const { return rewrites_.load(std::memory_order_relaxed); }
   void bump_rewrites() { rewrites_.fetch_add(1, std::memory_order_relaxed); }
 
@@ -47,6 +53,7 @@ class alignas(16) Storage : public Counted {
   std::byte* data_;
   std::size_t bytes_;
   std::atomic<std::uint64_t> version_{0};
+  std::atomic<bool> is_exposed_{false};
 };
 
 }  // namespace spool::detail

@@ -96,6 +96,20 @@ Shape erased(const Shape& shape, std::size_t dim) {
   return result;
 }
 
+Shape kept_shape(Shape shape, Mask folded) {
+  for (; folded != 0; folded &= folded - 1) shape[lowest(folded)] = 1;
+  return shape;
+}
+
+Mask broadcast_dims(const Shape& part, const Shape& whole) {
+  Mask dims = 0;
+  for (std::size_t back = 1; back <= whole.size(); ++back) {
+    if (whole[whole.size() - back] != 1 && (back > part.size() || part[part.size() - back] == 1))
+      dims |= bit(whole.size() - back);
+  }
+  return dims;
+}
+
 Shape permuted(const Shape& shape, const Shape& order) {
   Shape result = order;
   for (std::int64_t& entry : result) entry = shape[entry];

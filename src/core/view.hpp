@@ -55,6 +55,10 @@ std::int64_t product(const Shape& shape, std::size_t from, std::size_t to);
 Shape inserted(const Shape& shape, std::size_t dim, std::int64_t value);
 /// `shape` without dimension `dim`.
 Shape erased(const Shape& shape, std::size_t dim);
+/// `shape` with size 1 in the `folded` dimensions.
+Shape kept_shape(Shape shape, Mask folded);
+/// The dimensions of `whole` along which `part` is broadcast to it.
+Mask broadcast_dims(const Shape& part, const Shape& whole);
 
 /// The entries of `shape` in the given order.
 Shape permuted(const Shape& shape, const Shape& order);

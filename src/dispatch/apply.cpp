@@ -2,15 +2,6 @@
 
 namespace spool::detail {
 
-Tensor autocast(Precision precision, const Tensor& x, std::initializer_list<const Tensor*> inputs) {
-  if (!x.defined()) return x;
-  if (precision == Precision::wide) return widened(x);
-  const bool is_mixed = std::ranges::any_of(
-      inputs, [&](const Tensor* other) { return other->defined() && other->dtype() != x.dtype(); });
-  const bool casts = x.dtype() == float32 || (x.dtype() == float16 && is_mixed);
-  return casts ? cast_keeping_repeats(x, bfloat16) : x;
-}
-
 void take_ownership(const Tensor& result) {
   TensorImpl& tensor = impl(result);
   if (!tensor.unique()) return;

@@ -1,7 +1,6 @@
 // From a call of an elementwise op to its kernel, out of place and in place.
 #include "dispatch/dispatch.hpp"
 
-#include "core/fork.hpp"
 #include "dispatch/apply.hpp"
 #include "program/trace.hpp"
 
@@ -104,19 +103,6 @@ class Binding {
   Mask temporaries_ = 0;
 };
 
-/// The kernel that casts an input, or else a scalar, of dtype `from`.
-const Kernel& conversion_kernel(DType from, DType to, bool of_scalar) {
-  const auto& kernels = made_once([] { return Memo<std::uint64_t, Kernel, 64>(); });
-  const std::uint64_t key = static_cast<std::uint64_t>(from) << 8 |
-                            static_cast<std::uint64_t>(to) << 1 | (of_scalar ? 1 : 0);
-  return kernels.get(key, mix(0, key), [&] {
-    Graph graph;
-    Trace trace(graph);
-    trace.output(trace.cast(of_scalar ? trace.scalar(from) : trace.input(from, Kind::tensor), to));
-    return Kernel(of_scalar ? "fill" : from == to ? "copy" : "cast", graph);
-  });
-}
-
 /// Writes a source into the target, or if that is undefined a number. The old elements no longer
 /// count.
 struct Overwrite {
@@ -143,9 +129,6 @@ void check_broadcasts_to_target(std::string_view op, const Tensor& source, const
 }
 
 }  // namespace
-
-const Kernel& cast_kernel(DType from, DType to) { return conversion_kernel(from, to, false); }
-const Kernel& fill_kernel(DType from, DType to) { return conversion_kernel(from, to, true); }
 
 void check_alike(std::string_view op, const Tensor& a, const Tensor& b) {
   check_same_device(op, impl(a, op), impl(b, op));

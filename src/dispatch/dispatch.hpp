@@ -5,11 +5,6 @@
 
 namespace spool::detail {
 
-/// The kernel that casts its one input, or if the dtypes are equal copies it.
-const Kernel& cast_kernel(DType from, DType to);
-/// The kernel that casts its one scalar.
-const Kernel& fill_kernel(DType from, DType to);
-
 /// Throws unless `target` has an element of its own at each position, and notes the coming write.
 void prepare_write(std::string_view op, const Tensor& target);
 

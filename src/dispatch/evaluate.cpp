@@ -13,12 +13,12 @@ namespace {
 using Inputs = std::array<const View*, max_operands>;
 
 void launch_map(const Kernel& kernel, const Shape& shape, std::int64_t numel, const Inputs& inputs,
-                std::span<const Tensor> outputs, const Scalar* scalars) {
+                std::span<const Tensor> outputs, const Scalar* scalars, Mask folded = 0) {
   std::array<const View*, max_operands> operands;
   std::size_t count = 0;
   for (const Tensor& output : outputs) operands[count++] = Access::get(output);
   for (const std::size_t input : kernel.program.inputs) operands[count++] = inputs[input];
-  launch(task::Map{kernel, shape, numel, {operands.data(), count}, scalars});
+  launch(task::Map{kernel, shape, numel, {operands.data(), count}, scalars, folded});
 }
 
 /// The input whose layout a result copies, so that both are walked in memory order; or null.
@@ -30,15 +30,18 @@ const View* layout_model(const Inputs& inputs, Mask reads, const Shape& shape) {
   return nullptr;
 }
 
+bool is_whole(const ProgramOutput& output) {
+  return output.reduce == Reduce::none && !output.is_row;
+}
+
 Tensor allocate_output(const ProgramOutput& output, const Shape& shape, Device device,
                        const View* model) {
-  if (output.reduce != Reduce::none) return allocate({}, output.dtype, device);
-  return model != nullptr ? allocate_like(*model, output.dtype)
-                          : allocate(shape, output.dtype, device);
+  return model != nullptr && is_whole(output) ? allocate_like(*model, output.dtype)
+                                              : allocate(shape, output.dtype, device);
 }
 
 bool can_hold(const View& buffer, const ProgramOutput& output, const Shape& shape) {
-  return output.reduce == Reduce::none && buffer.dtype == output.dtype && buffer.shape == shape;
+  return is_whole(output) && buffer.dtype == output.dtype && buffer.shape == shape;
 }
 
 /// Slots: one for each of the kernel's inputs, then the output if backward reads it.
@@ -52,9 +55,16 @@ class KernelNode final : public Node {
         owner_(Ref<SharedKernel>::share(call.owner)),
         scalars_(call.scalars.begin(), call.scalars.end()),
         shape_(shape),
+        folded_(call.folded),
         device_(device) {
     output_count = static_cast<std::uint32_t>(kernel_.program.outputs.size());
-    const Gradient& gradient = kernel_.gradient({.inputs = needs, .seeded = first(output_count)});
+    for (Mask rest = needs; rest != 0; rest &= rest - 1) {
+      const View& input = *Access::get(*call.inputs[lowest(rest)]);
+      if (input.shape != shape && is_summed(input, space_of(lowest(rest))))
+        summed_ |= bit(lowest(rest));
+    }
+    const Gradient& gradient =
+        kernel_.gradient({.inputs = needs, .seeded = first(output_count), .summed = summed_});
     const bool saves_output = gradient.sources.back().role == Role::output &&
                               has(gradient.kernel.reads, gradient.sources.size() - 1);
     slots.resize(input_count() + (saves_output ? 1 : 0));
@@ -82,8 +92,9 @@ class KernelNode final : public Node {
     for (; reachable != 0; reachable &= reachable - 1) {
       if (pass.needs(lowest(reachable))) request.inputs |= bit(lowest(reachable));
     }
+    request.summed = request.inputs & summed_;
     Vector<Tensor> outputs;
-    if (!pass.create_graph()) outputs = plan_in_place(pass, request);
+    if (!pass.create_graph() && may_overwrite()) outputs = plan_in_place(pass, request);
     const Gradient& gradient = kernel_.gradient(request);
     for (auto passed = gradient.passed_on.rbegin();
          !outputs.empty() && passed != gradient.passed_on.rend(); ++passed)
@@ -96,7 +107,6 @@ class KernelNode final : public Node {
     for (Mask rest = gradient.computed; rest != 0; rest &= rest - 1) {
       const std::size_t i = lowest(rest);
       Tensor result = std::move(*output++);
-      if (has(request.summed, i)) result = result.reshape(slots[i].value.shape);
       if (!has(request.accumulated, i)) pass.send(i, std::move(result));
     }
     for (const auto& [input, output] : gradient.passed_on) {
@@ -124,26 +134,37 @@ class KernelNode final : public Node {
   }
 
   std::span<const Scalar> scalars_for(const Gradient& gradient) {
-    if (scalars_.size() < gradient.kernel.graph.scalar_count) scalars_.emplace_back(numel());
+    if (scalars_.size() < gradient.kernel.graph.scalar_count)
+      scalars_.insert(scalars_.end(), {numel(), count_elements(kept_shape(shape_, folded_))});
     return scalars_;
   }
 
-  /// Asks for the gradients that the kernel can add to where they are, or sum as it makes them.
-  /// Gives the former, among undefined tensors for the other inputs that need a gradient.
+  /// The positions at which the kernel has a value of this input's gradient.
+  Shape space_of(std::size_t input) const {
+    return kept_shape(shape_, has(kernel_.row_inputs, input) ? folded_ : 0);
+  }
+  Shape gradient_shape(std::size_t input) const {
+    return has(summed_, input) ? slots[input].value.shape : space_of(input);
+  }
+
+  /// With rows of one element, a buffer that looks spare may be one that a later stage reads.
+  bool may_overwrite() const {
+    return kernel_.row_inputs == 0 || kept_shape(shape_, folded_) != shape_;
+  }
+
+  /// Asks for the gradients that the kernel can add to where they are.
+  /// Gives them, among undefined tensors for the other inputs that need a gradient.
   Vector<Tensor> plan_in_place(Pass& pass, GradientRequest& request) const {
     Vector<Tensor> totals;
     totals.reserve(input_count());
     // Adding in place makes a gradient an input as well as a result, if the kernel has room for it.
-    auto room = static_cast<int>(max_operands - input_count() - output_count - 1) -
+    auto room = static_cast<int>(max_operands - input_count() - output_count - 2) -
                 std::popcount(request.inputs);
     for (Mask rest = request.inputs; rest != 0; rest &= rest - 1) {
       const std::size_t i = lowest(rest);
-      const View& input = slots[i].value;
-      const bool is_whole = input.shape == shape_;
-      if (totals.emplace_back(is_whole && room-- > 0 ? pass.existing(i) : Tensor()).defined())
+      const bool fits = slots[i].value.shape == shape_ && room-- > 0;
+      if (totals.emplace_back(fits ? pass.existing(i) : Tensor()).defined())
         request.accumulated |= bit(i);
-      if (!is_whole && product(input.shape, 0, input.rank()) == 1 && !is_complex(input.dtype))
-        request.summed |= bit(i);
     }
     return totals;
   }
@@ -161,11 +182,16 @@ class KernelNode final : public Node {
       }
       inputs.push_back(tensors[i].defined() ? &tensors[i] : nullptr);
     }
+    Vector<Shape> shapes;
+    for (Mask rest = gradient.computed; rest != 0; rest &= rest - 1)
+      shapes.push_back(gradient_shape(lowest(rest)));
     evaluate({.kernel = gradient.kernel,
               .inputs = inputs,
               .scalars = scalars_for(gradient),
               .shape = &shape_,
-              .owner = owner_.get()},
+              .owner = owner_.get(),
+              .folded = folded_,
+              .output_shapes = shapes.data()},
              outputs);
   }
 
@@ -194,13 +220,16 @@ class KernelNode final : public Node {
                                                           : &slots[slot_of(source)].value;
     }
     const View* model = layout_model(inputs, kernel.reads, shape_);
-    for (std::size_t k = 0; k < outputs.size(); ++k) {
-      if (!outputs[k].defined())
-        outputs[k] = spare_buffer(pass, gradient, kernel.program.outputs[k]);
-      if (!outputs[k].defined())
-        outputs[k] = allocate_output(kernel.program.outputs[k], shape_, device_, model);
+    Mask rest = gradient.computed;
+    for (std::size_t k = 0; k < outputs.size(); ++k, rest &= rest - 1) {
+      const ProgramOutput& output = kernel.program.outputs[k];
+      if (!is_whole(output))
+        outputs[k] = allocate(gradient_shape(lowest(rest)), output.dtype, device_);
+      if (!outputs[k].defined() && may_overwrite())
+        outputs[k] = spare_buffer(pass, gradient, output);
+      if (!outputs[k].defined()) outputs[k] = allocate_output(output, shape_, device_, model);
     }
-    launch_map(kernel, shape_, numel(), inputs, outputs, scalars_for(gradient).data());
+    launch_map(kernel, shape_, numel(), inputs, outputs, scalars_for(gradient).data(), folded_);
 
     // A reused buffer must have one owner again before anything is added to it.
     if (!pass.retain_graph()) free_saved();
@@ -211,6 +240,8 @@ class KernelNode final : public Node {
   Ref<SharedKernel> owner_;
   Vector<Scalar> scalars_;
   Shape shape_;
+  Mask folded_;
+  Mask summed_ = 0;
   Device device_;
 };
 
@@ -256,6 +287,10 @@ Shape broadcast_shape(const Invocation& call, Mask inputs) {
   return shape;
 }
 
+bool is_summed(const View& input, const Shape& space) {
+  return input.numel != product(space, 0, space.size()) && !is_complex(input.dtype);
+}
+
 void evaluate(const Invocation& call, std::span<Tensor> outputs) {
   const Kernel& kernel = call.kernel;
   const OpScope scope(kernel.name);
@@ -284,9 +319,11 @@ void evaluate(const Invocation& call, std::span<Tensor> outputs) {
   for (std::size_t k = 0; k < outputs.size(); ++k) {
     const ProgramOutput& output = kernel.program.outputs[k];
     if (call.temporaries != 0) outputs[k] = take_temporary(call, output, shape);
-    if (!outputs[k].defined()) outputs[k] = allocate_output(output, shape, widest.device, model);
+    if (!outputs[k].defined())
+      outputs[k] = allocate_output(output, is_whole(output) ? shape : call.output_shapes[k],
+                                   widest.device, model);
   }
-  launch_map(kernel, shape, numel, inputs, outputs, call.scalars.data());
+  launch_map(kernel, shape, numel, inputs, outputs, call.scalars.data(), call.folded);
   scope.finish(outputs);
 
   if (!node) return;

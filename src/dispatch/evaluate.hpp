@@ -22,10 +22,18 @@ struct Invocation {
   bool packed = false;
   /// What owns the kernel, unless that lives for ever. A node that is recorded shares it.
   SharedKernel* owner = nullptr;
+  /// The dimensions of `shape` that the kernel's folds run along.
+  Mask folded = 0;
+  /// A shape for each result, if any is reduced or is one of rows.
+  const Shape* output_shapes = nullptr;
 };
 
 /// The shape to which some of the inputs broadcast.
 Shape broadcast_shape(const Invocation& call, Mask inputs);
+
+/// Whether an input of this dtype and shape was broadcast, so that the kernel sums its gradient.
+/// `space` is the launch's shape, or for an input of rows their shape.
+bool is_summed(const View& input, const Shape& space);
 
 /// Runs the kernel into new tensors, and records one node if an input needs a gradient.
 void evaluate(const Invocation& call, std::span<Tensor> outputs);

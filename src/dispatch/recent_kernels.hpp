@@ -54,4 +54,8 @@ class RecentKernels {
   std::size_t size_ = 0;
 };
 
+/// From the process's cache. Functions that run the same ops share a kernel, whatever lambda they
+/// are.
+Ref<SharedKernel> kernel_of(const Graph& graph);
+
 }  // namespace spool::detail

@@ -84,6 +84,7 @@ Managed* exported(const Tensor& tensor) {
   const View& view = impl(tensor, "to_dlpack");
   Observer::tell(&Observer::will_transfer, "to_dlpack", view.device);
   synchronize(view.device);
+  view.storage->expose();
   auto* kept = new Export{view};
   DLTensor& out = kept->managed.dl_tensor;
   out.data = view.numel == 0 ? nullptr : view.data;

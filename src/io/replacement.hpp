@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/source.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <sys/stat.h>
 
@@ -39,7 +40,7 @@ class HostBytes {
  public:
   explicit HostBytes(const Tensor& tensor) : packed_(tensor.detach().to(cpu).contiguous()) {}
   std::string_view view() const {
-    return {static_cast<const char*>(packed_.data_ptr()),
+    return {impl(packed_).as<const char>(),
             static_cast<std::size_t>(packed_.numel() * element_size(packed_.dtype()))};
   }
 

@@ -18,7 +18,7 @@ constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::array<std::string_view, 11> type_names{"BOOL", "U8",   "I8",  "I16", "I32", "I64",
                                                       "F16",  "BF16", "F32", "F64", "C64"};
 
-struct Slot {
+struct Entry {
   std::string name;
   Encoding encoding;
   std::array<std::uint64_t, 2> offsets{};
@@ -43,7 +43,7 @@ class HeaderReader final : public json::json_sax_t {
     if (--depth_ != 1 || in_metadata()) return true;
     if (!seen_[dtype] || !seen_[shape] || offset_count_ != 2)
       malformed("needs a dtype, a shape and two data_offsets");
-    slots.push_back(std::exchange(slot_, {}));
+    entries.push_back(std::exchange(entry_, {}));
     return true;
   }
 
@@ -58,7 +58,7 @@ class HeaderReader final : public json::json_sax_t {
   }
 
   bool key(std::string& text) override {
-    if (depth_ == 1) slot_.name.swap(text);
+    if (depth_ == 1) entry_.name.swap(text);
     if (depth_ != 2) return true;
     if (in_metadata()) {
       field_ = note;
@@ -79,19 +79,19 @@ class HeaderReader final : public json::json_sax_t {
     const auto* found = std::find(type_names.begin(), type_names.end(), text);
     const ForeignType* foreign = find_foreign_type(&ForeignType::safetensors_name, text);
     if (found == type_names.end() && foreign == nullptr)
-      source_.refuse("has dtype ", excerpt(text), " in ", excerpt(slot_.name),
+      source_.refuse("has dtype ", excerpt(text), " in ", excerpt(entry_.name),
                      ", which Spool lacks");
-    slot_.encoding.foreign = foreign;
-    slot_.encoding.dtype =
+    entry_.encoding.foreign = foreign;
+    entry_.encoding.dtype =
         foreign != nullptr ? foreign->widened : static_cast<DType>(found - type_names.begin());
     return true;
   }
 
   bool number_unsigned(std::uint64_t value) override {
     if (depth_ == 3 && field_ == shape) {
-      source_.append_size(slot_.encoding.shape, value);
+      source_.append_size(entry_.encoding.shape, value);
     } else if (depth_ == 3 && field_ == offsets && offset_count_ < 2) {
-      slot_.offsets[offset_count_++] = value;
+      entry_.offsets[offset_count_++] = value;
     } else {
       other_value();
     }
@@ -111,16 +111,16 @@ class HeaderReader final : public json::json_sax_t {
     source_.refuse("has a damaged header: it is not valid JSON at byte ", position);
   }
 
-  std::deque<Slot> slots;
+  std::deque<Entry> entries;
 
  private:
   enum Field : std::uint8_t { dtype, shape, offsets, unknown, note };
   static constexpr std::array<std::string_view, 3> field_names{"dtype", "shape", "data_offsets"};
 
-  bool in_metadata() const { return slot_.name == metadata_key; }
+  bool in_metadata() const { return entry_.name == metadata_key; }
 
   [[noreturn]] void malformed(std::string_view problem) const {
-    source_.refuse("has a damaged header: ", excerpt(slot_.name), ' ', problem);
+    source_.refuse("has a damaged header: ", excerpt(entry_.name), ' ', problem);
   }
 
   bool descend() {
@@ -140,17 +140,17 @@ class HeaderReader final : public json::json_sax_t {
   Metadata& wanted_;
   std::string* wanted_note_ = nullptr;
   int depth_ = 0;
-  Slot slot_;
+  Entry entry_;
   Field field_ = unknown;
   std::array<bool, 3> seen_{};
   std::size_t offset_count_ = 0;
 };
 
-/// Sorts the slots into the order of their data, which must fill `data_bytes` exactly.
-void arrange(const Source& source, std::deque<Slot>& slots, std::uint64_t data_bytes) {
-  std::ranges::sort(slots, {}, &Slot::offsets);
+/// Sorts the entries into the order of their data, which must fill `data_bytes` exactly.
+void arrange(const Source& source, std::deque<Entry>& entries, std::uint64_t data_bytes) {
+  std::ranges::sort(entries, {}, &Entry::offsets);
   std::uint64_t position = 0;
-  for (const auto& [name, encoding, offsets] : slots) {
+  for (const auto& [name, encoding, offsets] : entries) {
     const auto [begin, end] = offsets;
     if (begin != position)
       source.refuse("is inconsistent: ", excerpt(name),
@@ -165,11 +165,11 @@ void arrange(const Source& source, std::deque<Slot>& slots, std::uint64_t data_b
                   ": its tensors take ", position, " bytes, and it has ", data_bytes);
 }
 
-Tensor read_named(Source& source, const Slot& slot) {
+Tensor read_named(Source& source, const Entry& entry) {
   try {
-    return source.read_tensor(slot.encoding);
+    return source.read_tensor(entry.encoding);
   } catch (const Error& error) {
-    throw Error(error.what() + (", in " + excerpt(slot.name)));
+    throw Error(error.what() + (", in " + excerpt(entry.name)));
   }
 }
 
@@ -192,15 +192,15 @@ TensorMap read_safetensors(PlainFile& file, Metadata& wanted, const Selection& s
     const std::string header = file.read_header(8);
     json::sax_parse(header, &reader);
     data_start += header.size();
-    arrange(file, reader.slots, static_cast<std::uint64_t>(file.capacity()) - data_start);
+    arrange(file, reader.entries, static_cast<std::uint64_t>(file.capacity()) - data_start);
   }
   TensorMap tensors;
-  for (; !reader.slots.empty(); reader.slots.pop_front()) {
-    const Slot& slot = reader.slots.front();
-    if (selection && !selection->contains(slot.name)) continue;
-    if (selection) file.seek(data_start + slot.offsets[0]);
-    if (!tensors.emplace(slot.name, read_named(file, slot)).second)
-      file.refuse("has two tensors named ", excerpt(slot.name));
+  for (; !reader.entries.empty(); reader.entries.pop_front()) {
+    const Entry& entry = reader.entries.front();
+    if (selection && !selection->contains(entry.name)) continue;
+    if (selection) file.seek(data_start + entry.offsets[0]);
+    if (!tensors.emplace(entry.name, read_named(file, entry)).second)
+      file.refuse("has two tensors named ", excerpt(entry.name));
   }
   return tensors;
 }
@@ -234,7 +234,7 @@ void write_safetensors(const FileName& file, const TensorMap& tensors, const Met
   Replacement out(file);
   out.append({reinterpret_cast<const char*>(&length), sizeof length});
   out.append(header);
-  for (const auto& entry : order) out.append(HostBytes(entry.second).view());
+  for (const auto& named : order) out.append(HostBytes(named.second).view());
   out.commit();
 }
 

@@ -1,6 +1,7 @@
 #include "io/source.hpp"
 
 #include "core/dtype.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/factories.hpp>
 
@@ -96,7 +97,7 @@ void Source::read_elements(const Tensor& target, const Encoding& encoding) {
   if (target.is_contiguous()) {
     const ForeignType* foreign = encoding.foreign;
     const std::size_t stored = foreign != nullptr ? count * foreign->bits / 8 : bytes;
-    auto* data = static_cast<std::uint8_t*>(target.data_ptr());
+    auto* data = impl(target).as<std::uint8_t>();
     read(data, stored, "data");
     const int word =
         foreign != nullptr ? foreign->bits / 8 : element_size(real_type(target.dtype()));

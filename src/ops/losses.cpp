@@ -50,7 +50,8 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
     const DType wide = compute_type(dtype);
     const auto total = [&](Shrink shrink) {
       return fuse([&](Expr x, Expr y) {
-        return Total{loss(x.to(wide), y.to(wide), shrink).to(wide), reduce};
+        const Expr each = loss(x.to(wide), y.to(wide), shrink).to(wide);
+        return reduce == Reduce::mean ? mean(each) : reduce == Reduce::sum ? sum(each) : each;
       })(input, target);
     };
     Tensor result = total({false});
@@ -66,6 +67,32 @@ Expr below_peak(Expr value, Expr peak, const Tensor& peaks) {
   return known_finite(peaks) ? value - peak : where(value == HUGE_VAL, 0, value - peak);
 }
 
+/// For each row: its greatest element, and the sum of exp(x - peak).
+struct Exponentials {
+  Tensor peaks;
+  Tensor sums;
+};
+
+Exponentials exponentials_of(const Tensor& rows) {
+  if (rows.numel() == 0) {
+    const Tensor unused = zeros({rows.size(0), 1}, {compute_type(rows.dtype()), rows.device()});
+    return {unused, unused};
+  }
+  const auto fold = [&](bool may_be_infinite) {
+    const auto [peaks, sums] = fuse([&](Expr logit) {
+      const Expr value = widened(logit), peak = amax(value, 1, true);
+      // Logits of +inf share all the probability.
+      return std::array{
+          peak, sum(exp(may_be_infinite ? where(value == HUGE_VAL, 0, value - peak) : value - peak),
+                    1, true)};
+    })(rows);
+    return Exponentials{peaks, sums};
+  };
+  if (queues_tasks(rows.device())) return fold(true);
+  const Exponentials quick = fold(false);
+  return known_finite(quick.peaks) ? quick : fold(true);
+}
+
 /// The loss of each row, as a column of float32 or wider. Forward makes nothing of the logits'
 /// size, and backward is one pass.
 struct RowLosses {
@@ -74,12 +101,7 @@ struct RowLosses {
   double smoothing;
 
   Tensor forward(Saver saver, const Tensor& rows, const Tensor& labels) const {
-    RowExponentials row(rows, false);
-    if (rows.numel() != 0 && !known_finite(row.peaks)) {
-      // Logits of +inf share all the probability.
-      const Tensor infinities = (rows == HUGE_VAL).sum(1, true);
-      row.sums = where(row.peaks == HUGE_VAL, infinities, row.sums);
-    }
+    const Exponentials row = exponentials_of(rows);
     saver.save(rows);
     saver.save(labels);
     saver.keep(row.peaks, row.sums);
@@ -120,10 +142,10 @@ struct RowLosses {
       return rows.send(
           fuse(slope)(softmax(shifted(x, peaks, labels.value()), 1), classes, targets, grad));
     }
-    const auto from_saved = fuse([&](Expr value, Expr peak, Expr total, auto... rest) {
-      return slope(exp(below_peak(value, peak, peaks)) / total, rest...);
+    const auto from_saved = fuse([&](Expr value, Expr peak, Expr share, auto... rest) {
+      return slope(exp(below_peak(value, peak, peaks)) * share, rest...);
     });
-    rows.send(from_saved(x, peaks, sums, classes, targets, grad));
+    rows.send(from_saved(x, peaks, 1 / sums, classes, targets, grad));
   }
 };
 

@@ -72,7 +72,7 @@ void add_dot_products(const Tensor& a, const Tensor& b, const Tensor& out) {
   }
 }
 
-/// out += a b for integers, which no BLAS takes.
+/// out += a b in elementwise ops, for integers that the device has no good kernel for.
 void add_integer_product(const Tensor& a, const Tensor& b, const Tensor& out) {
   const std::int64_t depth = a.size(-1);
   // Each outer product is a launch, which only a large result with long rows repays.
@@ -104,10 +104,13 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumula
   const std::int64_t depth = a.size(-1);
   if (result.numel == 0) return;
   const bool in_parts = depth > 1 && (needs_huge_copy(a, out) || needs_huge_copy(b, out));
-  if (depth == 0 || is_integer(result.dtype)) {
+  // The kernels' tiles would be mostly empty.
+  const auto [least, most] = std::minmax({a.size(-2), b.size(-1)});
+  const bool is_thin = least < 4 && std::max(most, depth) > 12;
+  const bool has_kernel = supports<task::Matmul>(result.device, result.dtype);
+  if (depth == 0 || (is_integer(result.dtype) && (is_thin || !has_kernel))) {
     add_integer_product(a, b, accumulate ? out : out.zero_());
-  } else if (!supports<task::Matmul>(result.device, result.dtype) ||
-             (in_parts && is_narrow(result.dtype))) {
+  } else if (!has_kernel || (in_parts && is_narrow(result.dtype))) {
     const Tensor wide =
         accumulate ? out.to(float32) : allocate(result.shape, float32, result.device);
     multiply(cast_keeping_repeats(a, float32), cast_keeping_repeats(b, float32), wide, accumulate);

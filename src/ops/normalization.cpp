@@ -13,92 +13,128 @@ Expr affine(Expr x, const Tensor& weight, const Tensor& bias) {
   return bias.defined() ? x + bias : x;
 }
 
+/// A fused function whose results are known only as it runs.
+class Results {
+ public:
+  Expr input(const Tensor& x) { return recording_.enter(x); }
+  void add(Tensor& target, Expr value) {
+    targets_.push_back(&target);
+    values_.push_back(value);
+  }
+  void run() {
+    Vector<Tensor> outputs(values_.size());
+    recording_.run(values_, outputs);
+    for (std::size_t k = 0; k < outputs.size(); ++k) *targets_[k] = std::move(outputs[k]);
+  }
+
+ private:
+  Recording recording_;
+  Vector<Tensor*> targets_;
+  Vector<Expr> values_;
+};
+
 /// What is standardised is x times its spread's scale. `weight` and `bias` broadcast to x.
 struct Normalize {
   Reduction reduction;
   double eps;
-  bool centred;  ///< An RMS norm is not.
+  bool centred;                         ///< An RMS norm is not.
+  Reduction::Spread* spread = nullptr;  ///< If set, forward leaves the lanes' spread there.
   Info info = reduction.op;
 
   /// Of each lane. The mean has two parts, because its rounding could be as large as the spread.
+  /// All but `rstd` may be undefined.
   struct Statistics {
-    const Tensor& scale;
-    const Tensor& mean;        ///< In float64.
-    const Tensor& centre;      ///< The mean, rounded.
-    const Tensor& rstd;        ///< 1 / sqrt(variance + eps).
-    const Tensor& correction;  ///< (centre - mean) rstd.
+    Tensor rstd;        ///< 1 / sqrt(variance + eps).
+    Tensor centre;      ///< The mean, rounded.
+    Tensor correction;  ///< (centre - mean) rstd.
+    Tensor scale;
   };
 
-  Tensor forward(Saver saver, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                 const Tensor& means, const Tensor& squares, const Tensor& scale) const {
+  Tensor forward(Saver saver, const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    // The squares of float16 are always in range.
+    const double most = x.dtype() == float64 ? 0x1p440 : 0x1p45;
+    const bool may_be_quick = x.dtype() == float16 || !queues_tasks(x.device());
+    Statistics lane;
+    Tensor out = standardise(x, weight, bias, may_be_quick, lane);
+    if (may_be_quick && x.dtype() != float16 && !known_within(lane.rstd, 1 / most, most))
+      out = standardise(x, weight, bias, false, lane);
+    for (const Tensor* input : {&x, &weight}) saver.save(*input);
+    saver.keep(lane.rstd, lane.centre, lane.correction, lane.scale);
+    return out;
+  }
+
+  Tensor standardise(const Tensor& x, const Tensor& weight, const Tensor& bias, bool is_quick,
+                     Statistics& lane) const {
     const DType wide = compute_type(x.dtype());
-    const auto parts = fuse([&](Expr mean, Expr sum) {
-      const Expr unit = scaled(Expr(1), scale).to(float64);
-      const Expr rstd = rsqrt(sum / reduction.count + eps * unit * unit);
-      return std::array{mean.to(wide), rstd.to(wide), ((mean.to(wide) - mean) * rstd).to(wide)};
-    })(means, squares);
-    const Statistics lane{scale, means, parts[0], parts[1], parts[2]};
-    for (const Tensor* input : {&x, &weight, &means, &scale}) saver.save(*input);
-    saver.keep(lane.centre, lane.rstd, lane.correction);
-    return fuse([&](Expr element) {
-      const Expr value = scaled(element, scale);
-      return affine(
-                 centred ? (value - lane.centre) * lane.rstd + lane.correction : value * lane.rstd,
-                 weight, bias)
-          .to(x.dtype());
-    })(x);
+    Tensor out;
+    Results results;
+    const Expr element = widened(results.input(x));
+    const auto [mean, squares, scale] = is_quick ? reduction.quick_spread(element, centred)
+                                                 : reduction.careful_spread(element, centred, eps);
+    const Expr unit = is_quick ? Expr(1).to(float64) : scale.to(float64),
+               value = is_quick ? element : element * scale;
+    const Expr rstd = rsqrt(squares / reduction.count + eps * unit * unit), centre = mean.to(wide);
+    const Expr correction = ((centre.to(float64) - mean) * rstd).to(wide);
+    results.add(
+        out, affine(centred ? (value - centre) * rstd.to(wide) + correction : value * rstd.to(wide),
+                    weight, bias)
+                 .to(x.dtype()));
+    results.add(lane.rstd, rstd.to(wide));
+    if (centred) results.add(lane.centre, centre);
+    if (centred) results.add(lane.correction, correction);
+    if (!is_quick) results.add(lane.scale, scale);
+    if (spread != nullptr) results.add(spread->mean, mean);
+    if (spread != nullptr) results.add(spread->squares, squares);
+    results.run();
+    if (spread != nullptr) spread->scale = lane.scale;
+    return out;
   }
 
-  void backward(const Tensor& g, Input x, Input weight, Input bias, Input means, Input /*squares*/,
-                Input scale, const Tensor& centre, const Tensor& rstd,
-                const Tensor& correction) const {
+  void backward(const Tensor& g, Input x, Input weight, Input bias, const Tensor& rstd,
+                const Tensor& centre, const Tensor& correction, const Tensor& scale) const {
     (this->*(creates_graph() ? &Normalize::differentiably : &Normalize::from_sums))(
-        g, x, weight, bias, {scale.value(), means.value(), centre, rstd, correction});
+        g, x, weight, bias, {rstd, centre, correction, scale});
   }
 
-  /// `Reduction::moments` of x times the scale.
-  std::pair<Tensor, Tensor> moments(const Tensor& x, const Statistics& lane,
-                                    const Tensor& weights) const {
-    if (x.dtype() == float64) return reduction.moments(scaled(x, lane.scale), lane.mean, weights);
-    const auto [total, moment] = reduction.moments(x, unscaled(lane.mean, lane.scale), weights);
-    return {total, scaled(moment, lane.scale)};
-  }
-
-  void from_sums(const Tensor& g, Input input, Input weights, Input bias,
+  void from_sums(const Tensor& grad, Input input, Input weights, Input bias,
                  const Statistics& lane) const {
     const Tensor x = input.value(), weight = weights.value();
     const DType wide = lane.rstd.dtype();
+    std::array<Tensor, 3> grads;
+    Results results;
+    const Expr g = widened(results.input(grad)), rstd = results.input(lane.rstd);
+    const Expr value = scaled(widened(results.input(x)), lane.scale);
+    const Expr standard = centred ? (value - lane.centre) * rstd + lane.correction : value * rstd;
     // Where the parameters are constant along each lane, the lanes' sums give their gradients too.
     const bool per_lane = broadcasts_to(weights.shape(), reduction.kept) &&
                           broadcasts_to(bias.shape(), reduction.kept);
-    const Tensor weighted =
-        per_lane || !weight.defined()
-            ? g
-            : fuse([](Expr a, Expr b) { return widened(a) * b; })(g, weight).to(wide);
-    const auto [total, moment] = moments(x, lane, weighted);
-    const auto standard_times = fuse([&](Expr value, Expr factor) {
-      return ((scaled(value, lane.scale) - lane.centre) * lane.rstd + lane.correction) * factor;
-    });
+    const Expr weighted = per_lane || !weight.defined() ? g : (g * weight).to(wide);
+    const Expr total = reduction.total(weighted),
+               moment = reduction.total(weighted.to(float64) * standard.to(float64));
+    const auto sum_along_lanes = [&](Expr terms) {
+      Dims others;
+      for (std::size_t d = 0; d < reduction.kept.size(); ++d) {
+        if (!has(reduction.mask, d)) others.push_back(static_cast<std::int64_t>(d));
+      }
+      return others.empty() ? terms : sum(terms, others);
+    };
+    if (input.needs_grad()) {
+      // In each lane, the gradient is linear in g and in the standardised x.
+      const Expr a = affine(rstd.to(float64), per_lane ? weight : Tensor(), {}),
+                 share = a / reduction.count;
+      const Expr along_standard = standard * (share * moment).to(wide);
+      const Expr slope = weighted * a.to(wide) -
+                         (centred ? along_standard + (share * total).to(wide) : along_standard);
+      results.add(grads[0], scaled(slope, lane.scale).to(x.dtype()));
+    }
     if (weights.needs_grad())
-      weights.send(sum_to(per_lane ? moment * lane.rstd : standard_times(x, g), weights.shape())
-                       .to(weights.dtype()));
-    if (bias.needs_grad())
-      bias.send(sum_to(per_lane ? total : widened(g), bias.shape()).to(bias.dtype()));
-    if (!input.needs_grad()) return;
-
-    // In each lane, the gradient is linear in g and in the standardised x.
-    const auto [of_grad, of_standard, constant] = fuse([&](Expr rstd, Expr sum, Expr product) {
-      const Expr a = affine(rstd, per_lane ? weight : Tensor(), {});
-      const Expr b = a * (product * rstd / reduction.count);
-      return std::array{a.to(wide), b.to(wide),
-                        (b * lane.correction + (centred ? a * sum / reduction.count : 0)).to(wide)};
-    })(lane.rstd, total, moment);
-    // rstd and b stay apart, as their product could underflow.
-    const auto slope = fuse([&](Expr value, Expr upstream, Expr a, Expr b, Expr c) {
-      const Expr offset = scaled(value, lane.scale) - lane.centre;
-      return scaled(upstream * a - (offset * lane.rstd * b + c), lane.scale).to(x.dtype());
-    });
-    input.send(slope(x, weighted, of_grad, of_standard, constant));
+      results.add(grads[1], per_lane ? moment.to(wide) : sum_along_lanes(g * standard));
+    if (bias.needs_grad()) results.add(grads[2], per_lane ? total.to(wide) : sum_along_lanes(g));
+    results.run();
+    if (input.needs_grad()) input.send(std::move(grads[0]));
+    if (weights.needs_grad())
+      weights.send(sum_to(std::move(grads[1]), weights.shape()).to(weights.dtype()));
+    if (bias.needs_grad()) bias.send(sum_to(std::move(grads[2]), bias.shape()).to(bias.dtype()));
   }
 
   void differentiably(const Tensor& grad, Input x, Input weights, Input bias,
@@ -108,7 +144,8 @@ struct Normalize {
     const auto centre = [&](const Tensor& values) {
       return centred ? values - mean(values) : values;
     };
-    const Tensor offsets = centre(scaled(widened(x.value()), lane.scale) - lane.centre);
+    const Tensor values = scaled(widened(x.value()), lane.scale);
+    const Tensor offsets = centred ? centre(values - lane.centre) : values;
     // Scaled by the saved rstd, a constant that cancels, no square overflows.
     const Tensor& unit = lane.rstd;
     const Tensor floor = scaled(scaled(eps * unit, lane.scale) * unit, lane.scale);
@@ -161,8 +198,7 @@ Tensor normalize_last(std::string_view op, const Tensor& input, const Shape& sha
   const auto body = [&](const Tensor& x) {
     if (x.numel() == 0) return only_affine(x, weight, bias);
     const Reduction reduction(op, x, dims, true);
-    const auto [mean, squares, scale] = reduction.spread(x, centred, eps);
-    return apply(Normalize{reduction, eps, centred}, x, weight, bias, mean, squares, scale);
+    return apply(Normalize{reduction, eps, centred}, x, weight, bias);
   };
   return composite({op, Precision::wide}, body, input);
 }
@@ -220,9 +256,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
     const Reduction reduction(op, x, dims, true);
     if (reduction.count == 1)
       fail(op, "training needs more than one value per channel, and shape ", x.shape(), " has one");
-    const Reduction::Spread spread = reduction.spread(x, true, options.eps);
-    Tensor out = apply(Normalize{.reduction = reduction, .eps = options.eps, .centred = true}, x,
-                       scale, offset, spread.mean, spread.squares, spread.scale);
+    Reduction::Spread spread;
+    Tensor out = apply(Normalize{.reduction = reduction,
+                                 .eps = options.eps,
+                                 .centred = true,
+                                 .spread = running_mean.defined() ? &spread : nullptr},
+                       x, scale, offset);
     if (running_mean.defined()) {
       const NoGrad guard;
       const Tensor unit = spread.scale.defined() ? spread.scale.flatten() : Tensor();

@@ -115,6 +115,30 @@ Tensor normal(const Shape& shape, DType dtype, Device device) {
   return box_muller(radius_bits, random_bits(shape, bits_for(dtype), device));
 }
 
+struct Dropout {
+  static constexpr Info info{"dropout"};
+  double p;
+
+  Expr thinned(Expr value, Expr kept) const {
+    return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0);
+  }
+
+  Tensor forward(Saver saver, const Tensor& x) const {
+    const auto is_kept = [&](Expr bits) { return unit_interval(bits, float32) >= p; };
+    const Tensor bits = random_bits(x.shape(), int32, x.device());
+    if (!saver.needs_grad(x))
+      return fuse([&](Expr value, Expr word) { return thinned(value, is_kept(word)); })(x, bits);
+    auto [out, kept] = fuse([&](Expr value, Expr word) {
+      return std::array{thinned(value, is_kept(word)), is_kept(word)};
+    })(x, bits);
+    saver.keep(kept);
+    return std::move(out);
+  }
+  void backward(const Tensor& g, Input x, const Tensor& mask) const {
+    x.send(fuse([&](Expr grad, Expr kept) { return thinned(grad, kept); })(g, mask));
+  }
+};
+
 /// Draws a real tensor, or the two parts of a complex one, each times `part_scale`.
 Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), double part_scale,
             const Shape& shape, const TensorOptions& options) {
@@ -132,6 +156,8 @@ Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), do
 RandomPosition RandomScope::reserve(std::int64_t count) { return reserve_blocks(count, outer_); }
 
 void RandomScope::set(RandomPosition position) noexcept { set_position(position, outer_); }
+
+RandomPosition detail::reserve_random_blocks(std::int64_t count) { return reserve_blocks(count); }
 
 RandomPosition detail::random_position() { return reserve_blocks(0); }
 
@@ -221,9 +247,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
     check_dtype("dropout", impl(x, "dropout").dtype, inexact_types);
     if (!(p >= 0 && p <= 1)) fail("dropout", "p must be from 0 to 1, not ", p);
     if (!training || p == 0) return x;
-    const auto thin = fuse(
-        [&](Expr value, Expr kept) { return where(kept, value * (p == 1 ? 0 : 1 / (1 - p)), 0); });
-    return thin(x, rand_like(x, {.dtype = float32}) >= p);
+    return apply(Dropout{p}, x);
   });
 }
 

@@ -10,6 +10,9 @@ inline RandomPosition advanced(RandomPosition position, std::int64_t blocks) {
   return {position[0], static_cast<std::int64_t>(position[1] + static_cast<std::uint64_t>(blocks))};
 }
 
+/// Takes `count` blocks of the stream, and gives where they start.
+RandomPosition reserve_random_blocks(std::int64_t count);
+
 /// While it lives, it stands between its thread and the process's random stream.
 class RandomScope : Pinned {
  public:

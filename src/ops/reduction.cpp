@@ -1,4 +1,6 @@
 #include "ops/family.hpp"
+#include "program/folds.hpp"
+#include "program/trace.hpp"
 
 namespace spool {
 namespace detail {
@@ -112,92 +114,71 @@ Tensor Reduction::from_rows(const Tensor& rows, const Shape& shape) const {
   return rows.reshape(permuted(shape, order)).permute(inverse_of(order));
 }
 
-// One kernel folds the longest run of dimensions that are adjacent in memory, and `sum` the rest.
-std::pair<Tensor, Tensor> Reduction::moments(const Tensor& x, const Tensor& centres,
-                                             const Tensor& weights) const {
-  const GradMode mode(false);
-  const Shape order = memory_order(impl(x));
-  const auto packed = [&](const Tensor& each) { return widened(each.permute(order)).contiguous(); };
-  const Tensor values = packed(x);
-  const Tensor factors = weights.defined() ? packed(weights) : Tensor();
-  Shape partial = values.shape();
-  std::size_t from = 0;
-  std::size_t to = 0;
-  for (std::size_t begin = 0, end = 1; end <= order.size(); ++end) {
-    if (!has(mask, order[end - 1]) && partial[end - 1] != 1) begin = end;
-    if (product(partial, begin, end) > product(partial, from, to))
-      std::tie(from, to) = std::pair(begin, end);
-  }
-  const Lanes lanes{product(partial, 0, from), product(partial, from, to),
-                    product(partial, to, partial.size())};
-  std::fill(partial.begin() + from, partial.begin() + to, 1);
-  const Tensor middle = centres.expand(kept).permute(order).expand(partial).contiguous();
-  const Tensor sums = allocate({2, middle.numel()}, float64, x.device());
-  launch(task::Moments{impl(values), Access::get(factors), lanes, impl(middle), impl(sums)});
-  const auto total = [&](std::int64_t k) {
-    return sum_to(sums[k].reshape(partial).permute(inverse_of(order)), kept);
-  };
-  return {total(0), total(1)};
+Reduction::SpreadOf<Expr> Reduction::quick_spread(Expr x, bool centred) const {
+  if (!centred) return {Expr(0).to(float64), total(x * x)};
+  const Expr mean = total(x) / count, centre = mean.to(x.dtype()), distance = x - centre;
+  // How far the centre is from the mean. Only a mean of float64 is itself too coarse to tell.
+  const Expr rest = x.dtype() == float64 ? total(distance) / count : mean - centre.to(float64);
+  return {x.dtype() == float64 ? mean + rest : mean,
+          relu(total(distance * distance) - rest * (rest * count))};
 }
 
 namespace {
 
-Reduction::Spread unscaled_spread(const Reduction& reduction, const Tensor& x, bool centred) {
-  const Shape& kept = reduction.kept;
-  if (!centred) {
-    const Tensor zero = zeros(kept, {float64, x.device()});
-    return {zero, reduction.moments(x, zero).second};
-  }
-  // float64 has digits to spare for narrower elements, so any one of them is centre enough.
-  const std::int64_t count = reduction.count;
-  const Tensor centre = x.dtype() == float64
-                            ? (reduction.fold(Fold::sum, x) / count).reshape(kept)
-                            : make_tensor(impl(x).restrided(kept, impl(x).strides)).to(float64);
-  const auto [first, second] = reduction.moments(x, centre);
-  const auto [mean, squares] = fuse([&](Expr start, Expr offsets, Expr offsets_squared) {
-    return std::array{start + offsets / count, relu(offsets_squared - offsets * (offsets / count))};
-  })(centre, first, second);
-  return {mean, squares};
+/// Sums of squares from the inverse of this up to it need no scale.
+double most_squares(DType dtype) { return dtype == float64 ? 0x1p900 : 0x1p200; }
+
+/// In float64, which has digits to spare for narrower elements, so that their mean is centre
+/// enough.
+Reduction::SpreadOf<Expr> wide_spread(const Reduction& reduction, Expr x, bool centred) {
+  if (x.dtype() == float64 || !centred) return reduction.quick_spread(x.to(float64), centred);
+  const Expr mean = reduction.total(x) / reduction.count, distance = x.to(float64) - mean;
+  return {mean, reduction.total(distance * distance)};
 }
 
 }  // namespace
 
-Reduction::Spread Reduction::spread(const Tensor& x, bool centred, double eps) const {
+Reduction::SpreadOf<Expr> Reduction::careful_spread(Expr x, bool centred, double eps) const {
+  const bool is_double = x.dtype() == float64;
+  const double most = most_squares(x.dtype()), step = is_double ? 0x1p600 : 0x1p64;
+  const double least = eps >= 1 / most ? 0 : 1 / most;
+  const SpreadOf<Expr> plain = wide_spread(*this, x, centred);
+  // Distances from a larger mean are not small, unless they are 0.
+  const Expr is_small = plain.squares < least && abs(plain.mean) < 1 / std::sqrt(step);
+  const Expr scale =
+      where(plain.squares <= most, where(is_small, step, Expr(1).to(float64)), 1 / step);
+  // The sums of narrower elements are in range as they are.
+  const SpreadOf<Expr> scaled =
+      is_double ? wide_spread(*this, x * scale, centred)
+                : SpreadOf<Expr>{plain.mean * scale, plain.squares * scale * scale};
+  // A constant lane needs no scale, under which `eps` could vanish.
+  const Expr is_constant = scaled.squares == 0;
+  return {where(is_constant, scaled.mean / scale, scaled.mean), scaled.squares,
+          where(is_constant, 1, scale).to(compute_type(x.dtype()))};
+}
+
+Reduction::Spread Reduction::spread(const Tensor& x, bool centred) const {
   const GradMode mode(false);
   if (impl(x).repeats()) {
     const auto [part, values, copies] = distinct(x);
-    const Spread once = part.spread(values, centred, eps);
-    return {once.mean.expand(kept), (once.squares * copies).expand(kept), once.scale};
+    const Spread once = part.spread(values, centred);
+    return {centred ? once.mean.expand(kept) : Tensor(), (once.squares * copies).expand(kept),
+            once.scale};
   }
-  Spread plain = unscaled_spread(*this, x, centred);
-  const bool is_double = x.dtype() == float64;
-  const double most = is_double ? 0x1p900 : 0x1p200, step = is_double ? 0x1p600 : 0x1p64;
-  const double least = eps >= 1 / most ? 0 : 1 / most;
-  if (x.dtype() == float16 || known_within(plain.squares, least, most)) return plain;
-
-  const auto scale_of = [&](Expr mean, Expr squares) {
-    // Distances from a larger mean are not small, unless they are 0.
-    const Expr is_small = squares < least && abs(mean) < 1 / std::sqrt(step);
-    return where(squares <= most, where(is_small, step, Expr(1).to(float64)), 1 / step);
-  };
-  // A constant lane needs no scale, under which `eps` could vanish.
-  const auto settle = [&](Expr mean, Expr squares, Expr scale) {
-    return std::array{where(squares == 0, mean / scale, mean), squares,
-                      where(squares == 0, 1, scale).to(compute_type(x.dtype()))};
-  };
-  std::array<Tensor, 3> parts;
-  if (is_double) {
-    const Tensor scale = fuse(scale_of)(plain.mean, plain.squares);
-    const Spread again = unscaled_spread(*this, x * scale, centred);
-    parts = fuse(settle)(again.mean, again.squares, scale);
-  } else {
-    // The sums of narrower elements are in range as they are.
-    parts = fuse([&](Expr mean, Expr squares) {
-      const Expr scale = scale_of(mean, squares);
-      return settle(mean * scale, squares * scale * scale, scale);
-    })(plain.mean, plain.squares);
+  if (x.dtype() == float16 || !queues_tasks(x.device())) {
+    const auto [mean, squares] = fuse([&](Expr value) {
+      const SpreadOf<Expr> plain = wide_spread(*this, value, centred);
+      return std::array{centred ? plain.mean : plain.squares, plain.squares};
+    })(x);
+    const double most = most_squares(x.dtype());
+    if (x.dtype() == float16 || known_within(squares, 1 / most, most))
+      return {centred ? mean : Tensor(), squares};
   }
-  return {parts[0], parts[1], parts[2]};
+  const auto [mean, squares, scale] = fuse([&](Expr value) {
+    const SpreadOf<Expr> careful = careful_spread(value, centred, 0);
+    return std::array{careful.mean, careful.squares, careful.scale};
+  })(x);
+  return {centred ? mean : Tensor(), squares, scale};
 }
 
 Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count) {
@@ -205,17 +186,6 @@ Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count
     return where(tie || tied == 0, widened(total) * tie / tied, 0).to(total.dtype());
   });
   return share(ties, g, count);
-}
-
-RowExponentials::RowExponentials(const Tensor& x, bool keep_terms) {
-  const Tensor wide = widened(x.detach());
-  const View& in = impl(wide);
-  Shape per_row = in.shape;
-  per_row[per_row.size() - 1] = 1;
-  peaks = allocate(per_row, in.dtype, in.device);
-  sums = allocate(per_row, in.dtype, in.device);
-  if (keep_terms) terms = allocate_like(in, in.dtype);
-  launch(task::SumExp{in, impl(peaks), impl(sums), Access::get(terms)});
 }
 
 namespace {
@@ -282,26 +252,25 @@ struct LogSumExp {
   Tensor forward(Saver saver, const Tensor& x) const {
     saver.save(x);
     if (x.numel() == 0) return full(reduction.result, -HUGE_VAL, {x.dtype(), x.device()});
-    const bool repeats = impl(x).repeats();
-    const Reduction::Distinct part =
-        repeats ? reduction.distinct(x) : Reduction::Distinct{reduction, x, 1};
-    const RowExponentials row(part.reduction.rows(part.values), false);
-    const auto combine = fuse([&](Expr peak, Expr total) {
-      return where(abs(peak) == HUGE_VAL, peak, peak + log(total * part.copies)).to(x.dtype());
-    });
-    const Tensor lanes = combine(row.peaks, row.sums).reshape(part.reduction.result);
-    return repeats ? reduction.broadcast_result(lanes) : lanes;
+    if (!impl(x).repeats())
+      return fuse([&](Expr value) { return logsumexp(value, reduction.dims, true); })(x).reshape(
+          reduction.result);
+    const Reduction::Distinct part = reduction.distinct(x);
+    return reduction.broadcast_result(fuse([&](Expr value) {
+      return (logsumexp(widened(value), reduction.dims, true) + std::log(part.copies))
+          .to(x.dtype());
+    })(part.values));
   }
-  // The weights are normalised anew: exp(x - out) would carry the rounding of a large result.
   void backward(const Tensor& g, Input input) const {
     const Tensor x = input.value();
     if (x.numel() == 0) return input.send(zeros_like(x));
-    const auto shifted_exp = fuse([](Expr value, Expr peak) {
-      return exp(where(value == peak && isinf(peak), 0, widened(value) - peak));
+    const auto slope = fuse([&](Expr value, Expr grad) {
+      const auto fold = [&](const OpDef& op, Expr terms) {
+        return Trace::current().note_fold(op, terms, reduction.dims, true);
+      };
+      return logsumexp_gradient(widened(grad), widened(value), fold).to(x.dtype());
     });
-    const Tensor terms = shifted_exp(x, x.detach().amax(reduction.dims, true));
-    input.send(
-        (terms * (g.reshape(reduction.kept) / terms.sum(reduction.dims, true))).to(x.dtype()));
+    input.send(slope(x, g.reshape(reduction.kept)));
   }
 };
 
@@ -322,11 +291,10 @@ Tensor Reduction::mean(const Tensor& x) const {
     return broadcast_result(part.reduction.mean(part.values));
   }
   if (x.dtype() == float16 || x.numel() == 0) return wide_sum(*this, x) / count;
-  if (queues_tasks(x.device()) && compute_type(x.dtype()) == float32) {
-    // It would take both formulas, where one sum in float64 does.
-    const Tensor total = moments(x, zeros({}, {float64, x.device()})).first;
-    return fuse([&](Expr sum) { return (sum / count).to(float32); })(total.reshape(result));
-  }
+  // It would take both formulas, where a fused mean takes one launch.
+  if (queues_tasks(x.device()) && compute_type(x.dtype()) == float32)
+    return fuse([&](Expr value) { return spool::mean(widened(value), dims, true); })(x).reshape(
+        result);
   return without_overflow(wide_sum(*this, x) / count, [&] {
     const double scale = summable_scale(static_cast<double>(count));
     return wide_sum(*this, widened(x) * scale) / (static_cast<double>(count) * scale);

@@ -16,20 +16,28 @@ struct Reduction {
   Tensor rows(const Tensor& x) const;
   /// The inverse of `rows`, for an x of that shape.
   Tensor from_rows(const Tensor& rows, const Shape& shape) const;
-  /// The two sums of `task::Moments`, in the shape `kept`, off the tape. x is not empty, the
-  /// float64 `centres` broadcast to `kept`, and any `weights` are like x.
-  std::pair<Tensor, Tensor> moments(const Tensor& x, const Tensor& centres,
-                                    const Tensor& weights = {}) const;
-  /// The mean of x times `scale`, and the sum of squared distances from it, as `moments` gives its
-  /// sums. Each lane's scale is a power of two in `compute_type` under which the distances and
-  /// their reciprocals are in range. It is undefined if 1 is known to do for all.
-  struct Spread {
-    Tensor mean;
-    Tensor squares;
-    Tensor scale = {};
+  /// The mean of x times `scale`, and the sum of squared distances from it, in float64. Each lane's
+  /// scale is a power of two in `compute_type` under which the distances and their reciprocals are
+  /// in range.
+  template <class Value>
+  struct SpreadOf {
+    Value mean;
+    Value squares;
+    Value scale = {};
   };
-  /// Unless `centred`, the mean is taken to be 0. The caller will add `eps` to the variance.
-  Spread spread(const Tensor& x, bool centred, double eps = 0) const;
+  using Spread = SpreadOf<Tensor>;
+  /// In the shape `kept`, off the tape. The scale is undefined if 1 is known to do for all lanes.
+  /// Unless `centred`, the distances are from 0, and the mean is undefined.
+  Spread spread(const Tensor& x, bool centred) const;
+  /// @name Inside a fused function, where they keep their dimensions
+  /// @{
+  /// The sum in float64.
+  Expr total(Expr x) const { return sum(x.to(float64), dims, true); }
+  /// With no scale. The distances are taken and squared in the dtype of x.
+  SpreadOf<Expr> quick_spread(Expr x, bool centred) const;
+  /// The caller will add `eps` to the variance.
+  SpreadOf<Expr> careful_spread(Expr x, bool centred, double eps) const;
+  /// @}
   /// The same reduction of an expanded x without its repeats.
   struct Distinct;
   Distinct distinct(const Tensor& x) const;
@@ -55,14 +63,5 @@ struct Reduction::Distinct {
 /// g over `count` where `ties` is true, else 0. Where the extreme is NaN nothing ties, and as in
 /// PyTorch the whole lane's gradient is NaN.
 Tensor share_among_ties(const Tensor& ties, const Tensor& g, const Tensor& count);
-
-/// max, sum(exp(x - max)) and if asked the terms of that sum, for each row of a contiguous x.
-struct RowExponentials {
-  RowExponentials(const Tensor& x, bool keep_terms);
-
-  Tensor peaks;  ///< With a last dimension of 1, as `sums` has.
-  Tensor sums;
-  Tensor terms;
-};
 
 }  // namespace spool::detail

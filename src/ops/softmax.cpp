@@ -6,13 +6,15 @@ using namespace detail;
 
 namespace {
 
-/// Runs `of_rows` on x with `dim` last and contiguous, and puts the result back.
-template <class OfRows>
-Tensor along_rows(std::string_view op, const Tensor& x, std::int64_t dim, OfRows of_rows) {
+/// Fuses `of_offsets`, which takes the distances of x from its peaks along `dim`.
+template <class OfOffsets>
+Tensor from_offsets(std::string_view op, const Tensor& x, std::int64_t dim, OfOffsets of_offsets) {
   check_dtype(op, impl(x, op).dtype, dtypes::floating);
   wrap_dim(op, dim, x.dim());
-  if (x.dim() == 0) return of_rows(x.reshape({1})).reshape({});
-  return of_rows(x.transpose(dim, -1).contiguous()).transpose(dim, -1);
+  if (x.numel() == 0) return x.clone();
+  return fuse([&](Expr value) {
+    return of_offsets(widened(value) - amax(widened(value), dim, true)).to(x.dtype());
+  })(x);
 }
 
 struct Softmax {
@@ -21,17 +23,16 @@ struct Softmax {
   std::int64_t dim;
 
   Tensor forward(const Tensor& x) const {
-    return along_rows(info.name, x, dim, [](const Tensor& rows) {
-      RowExponentials row(rows, true);
-      return (std::move(row.terms) * (1 / std::move(row.sums))).to(rows.dtype());
+    return from_offsets(info.name, x, dim, [&](Expr offset) {
+      return exp(offset) * (1 / sum(exp(offset), dim, true));
     });
   }
   void backward(const Tensor& g, Input x, const Tensor& y) const {
     // The difference of halves cannot overflow.
-    const auto centre = fuse([](Expr grad, Expr result, Expr half_mean) {
-      return result * (grad * 0.5 - half_mean) * 2;
+    const auto centre = fuse([&](Expr grad, Expr result) {
+      return result * (grad * 0.5 - sum(grad * result, dim, true) * 0.5) * 2;
     });
-    x.send(centre(g, y, (g * y).sum(dim, true) * 0.5));
+    x.send(centre(g, y));
   }
 };
 
@@ -41,20 +42,15 @@ struct LogSoftmax {
   std::int64_t dim;
 
   Tensor forward(const Tensor& x) const {
-    return along_rows(info.name, x, dim, [](const Tensor& rows) {
-      RowExponentials row(rows, false);
-      const auto shift = fuse([](Expr value, Expr peak, Expr log_sum) {
-        return (value - peak - log_sum).to(value.dtype());
-      });
-      return shift(rows, row.peaks, log(std::move(row.sums)));
-    });
+    return from_offsets(info.name, x, dim,
+                        [&](Expr offset) { return offset - log(sum(exp(offset), dim, true)); });
   }
   void backward(const Tensor& g, Input x, const Tensor& y) const {
     // The sum of the gradient could overflow, where its mean cannot.
     const std::int64_t count = g.dim() == 0 ? 1 : g.size(dim);
-    const auto centre =
-        fuse([&](Expr grad, Expr result, Expr mean) { return grad - exp(result) * count * mean; });
-    x.send(centre(g, y, g.mean(dim, true)));
+    const auto centre = fuse(
+        [&](Expr grad, Expr result) { return grad - exp(result) * count * mean(grad, dim, true); });
+    x.send(centre(g, y));
   }
 };
 

@@ -95,10 +95,10 @@ void OptimizerState::update(Entry& entry, const Tensor& gradient) {
         (fed.defined() ? recording.enter(fed[k]) : Expr(now[k])).to(real_type(dtype));
   is_complex(dtype) ? update_parts(group.rule, values, moment_count) : group.rule.update(values);
 
-  std::array<Total, 1 + max_moments> results{Total{values.parameter}};
+  std::array<Expr, 1 + max_moments> results{values.parameter};
   std::array<Tensor, 1 + max_moments> targets{entry.parameter};
   for (std::size_t k = 0; k < moment_count; ++k) {
-    results[1 + k] = {values.moments[k]};
+    results[1 + k] = values.moments[k];
     targets[1 + k] = entry.moments[k];
   }
   recording.assign({results.data(), 1 + moment_count}, {targets.data(), 1 + moment_count});

@@ -10,7 +10,7 @@ namespace {
 bool passes_gradient(const GraphNode& node) {
   if (!is_differentiable(node.dtype)) return false;
   return node.prim == Prim::input || node.prim == Prim::cast ||
-         (node.prim == Prim::call && !node.op->info.no_gradient);
+         (node.op != nullptr && !node.op->info.no_gradient);
 }
 
 /// The inputs found by walking back from `root` through the nodes that `passes` accepts.
@@ -43,6 +43,14 @@ Mask Graph::reads(std::size_t output) const {
 
 Mask Graph::differentiable(std::size_t output) const {
   return inputs_behind(*this, outputs[output].node, passes_gradient);
+}
+
+Mask Graph::row_inputs() const {
+  Mask inputs = 0;
+  for (const GraphNode& node : nodes) {
+    if (node.prim == Prim::input && node.is_row) inputs |= bit(node.index);
+  }
+  return inputs;
 }
 
 std::vector<bool> Graph::reaches(Mask inputs) const {

@@ -17,12 +17,15 @@ using NodeId = std::int32_t;
 inline constexpr NodeId no_node = -1;
 
 struct GraphNode {
-  const OpDef* op = nullptr;  ///< For `Prim::call`.
+  const OpDef* op = nullptr;  ///< For `Prim::call` and `Prim::fold_call`.
   Prim prim = Prim::call;
   DType dtype = float32;
   Kind kind = Kind::tensor;
-  bool rounds = false;     ///< A cast to a narrow float that rounds here, not only when stored.
-  std::int32_t index = 0;  ///< Which input, scalar or constant.
+  bool rounds = false;  ///< A cast to a narrow float that rounds here, not only when stored.
+  bool is_row = false;  ///< It does not span the folded axes, so its gradient is summed along them.
+  bool keepdim = false;  ///< For a fold as a fused function notes it.
+  /// Which input, scalar or constant; the dimensions of such a fold; or the Reduce of `Prim::fold`.
+  std::int32_t index = 0;
   std::array<NodeId, max_arity> args{no_node, no_node, no_node, no_node, no_node, no_node};
 
   bool operator==(const GraphNode&) const = default;
@@ -30,13 +33,16 @@ struct GraphNode {
 
 struct GraphOutput {
   NodeId node = no_node;
-  Reduce reduce = Reduce::none;
+  Reduce reduce = Reduce::none;  ///< A sum is down to any shape, and a mean to one element.
+  bool is_row = false;
+  bool is_0d = false;  ///< Its gradient is one number.
 
   bool operator==(const GraphOutput&) const = default;
 };
 
-/// An elementwise function as a list of ops, each after its operands. It is differentiated at this
-/// level, where each op has its own backward functor, and lowered to a Program to be run.
+/// A function of elementwise ops and folds as a list of ops, each after its operands. It is
+/// differentiated at this level, where each op has its own backward functor, and lowered to a
+/// Program to be run.
 struct Graph {
   Vector<GraphNode> nodes;
   Vector<GraphOutput> outputs;
@@ -49,6 +55,7 @@ struct Graph {
   Mask reads(std::size_t output) const;
   /// The inputs to which an output's gradient can flow.
   Mask differentiable(std::size_t output) const;
+  Mask row_inputs() const;
   /// For each node, whether a gradient can flow from it to one of `inputs`.
   std::vector<bool> reaches(Mask inputs) const;
 

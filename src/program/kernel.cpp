@@ -1,6 +1,9 @@
 #include "program/kernel.hpp"
 
+#include "core/fork.hpp"
 #include "core/log.hpp"
+#include "program/folds.hpp"
+#include "program/stages.hpp"
 #include "program/trace.hpp"
 
 #include <spool/operators.hpp>
@@ -16,7 +19,7 @@ class Reversal {
   explicit Reversal(const Graph& forward)
       : forward_(forward), graph_(forward), trace_(graph_), adjoints_(forward.nodes.size()) {
     if (std::ranges::count(forward.outputs, Reduce::mean, &GraphOutput::reduce) != 0)
-      count_ = trace_.scalar(int64);
+      counts_ = {trace_.scalar(int64), trace_.scalar(int64)};
   }
 
   Trace& trace() { return trace_; }
@@ -24,7 +27,8 @@ class Reversal {
 
   void seed(std::size_t output, Expr g) {
     const GraphOutput target = forward_.outputs[output];
-    add_to(target.node, target.reduce == Reduce::mean ? g / count_ : g);
+    add_to(target.node, target.reduce == Reduce::mean ? g / counts_[target.is_row ? 1 : 0] : g,
+           target.is_row);
   }
 
   /// Makes the first output an input, so that functors which read it do not recompute it.
@@ -36,34 +40,55 @@ class Reversal {
     std::vector<Expr> grads(forward_.input_count);
     for (auto id = static_cast<NodeId>(forward_.nodes.size()); id-- > 0;) {
       const GraphNode& node = forward_.nodes[id];
-      const Expr g = adjoints_[id];
+      const Expr g = needed[id] ? adjoint_of(id) : Expr();
       if (node.prim == Prim::input)
         grads[node.index] = Trace::defined(g) ? g : trace_.cast(0, node.dtype);
-      if (!needed[id] || !Trace::defined(g)) continue;
-      if (node.prim == Prim::cast) add_to(node.args[0], g);
-      if (node.prim != Prim::call) continue;
+      if (!Trace::defined(g)) continue;
+      const bool is_row = node.is_row && node.prim != Prim::fold_call;
+      if (node.prim == Prim::cast) add_to(node.args[0], g, is_row);
+      if (node.op == nullptr) continue;
       const bool is_supplied = Trace::defined(supplied_) && id == forward_.outputs[0].node;
       const auto parts = trace_.backward(node, g, is_supplied ? supplied_ : trace_.expr(id));
       for (std::size_t i = 0; i < node.op->arity; ++i) {
-        if (needed[node.args[i]] && Trace::defined(parts[i])) add_to(node.args[i], parts[i]);
+        if (needed[node.args[i]] && Trace::defined(parts[i]))
+          add_to(node.args[i], parts[i], is_row);
       }
     }
     return grads;
   }
 
  private:
-  void add_to(NodeId id, Expr g) {
+  /// What has come from users that span the folded axes, and from those that do not.
+  struct Adjoint {
+    Expr of_elements;
+    Expr of_row;
+  };
+
+  void add_to(NodeId id, Expr g, bool is_row) {
     g = trace_.cast(g, forward_.nodes[id].dtype);
-    adjoints_[id] = Trace::defined(adjoints_[id]) ? adjoints_[id] + g : g;
+    Expr& total = is_row ? adjoints_[id].of_row : adjoints_[id].of_elements;
+    total = Trace::defined(total) ? total + g : g;
+  }
+
+  Expr adjoint_of(NodeId id) {
+    const Expr of_elements = adjoints_[id].of_elements;
+    if (!forward_.nodes[id].is_row) return of_elements;
+    if (Trace::defined(of_elements)) add_to(id, trace_.fold_call(sum_op, of_elements), true);
+    return adjoints_[id].of_row;
   }
 
   const Graph& forward_;
   Graph graph_;
   Trace trace_;
-  std::vector<Expr> adjoints_;
-  Expr count_;
+  std::vector<Adjoint> adjoints_;
+  std::array<Expr, 2> counts_;  ///< Of positions and of rows.
   Expr supplied_;
 };
+
+GraphOutput gradient_output(const Kernel& forward, std::size_t input, Mask summed) {
+  return {.reduce = has(summed, input) ? Reduce::sum : Reduce::none,
+          .is_row = has(forward.row_inputs, input)};
+}
 
 Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
   Reversal reversal(forward.graph);
@@ -74,12 +99,12 @@ Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
   for (std::size_t i = 0; i < forward.graph.input_count; ++i) sources.push_back({Role::input, i});
   std::vector<NodeId> seeds;
   for (std::size_t k = 0; k < forward.graph.outputs.size(); ++k) {
-    const bool reduced = forward.graph.outputs[k].reduce != Reduce::none;
-    const Expr g =
-        trace.input(forward.graph.output_type(k), reduced ? Kind::zero_dim : Kind::tensor);
+    const GraphOutput& output = forward.graph.outputs[k];
+    const Expr g = trace.input(forward.graph.output_type(k),
+                               output.is_0d ? Kind::zero_dim : Kind::tensor, output.is_row);
     sources.push_back({Role::seed, k});
     if (has(request.seeded, k)) reversal.seed(k, g);
-    seeds.push_back(reduced ? no_node : trace.id(g));
+    seeds.push_back(output.reduce != Reduce::none || output.is_row ? no_node : trace.id(g));
   }
   if (forward.reuses_output) {
     reversal.supply_output();
@@ -100,7 +125,7 @@ Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
       g = trace.input(g.dtype(), Kind::tensor) + g;
       sources.push_back({Role::total, reversal.graph().outputs.size()});
     }
-    trace.output(g, has(request.summed, i) ? Reduce::sum : Reduce::none);
+    trace.output(g, gradient_output(forward, i, request.summed));
     computed |= bit(i);
   }
   return {Kernel(forward.name, reversal.graph()), std::move(sources), computed,
@@ -112,13 +137,30 @@ std::uint64_t hash_of(const GradientRequest& request) {
                     (request.summed << 24));
 }
 
+/// The kernel that casts an input, or else a scalar, of dtype `from`.
+const Kernel& conversion_kernel(DType from, DType to, bool of_scalar) {
+  const auto& kernels = made_once([] { return Memo<std::uint64_t, Kernel, 64>(); });
+  const std::uint64_t key = static_cast<std::uint64_t>(from) << 8 |
+                            static_cast<std::uint64_t>(to) << 1 | (of_scalar ? 1 : 0);
+  return kernels.get(key, mix(0, key), [&] {
+    Graph graph;
+    Trace trace(graph);
+    trace.output(trace.cast(of_scalar ? trace.scalar(from) : trace.input(from, Kind::tensor), to));
+    return Kernel(of_scalar ? "fill" : from == to ? "copy" : "cast", graph);
+  });
+}
+
 }  // namespace
+
+const Kernel& cast_kernel(DType from, DType to) { return conversion_kernel(from, to, false); }
+const Kernel& fill_kernel(DType from, DType to) { return conversion_kernel(from, to, true); }
 
 Kernel::Kernel(std::string_view name, Graph graph, bool reuses_output)
     : name(name),
       graph(std::move(graph)),
       program(lower(this->graph)),
-      reuses_output(reuses_output) {
+      reuses_output(reuses_output),
+      row_inputs(this->graph.row_inputs()) {
   for (std::size_t k = 0; k < program.outputs.size(); ++k) {
     reads |= output_reads.emplace_back(this->graph.reads(k));
     differentiable |= output_differentiable.emplace_back(this->graph.differentiable(k));
@@ -127,18 +169,27 @@ Kernel::Kernel(std::string_view name, Graph graph, bool reuses_output)
             " instructions");
 }
 
+Kernel::Kernel(std::string_view name, Program program) : name(name), program(std::move(program)) {}
+
 Kernel::~Kernel() = default;
 
 const Gradient& Kernel::gradient(const GradientRequest& request) const {
   return gradients_.get(request, hash_of(request), [&] { return differentiate(*this, request); });
 }
 
-const Kernel& Kernel::only_output(std::size_t k) const {
-  return single_outputs_.get(k, 0, [&] {
-    Graph single = graph;
-    single.outputs = {graph.outputs[k]};
-    return Kernel(name, std::move(single));
+const Kernel& Kernel::slice(Mask outputs) const {
+  return slices_.get(outputs, 0, [&] {
+    Program part = program;
+    part.outputs.clear();
+    for (Mask rest = outputs; rest != 0; rest &= rest - 1)
+      part.outputs.push_back(program.outputs[lowest(rest)]);
+    part.keep_live_code();
+    return Kernel(name, std::move(part));
   });
+}
+
+const Stages& Kernel::stages(bool in_cache) const {
+  return stages_.get(in_cache, 0, [&] { return Stages(name, program, in_cache ? 6 : 32); });
 }
 
 const Kernel& Kernel::with_gradients(Mask inputs, Mask summed) const {
@@ -147,10 +198,8 @@ const Kernel& Kernel::with_gradients(Mask inputs, Mask summed) const {
     Reversal reversal(graph);
     reversal.seed(0, reversal.trace().cast(1, graph.output_type(0)));
     const std::vector<Expr> grads = reversal.run(inputs);
-    for (Mask rest = inputs; rest != 0; rest &= rest - 1) {
-      reversal.trace().output(grads[lowest(rest)],
-                              has(summed, lowest(rest)) ? Reduce::sum : Reduce::none);
-    }
+    for (Mask rest = inputs; rest != 0; rest &= rest - 1)
+      reversal.trace().output(grads[lowest(rest)], gradient_output(*this, lowest(rest), summed));
     return Kernel(name, reversal.graph());
   });
 }

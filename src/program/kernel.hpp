@@ -10,6 +10,7 @@
 namespace spool::detail {
 
 struct Gradient;
+struct Stages;
 
 /// Which variant of a kernel's backward pass is wanted. Masks are over its inputs, but for
 /// `seeded`.
@@ -17,24 +18,28 @@ struct GradientRequest {
   Mask inputs = 0;       ///< Those that need a gradient.
   Mask seeded = 0;       ///< The outputs that have one.
   Mask accumulated = 0;  ///< Those whose gradient is added to a tensor that already exists.
-  Mask summed = 0;       ///< Those of one element, whose gradient is summed as it is made.
+  Mask summed = 0;       ///< Those that were broadcast, whose gradient is summed as it is made.
 
   bool operator==(const GradientRequest&) const = default;
 };
 
-/// An elementwise function, ready to run, with the backward kernels that were asked of it.
-/// An op's kernels live for ever. A fused function's is a `SharedKernel`.
+/// A function of elementwise ops and folds, ready to run, with the backward kernels that were asked
+/// of it. An op's kernels live for ever. A fused function's is a `SharedKernel`.
 struct Kernel {
   /// With `reuses_output`, the backward pass reads the result where it would else recompute it.
   Kernel(std::string_view name, Graph graph, bool reuses_output = false);
+  /// A part of another kernel. It has no Graph, and so can only be run.
+  Kernel(std::string_view name, Program program);
   ~Kernel();
 
   const Gradient& gradient(const GradientRequest& request) const;
-  /// This function's output `k` alone.
-  const Kernel& only_output(std::size_t k) const;
-  /// This function of one sum or mean, followed by its gradient for each of `inputs`; see
-  /// `Gradient` for `summed` and for the scalar that a mean needs.
+  /// This function of one number, followed by its gradient for each of `inputs`; see `Gradient` for
+  /// `summed` and for the scalars that a mean needs.
   const Kernel& with_gradients(Mask inputs, Mask summed) const;
+  /// The part that computes some of the outputs. Its program's `inputs` are places in this one's.
+  const Kernel& slice(Mask outputs) const;
+  /// A value that several stages need is kept sooner if its buffer will be `in_cache`.
+  const Stages& stages(bool in_cache) const;
 
   /// The `T` that a back end makes of the program on first use, and keeps for later launches.
   template <class T>
@@ -46,7 +51,8 @@ struct Kernel {
   std::string_view name;
   Graph graph;
   Program program;
-  bool reuses_output;
+  bool reuses_output = false;
+  Mask row_inputs = 0;
   Mask reads = 0;                           ///< The inputs that some output depends on.
   Mask differentiable = 0;                  ///< The inputs to which a gradient can flow.
   std::vector<Mask> output_reads;           ///< `reads`, for each output.
@@ -57,10 +63,16 @@ struct Kernel {
   static inline char key_of;
 
   Memo<GradientRequest, Gradient, 8> gradients_;
-  Memo<std::size_t, Kernel, 2> single_outputs_;
+  Memo<Mask, Kernel, 2> slices_;
+  Memo<bool, Stages, 2> stages_;
   Memo<GradientRequest, Kernel, 2> with_gradients_;
   Memo<const char*, std::shared_ptr<const void>, 2> prepared_;
 };
+
+/// The kernel that casts its one input, or if the dtypes are equal copies it.
+const Kernel& cast_kernel(DType from, DType to);
+/// The kernel that casts its one scalar.
+const Kernel& fill_kernel(DType from, DType to);
 
 /// A kernel that lives, with all that was derived from it, while a cache, a call or a node holds
 /// it.
@@ -72,7 +84,7 @@ struct SharedKernel : Counted {
 };
 
 /// One backward pass of a forward kernel. Its scalars are the forward ones, then, if some output is
-/// a mean, the number of elements.
+/// a mean, the number of positions and that of rows.
 struct Gradient {
   enum class Role : std::uint8_t {
     input,   ///< That input of the forward kernel.

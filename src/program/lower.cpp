@@ -1,6 +1,4 @@
-#include "core/check.hpp"
 #include "core/dtype.hpp"
-#include "core/iteration.hpp"
 #include "program/program.hpp"
 #include "program/trace.hpp"
 
@@ -40,14 +38,13 @@ class Lowering {
       const DType dtype = graph_.output_type(k);
       const Value value = value_of(output.node);
       const ValueId stored =
-          is_complex(dtype)
-              ? emit(Prim::make_complex, dtype, {value.real, value.imag})
-              : convert(value.real, output.reduce == Reduce::none ? dtype : sum_type(dtype));
-      program.outputs.push_back({stored, dtype, output.reduce});
+          is_complex(dtype) ? emit(Prim::make_complex, dtype, {value.real, value.imag})
+          : output.reduce == Reduce::none ? convert(value.real, dtype)
+                                          : unwidened(convert(value.real, sum_type(dtype)));
+      program.outputs.push_back({stored, dtype, output.reduce, output.is_row});
     }
-    keep_live_code(program);
-    if (program.inputs.size() + program.outputs.size() > max_operands)
-      fail("fuse", "a kernel takes at most ", max_operands, " tensors, results included");
+    program.code = std::move(code_);
+    program.keep_live_code();
     return program;
   }
 
@@ -60,14 +57,15 @@ class Lowering {
   }
 
   ValueId constant(const Scalar& value, DType dtype) {
-    Instruction instruction{.prim = Prim::constant, .dtype = dtype, .uniform = true};
+    Instruction instruction{.prim = Prim::constant, .dtype = dtype, .level = Level::uniform};
     store_scalar(value, dtype, &instruction.payload);
     return number(instruction);
   }
 
   ValueId emit(Prim prim, DType dtype, std::initializer_list<ValueId> operands) {
-    Instruction instruction{
-        .prim = dtype == boolean ? on_booleans(prim) : prim, .dtype = dtype, .uniform = true};
+    Instruction instruction{.prim = dtype == boolean ? on_booleans(prim) : prim,
+                            .dtype = dtype,
+                            .level = Level::uniform};
     std::copy(operands.begin(), operands.end(), instruction.args.begin());
     const auto [a, b, c, d] = instruction.args;
     if (prim == Prim::select && b == c) return b;
@@ -79,7 +77,8 @@ class Lowering {
     if (prim == Prim::mul && a == constant(1, dtype)) return b;
     if (prim == Prim::mul && b == constant(1, dtype)) return a;
     for (const ValueId operand : instruction.args) {
-      if (operand != no_value && !code_[operand].uniform) instruction.uniform = false;
+      if (operand != no_value)
+        instruction.level = std::max(instruction.level, code_[operand].level);
     }
     return number(instruction);
   }
@@ -94,6 +93,23 @@ class Lowering {
     return emit(Prim::cast, dtype, {value});
   }
 
+  /// A fold widens its terms by itself.
+  ValueId unwidened(ValueId value) const {
+    const Instruction& cast = code_[value];
+    const bool widens =
+        cast.prim == Prim::cast && cast.dtype == float64 && code_[cast.args[0]].dtype == float32;
+    return widens ? cast.args[0] : value;
+  }
+
+  ValueId fold(const GraphNode& node, ValueId terms) {
+    if (terms == no_value) return no_value;
+    return number({.prim = Prim::fold,
+                   .dtype = code_[terms].dtype,
+                   .args = {unwidened(terms), no_value, no_value, no_value},
+                   .payload = static_cast<std::uint64_t>(node.index),
+                   .level = Level::row});
+  }
+
   /// A scalar or constant, converted on the host to `dtype`.
   Value leaf(const GraphNode& node, DType dtype) {
     const auto part = [&](bool imaginary) {
@@ -103,7 +119,7 @@ class Lowering {
       return number({.prim = Prim::scalar,
                      .dtype = type,
                      .payload = 2U * node.index + (imaginary ? 1U : 0U),
-                     .uniform = true});
+                     .level = Level::uniform});
     };
     return {part(false), is_complex(dtype) ? part(true) : no_value};
   }
@@ -112,7 +128,9 @@ class Lowering {
     const ValueId element = number({.prim = Prim::input,
                                     .dtype = node.dtype,
                                     .payload = static_cast<std::uint64_t>(node.index),
-                                    .uniform = node.kind == Kind::zero_dim});
+                                    .level = node.kind == Kind::zero_dim ? Level::uniform
+                                             : node.is_row               ? Level::row
+                                                                         : Level::element});
     if (!is_complex(node.dtype)) return {convert(element, compute_type(node.dtype))};
     return {emit(Prim::real, real_type(node.dtype), {element}),
             emit(Prim::imag, real_type(node.dtype), {element})};
@@ -143,6 +161,7 @@ class Lowering {
     const DType type = real_type(compute_type(node.dtype));
     switch (node.prim) {
       case Prim::detach: return a;
+      case Prim::fold: return {fold(node, a.real), fold(node, a.imag)};
       case Prim::real: return {a.real};
       case Prim::imag: return {a.imag == no_value ? constant(0, type) : a.imag};
       case Prim::make_complex: return {a.real, b.real};
@@ -161,7 +180,8 @@ class Lowering {
       case Prim::scalar:
       case Prim::constant: return leaf(node, node.dtype);
       case Prim::cast: return cast(node);
-      case Prim::call: return value_of(trace_.id(trace_.forward(node)));
+      case Prim::call:
+      case Prim::fold_call: return value_of(trace_.id(trace_.forward(node)));
       default: return compute(node);
     }
   }
@@ -173,27 +193,6 @@ class Lowering {
       values_[id] = value;
     }
     return values_[id];
-  }
-
-  void keep_live_code(Program& program) const {
-    std::vector<bool> live(code_.size());
-    for (const ProgramOutput& output : program.outputs) live[output.value] = true;
-    for (std::size_t id = code_.size(); id-- > 0;) {
-      for (const ValueId arg : code_[id].args) {
-        if (live[id] && arg != no_value) live[arg] = true;
-      }
-    }
-    std::vector<ValueId> renamed(code_.size(), no_value);
-    for (std::size_t id = 0; id < code_.size(); ++id) {
-      if (!live[id]) continue;
-      Instruction instruction = code_[id];
-      for (ValueId& arg : instruction.args) arg = arg == no_value ? no_value : renamed[arg];
-      if (instruction.prim == Prim::input)
-        program.inputs.push_back(std::exchange(instruction.payload, program.inputs.size()));
-      renamed[id] = static_cast<ValueId>(program.code.size());
-      program.code.push_back(instruction);
-    }
-    for (ProgramOutput& output : program.outputs) output.value = renamed[output.value];
   }
 
   Graph& graph_;

@@ -38,9 +38,13 @@ enum class Prim : std::uint8_t {
       input,  ///< An element of a tensor.
   scalar,     ///< A number that each launch supplies.
   constant,   ///< A number that is part of the kernel.
+  fold,       ///< Its operand along the launch's folded axes, in `total_type`.
   call,       ///< In a Graph only: an op.
+  fold_call,  ///< In a Graph only: an op that folds.
   detach,     ///< In a Graph only: its operand, with no gradient.
 };
+
+enum class Reduce : std::uint8_t { none, sum, mean, max, min };
 
 enum class Category : std::uint8_t {
   leaf,        ///< No primitive: it computes nothing.

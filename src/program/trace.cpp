@@ -3,6 +3,7 @@
 #include "core/check.hpp"
 #include "core/dtype.hpp"
 #include "core/iteration.hpp"
+#include "program/folds.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <algorithm>
@@ -59,17 +60,24 @@ Expr Trace::expr(NodeId id) const {
   return value;
 }
 
-Expr Trace::append(const GraphNode& node) {
+Expr Trace::append(GraphNode node) {
+  if (node.prim != Prim::input) {
+    node.is_row = node.prim == Prim::fold_call || std::ranges::all_of(node.args, [&](NodeId arg) {
+                    return arg == no_node || graph_.nodes[arg].is_row;
+                  });
+  }
   graph_.nodes.push_back(node);
   return expr(static_cast<NodeId>(graph_.nodes.size() - 1));
 }
 
-Expr Trace::input(DType dtype, Kind kind) {
-  if (graph_.input_count == max_operands)
+Expr Trace::input(DType dtype, Kind kind, bool is_row) {
+  // A fused function may have more, as it is split before it becomes a kernel.
+  if (graph_.input_count == max_operands && arguments_ == nullptr)
     fail("fuse", "a kernel takes at most ", max_operands, " tensors, gradients included");
   return append({.prim = Prim::input,
                  .dtype = dtype,
                  .kind = kind,
+                 .is_row = is_row,
                  .index = static_cast<std::int32_t>(graph_.input_count++)});
 }
 
@@ -97,7 +105,7 @@ Expr Trace::tensor(const Tensor& value) {
     fail("elementwise", "an op's functor cannot use a Tensor; make it an input");
   for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
     const GraphNode& node = graph_.nodes[i];
-    if (node.prim == Prim::input && !has(arguments_->apart, node.index) &&
+    if (node.prim == Prim::input && std::cmp_greater_equal(node.index, arguments_->apart) &&
         same_tensor(arguments_->tensors[node.index], value))
       return expr(static_cast<NodeId>(i));
   }
@@ -183,14 +191,54 @@ Expr Trace::call(const OpDef& op, std::span<const Expr> operands) {
   return widens && result.dtype == int64 ? primitive(Prim::narrow, dtype, {&value, 1}) : value;
 }
 
-void Trace::output(Expr value, Reduce reduce) {
-  const GraphNode result = node(value);
-  if (reduce == Reduce::mean && !is_differentiable(result.dtype))
-    fail("mean", "dtype ", result.dtype, " is not supported; cast to a floating-point dtype");
-  if (reduce != Reduce::none && is_complex(result.dtype))
-    fail("fuse", "a fused sum or mean must be real; sum the real and imaginary parts apart");
-  graph_.outputs.push_back(
-      {id(result.kind == Kind::scalar ? cast(value, default_type(result.dtype)) : value), reduce});
+Expr Trace::as_tensor(Expr value) {
+  const GraphNode number = node(value);
+  return number.kind == Kind::scalar ? cast(value, default_type(number.dtype)) : value;
+}
+
+std::size_t Trace::rank_of(NodeId id) {
+  while (std::ssize(ranks_) <= id) {
+    const GraphNode& node = graph_.nodes[ranks_.size()];
+    std::int64_t rank = node.prim == Prim::input ? arguments_->tensors[node.index].dim() : 0;
+    for (const NodeId arg : node.args)
+      rank = std::max<std::int64_t>(rank, arg == no_node ? 0 : ranks_[arg]);
+    if (node.prim == Prim::fold_call && !node.keepdim) rank -= std::popcount<Mask>(node.index);
+    ranks_.push_back(static_cast<std::uint8_t>(rank));
+  }
+  return ranks_[id];
+}
+
+Expr Trace::note_fold(const OpDef& op, Expr value, const Dims& dims, bool keepdim) {
+  const std::string_view name = op.info.name;
+  if (arguments_ == nullptr)
+    fail(name, "an op's functor sees one element, so it cannot fold; use fuse");
+  check_dtype(name, node(value).dtype, op.info.dtypes);
+  const Mask folded = dim_mask(name, dims, rank_of(id(value)));
+  const Expr result = fold_call(op, as_tensor(value));
+  GraphNode& call = graph_.nodes.back();
+  call.index = static_cast<std::int32_t>(folded);
+  call.keepdim = keepdim;
+  if (rank_of(id(result)) == 0) call.kind = Kind::zero_dim;
+  return result;
+}
+
+Expr Trace::fold_call(const OpDef& op, Expr value) {
+  const DType dtype = node(value).dtype;
+  const Expr result =
+      primitive(Prim::fold_call, &op == &sum_op && dtype <= int64 ? int64 : dtype, {&value, 1});
+  graph_.nodes.back().op = &op;
+  return result;
+}
+
+Expr Trace::fold(Reduce reduce, Expr value) {
+  const Expr result = primitive(Prim::fold, node(value).dtype, {&value, 1});
+  graph_.nodes.back().index = static_cast<std::int32_t>(reduce);
+  return result;
+}
+
+void Trace::output(Expr value, GraphOutput output) {
+  output.node = id(as_tensor(value));
+  graph_.outputs.push_back(output);
 }
 
 // Functors see narrow floats as float32, so that nothing inside an op rounds.

@@ -13,7 +13,7 @@ namespace spool::detail {
 struct Arguments {
   Vector<Tensor> tensors;
   Vector<Scalar> scalars;
-  Mask apart = 0;  ///< The tensors whose input a later use of the same tensor does not share.
+  std::size_t apart = 0;  ///< So many tensors come first whose input a later use does not share.
 };
 
 /// While it lives, ops on Expr values in this thread append to its Graph.
@@ -30,7 +30,8 @@ class Trace : Pinned {
   GraphNode node(Expr value) const { return graph_.nodes[id(value)]; }
   static bool defined(Expr value) { return value.node_ != no_node; }
 
-  Expr input(DType dtype, Kind kind);
+  Expr append(GraphNode node);
+  Expr input(DType dtype, Kind kind, bool is_row = false);
   /// A scalar whose value only a launch knows.
   Expr scalar(DType dtype);
   Expr number(const Scalar& value);
@@ -42,8 +43,15 @@ class Trace : Pinned {
   Expr call(const OpDef& op, std::span<const Expr> operands);
   Expr cast(Expr value, DType dtype, bool rounds = false);
   Expr primitive(Prim prim, DType dtype, std::span<const Expr> operands);
-  /// Ends the graph in `value`.
-  void output(Expr value, Reduce reduce = Reduce::none);
+  /// A fused function's fold of some dimensions. `Pieces` finds it a launch.
+  Expr note_fold(const OpDef& op, Expr value, const Dims& dims, bool keepdim);
+  /// @name Along the folded axes of the launch.
+  /// @{
+  Expr fold_call(const OpDef& op, Expr value);
+  Expr fold(Reduce reduce, Expr value);
+  /// @}
+  /// Ends the graph in `value`, which takes the place of the node in `output`.
+  void output(Expr value, GraphOutput output = {});
 
   /// Runs the forward functor of a `call` node.
   Expr forward(const GraphNode& call);
@@ -51,7 +59,8 @@ class Trace : Pinned {
   std::array<Expr, max_arity> backward(const GraphNode& call, Expr g, Expr out);
 
  private:
-  Expr append(const GraphNode& node);
+  Expr as_tensor(Expr value);
+  std::size_t rank_of(NodeId id);
   Expr widened(Expr value);
   std::array<Expr, max_arity> operands_of(const GraphNode& call);
   DType promoted_type(std::span<const Expr> operands, bool all_scalars) const;
@@ -61,6 +70,7 @@ class Trace : Pinned {
   Arguments* arguments_;
   Trace* outer_;
   std::uint32_t serial_;
+  Vector<std::uint8_t> ranks_;  ///< Of the nodes up to the last fold.
 };
 
 /// Applies a primitive inside a forward functor.

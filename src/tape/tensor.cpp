@@ -74,10 +74,6 @@ bool is_grad_enabled() { return detail::grad_enabled; }
 NoGrad::NoGrad() : was_enabled_(std::exchange(detail::grad_enabled, false)) {}
 NoGrad::~NoGrad() { detail::grad_enabled = was_enabled_; }
 
-Autocast::Autocast(bool enabled) : was_enabled_(std::exchange(detail::autocast_enabled, enabled)) {}
-
-Autocast::~Autocast() { detail::autocast_enabled = was_enabled_; }
-
 Tensor::Tensor(const Tensor& other) noexcept : Methods(other), impl_(other.impl_) {
   if (impl_ != nullptr) impl_->retain();
 }
@@ -96,6 +92,7 @@ bool Tensor::is_contiguous() const { return impl(*this, "is_contiguous").contigu
 
 void* Tensor::data_ptr() const {
   const TensorImpl& self = impl(*this, "data_ptr");
+  self.storage->expose();
   return detail::observers == nullptr ? self.data : exposed().impl_->data;
 }
 

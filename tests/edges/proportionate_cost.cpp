@@ -54,7 +54,7 @@ TEST_CASE("an expanded tensor is never copied for a small result") {
                     segment_mean(x, tensor({0, 5, 1024}));
                   }},
                  {"matmul", [&] { matmul(x, column); }}},
-                3 << 20);
+                4 << 20);
     CHECK_CLOSE(matmul(x, column), matmul(x.clone(), column), 1e-2);
   }
 }

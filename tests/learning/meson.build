@@ -1,5 +1,5 @@
 learning_suites = ['learning/batches', 'learning/modules', 'learning/optimizers', 'learning/training']
 device_suites += learning_suites
-kernel_suites += ['learning/layers', 'learning/window_ranks']
+kernel_suites += ['learning/attention', 'learning/layers', 'learning/products', 'learning/window_ranks']
 device_suites += ['learning/complex', 'learning/replacing']
 host_suites += ['learning/building', 'learning/scales', 'learning/schedules']

@@ -86,6 +86,11 @@ struct AttentionOptions {
   double dropout_p = 0;              ///< Applied to the attention weights.
   bool is_causal = false;            ///< Query i sees only keys 0 to i.
   std::optional<double> scale = {};  ///< Default: 1 / sqrt(features).
+  /// The key and value may have fewer heads than the query: each serves a run of its heads.
+  bool enable_gqa = false;
+  /// Causal, where the queries are the last of the keys' positions, as with a cache. It overrides
+  /// `is_causal`.
+  bool is_causal_from_end = false;
 };
 
 /// softmax(scale * query key') value, for (..., positions, features). A query that sees no key

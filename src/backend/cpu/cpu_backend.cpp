@@ -62,7 +62,7 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   bool supports(Task kind, DType dtype) const override {
-    if (std::holds_alternative<const task::Matmul*>(kind)) return dtype >= float32;
+    if (std::holds_alternative<const task::Matmul*>(kind)) return dtype != boolean;
     if (std::holds_alternative<const task::Convolve*>(kind)) return dtype == float32;
     if (std::holds_alternative<const task::Attend*>(kind))
       return dtype == float32 && host::loops().attend != nullptr;

@@ -1,5 +1,6 @@
 // Fills memory, and copies it to and from the caller's.
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/loops.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "core/philox.hpp"
 
@@ -26,9 +27,9 @@ void run(const task::RandomBits& task) {
   const auto key = static_cast<std::uint64_t>(state[0]);
   const std::int64_t start = state[1];
   std::byte* const out = task.out.data;
-  parallel_for(bytes / 16, 64, [=](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i)
-      std::memcpy(out + 16 * i, random_block(key, start + i).v, 16);
+  parallel_for(bytes / 16, 24, [=](std::int64_t begin, std::int64_t end) {
+    loops().random_blocks(key, start + static_cast<std::uint64_t>(begin), end - begin,
+                          out + 16 * begin);
   });
   std::memcpy(out + bytes / 16 * 16, random_block(key, start + bytes / 16).v, bytes % 16);
 }

@@ -14,8 +14,6 @@ void run(const task::Iota& task);
 void run(const task::RandomBits& task);
 void run(const task::FoldLanes& task);
 void run(const task::FoldSegments& task);
-void run(const task::Moments& task);
-void run(const task::SumExp& task);
 void run(const task::Scan& task);
 void run(const task::FindExtreme& task);
 void run(const task::Sort& task);

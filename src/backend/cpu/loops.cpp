@@ -244,8 +244,11 @@ void fill_loops(Loops& loops) {
   loops.primitive[Prim::bit_not][boolean] = plain_loop<FlipByte, std::uint8_t, std::uint8_t>;
   add_folds<std::uint8_t>(loops, boolean);
   fill_math(loops);
-  fill_lanes(loops);
+  fill_folds(loops);
+  fill_pooling(loops);
   fill_products(loops);
+  fill_attention(loops);
+  fill_random(loops);
 }
 
 }  // namespace spool::detail::host::HWY_NAMESPACE

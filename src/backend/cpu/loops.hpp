@@ -20,13 +20,48 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
                            std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
                            std::int64_t columns);
 
-/// Adds to the two sums of `task::Moments`, for `width` lanes whose `rows` are `stride` apart.
-using MomentLoop = void (*)(const void* in, const void* weights, std::int64_t rows,
-                            std::int64_t width, std::int64_t stride, const double* centres,
-                            double* first, double* second);
+/// The most elements in a tile.
+inline constexpr std::int64_t max_tile = 2048;
+
+/// Folds a packed tile of terms into totals of `total_type`, whose strides may be 0.
+struct TileFold {
+  void* totals;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  /// Unless 0, this many elements after each total lies what rounding has taken from it.
+  std::int64_t errors;
+  const void* terms;
+  const void* factors;  ///< For a sum of products.
+  std::int64_t rows;
+  std::int64_t columns;  ///< A single row may be longer than a tile, unless its stride is 0.
+};
+using FoldLoop = void (*)(const TileFold& fold);
 
 /// The columns that our own matrix products take at once: two or more vectors on every target.
 inline constexpr std::int64_t panel_width = 32;
+
+/// The most elements in a matrix that `Loops::small_products` takes.
+inline constexpr std::int64_t small_matrix = 160;
+
+/// Part of `task::Attend`: for one head of the keys, counting through the batch, every `step`th of
+/// the blocks of queries that it serves. In backward it writes that head's gradients from these.
+struct AttentionShare {
+  std::int64_t key_head;
+  std::int64_t first_block;
+  std::int64_t step;
+};
+
+/// out[r, w] += the dot product of row r of `rows` and row w of `weights`. Strides count elements.
+struct DotProducts {
+  const float* rows;  ///< Packed.
+  std::int64_t count;
+  std::int64_t depth;
+  const void* weights;
+  std::int64_t weight_stride;
+  float* out;
+  std::int64_t out_row;
+  std::int64_t out_weight;
+};
 
 /// An array that enumerators index.
 template <class T, std::size_t N>
@@ -75,12 +110,27 @@ struct Loops {
   Table<PerType<RowFold>, 4> fold_rows;
   /// Folds four operands, element by element.
   Table<PerType<Loop>, 4> fold_four;
-  /// By whether there are weights.
-  Table<PerType<MomentLoop>, 2> moments;
+  /// By Reduce, then by the dtype of the terms.
+  Table<PerType<FoldLoop>, 5> fold_tile;
+  /// By the dtype of the factors, to which each product is rounded.
+  PerType<FoldLoop> sum_products;
+  /// Of float32 factors, multiplied as float64.
+  FoldLoop sum_exact_products = nullptr;
   /// One row of the output of `task::Pool`, counting through the batch.
   PerType<void (*)(const task::Pool& task, std::int64_t row)> max_pool;
-  /// One head of `task::Attend`.
-  void (*attend)(const task::Attend& task, std::int64_t head, float* scratch) = nullptr;
+  void (*attend)(const task::Attend& task, AttentionShare share, float* scratch) = nullptr;
+  /// Matrices [first, last) of a batch of small ones.
+  PerType<void (*)(const task::Matmul& task, std::int64_t first, std::int64_t last)> small_products;
+  /// Rows [first, last) of one matrix of an integer product, in the panel that starts at `column`.
+  PerType<void (*)(const task::Matmul& task, std::int64_t matrix, std::int64_t first,
+                   std::int64_t last, std::int64_t column)>
+      integer_panel;
+  /// By the dtype of the weights; it takes their rows [first, last).
+  PerType<void (*)(const DotProducts& products, std::int64_t first, std::int64_t last)>
+      dot_products;
+  /// Writes `count` blocks of `task::RandomBits`.
+  void (*random_blocks)(std::uint64_t key, std::uint64_t counter, std::int64_t count,
+                        void* out) = nullptr;
   PerType<BlockCopy> copy_block;
   /// Copies past the cache. A fence must follow before another thread reads `out`.
   void (*stream)(std::byte* out, const std::byte* in, std::size_t bytes) = nullptr;

@@ -1,348 +1,44 @@
-// Runs a Schedule tile by tile, so that every intermediate value stays in the first-level cache.
+// Picks the way to run a Program, and shares the tiles of a plain one out between threads.
+#include "backend/cpu/blocks.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
-#include "backend/cpu/schedule.hpp"
-#include "core/iteration.hpp"
-
-#include <hwy/cache_control.h>
-
-#include <algorithm>
-#include <utility>
+#include "backend/cpu/tiles.hpp"
+#include "backend/cpu/totals.hpp"
+#include "backend/split.hpp"
 
 namespace spool::detail::host {
 namespace {
-
-constexpr std::int64_t cache_line = 64;
-/// For all registers together: most of the smallest first-level cache in use.
-constexpr std::int64_t tile_budget = 20 << 10;
-/// An operand this large will not be found in any cache, or stay there for the next op.
-constexpr std::size_t beyond_cache = std::size_t{16} << 20;
-
-/// Whether an output is better written past the cache, which saves first reading its old content.
-bool streams(const task::Map& launch, std::size_t k) {
-  const View& output = *launch.operands[k];
-  const auto is_read = [&](const View* operand) { return operand->data == output.data; };
-  return output.bytes() >= beyond_cache && std::ranges::none_of(launch.reads(), is_read);
-}
-
-/// The running total of a reduced output. Its extra digits absorb the rounding between tiles.
-struct RunningSum {
-  long double real = 0;
-  std::uint64_t integer = 0;
-
-  void add(DType dtype, const void* tile, std::size_t n) {
-    union {
-      float f;
-      double d;
-      std::uint64_t i;
-    } part{};
-    loops().fold_rows[Fold::sum][dtype](&part, tile, 1, n);
-    if (dtype == int64) {
-      integer += part.i;
-    } else {
-      real += dtype == float32 ? part.f : part.d;
-    }
-  }
-
-  void store(const ProgramOutput& output, std::int64_t count, void* element) const {
-    const auto value = static_cast<double>(output.reduce == Reduce::mean ? real / count : real);
-    const DType wide = compute_type(output.dtype);
-    double buffer = 0;
-    store_scalar(wide == int64 ? Scalar(static_cast<std::int64_t>(integer)) : Scalar(value), wide,
-                 &buffer);
-    loops().cast[wide][output.dtype](element, &buffer, nullptr, nullptr, nullptr, 1);
-  }
-};
-
-/// Cuts the two innermost loops into blocks of `rows` x `columns`, and numbers the blocks.
-struct Tiling {
-  Tiling(const task::Map& launch, const Schedule& schedule) : loops(launch.shape, launch.operands) {
-    capacity = std::clamp<std::int64_t>(
-        tile_budget / static_cast<std::int64_t>(schedule.registers * schedule.widest_element) / 64 *
-            64,
-        128, 2048);
-    // Short tiles let reading and streaming overlap.
-    if (streams(launch, 0))
-      capacity = std::min<std::int64_t>(capacity, 2048 / schedule.widest_element);
-    columns = std::min(loops.size(0), capacity);
-    if (bring_transposed_loop_in(launch.operands.size())) {
-      // Both directions then read whole cache lines.
-      capacity = std::max<std::int64_t>(capacity, 1024);
-      columns =
-          std::min(loops.size(0), capacity / std::min<std::int64_t>(loops.size(1), 32) / 4 * 4);
-    }
-    rows = std::min(loops.size(1), capacity / columns);
-    if (rows > 4) rows -= rows % 4;
-    across = ceil_div(loops.size(0), columns);
-    down = ceil_div(loops.size(1), rows);
-    count = across * down;
-    for (std::size_t d = 2; d < loops.rank(); ++d) count *= loops.size(d);
-    capacity = rows * columns;
-    register_bytes = ceil_div(capacity * schedule.widest_element, cache_line) * cache_line;
-  }
-
-  /// If an operand runs through memory along an outer loop, makes that loop the second.
-  bool bring_transposed_loop_in(std::size_t operands) {
-    for (std::size_t i = 0; i < operands; ++i) {
-      for (std::size_t d = 1; d < loops.rank() && loops.stride(i, 0) > 1; ++d) {
-        if (loops.stride(i, d) != 1) continue;
-        loops.swap(1, d);
-        return true;
-      }
-    }
-    return false;
-  }
-
-  Iteration loops;
-  std::int64_t capacity, rows, columns, across, down, count;
-  std::size_t register_bytes;  ///< A multiple of the cache line.
-};
-
-/// One thread's registers, and its way through a range of tiles.
-class Worker {
- public:
-  // Members start uninitialised: only the operands in use are set.
-  Worker(const task::Map& launch, const Schedule& schedule, const Tiling& tiling,
-         std::byte* scratch)
-      : launch_(launch),
-        schedule_(schedule),
-        tiling_(tiling),
-        outputs_(launch.kernel.program.outputs),
-        scratch_(scratch),
-        registers_(reinterpret_cast<std::byte**>(buffer(schedule.registers))) {
-    for (std::size_t r = 0; r < schedule.registers; ++r) registers_[r] = buffer(r);
-    for (std::size_t i = 0; i < launch.operands.size(); ++i) describe_operand(i);
-    for (const Schedule::Fill& fill : schedule.fills) {
-      std::uint64_t element = fill.source.payload;
-      if (fill.source.prim == Prim::scalar) store_scalar(fill.source, launch.scalars, &element);
-      spread(fill.target, fill.source.dtype, &element);
-    }
-    execute(schedule.prologue, tiling.capacity);
-    std::int64_t bytes = 0;
-    for (std::size_t i = 0; i < launch.operands.size(); ++i)
-      bytes += operands_[i].access == Access::direct ? operands_[i].size * tiling.capacity : 0;
-    if (schedule.body.size() >= 2 &&
-        static_cast<std::size_t>(bytes / tiling.capacity * launch.numel) >= beyond_cache)
-      prefetches_ = ceil_div(bytes, 4 * cache_line * std::ssize(schedule.body));
-  }
-
-  /// Returns the fault bits.
-  unsigned run(std::int64_t begin, std::int64_t end, RunningSum* totals) {
-    const Iteration& loops = tiling_.loops;
-    std::int64_t across = begin % tiling_.across;
-    std::int64_t down = begin / tiling_.across % tiling_.down;
-    std::int64_t plane = begin / tiling_.across / tiling_.down;
-    enter_plane(plane);
-    for (std::int64_t tile = begin; tile < end; ++tile) {
-      const std::int64_t row = down * tiling_.rows;
-      const std::int64_t column = across * tiling_.columns;
-      run_tile(row, column, std::min(tiling_.rows, loops.size(1) - row),
-               std::min(tiling_.columns, loops.size(0) - column), totals);
-      if (++across < tiling_.across) continue;
-      across = 0;
-      if (++down < tiling_.down) continue;
-      down = 0;
-      enter_plane(++plane);
-    }
-    if (std::any_of(operands_.begin(), operands_.begin() + outputs_.size(),
-                    [](const Operand& each) { return each.access == Access::streamed; }))
-      hwy::FlushStream();
-    return fault_;
-  }
-
- private:
-  enum class Access : std::uint8_t { direct, buffered, streamed, reduced, uniform };
-
-  struct Operand {
-    Access access;
-    std::int64_t size;
-    std::int64_t row_stride;
-    std::int64_t column_stride;
-    BlockCopy copy;
-    std::byte* plane;
-    std::byte* tile;
-    std::int64_t buffered;  ///< The rows and columns from `tile` on that an input's buffer holds.
-  };
-
-  std::byte* buffer(std::size_t r) const { return scratch_ + r * tiling_.register_bytes; }
-
-  void spread(std::size_t r, DType dtype, const void* element) {
-    loops().copy_block[dtype](buffer(r), 0, 1, element, 0, 0, 1, tiling_.capacity);
-  }
-
-  /// Whether writing output `k` in place would destroy an input that is still to be read.
-  bool clobbers(std::size_t k) const {
-    for (Mask rest = schedule_.read_after_write[k]; rest != 0; rest &= rest - 1) {
-      if (launch_.operands[outputs_.size() + lowest(rest)]->data == launch_.operands[k]->data)
-        return true;
-    }
-    return false;
-  }
-
-  void describe_operand(std::size_t i) {
-    const View& view = *launch_.operands[i];
-    Operand& operand = operands_[i];
-    operand = {Access::buffered,
-               element_size(view.dtype),
-               tiling_.loops.stride(i, 1),
-               tiling_.loops.stride(i, 0),
-               loops().copy_block[view.dtype],
-               nullptr,
-               nullptr,
-               0};
-    const bool is_output = i < outputs_.size();
-    if (is_output && outputs_[i].reduce != Reduce::none) {
-      operand.access = Access::reduced;
-    } else if (!is_output && has(schedule_.uniform_inputs, i - outputs_.size())) {
-      operand.access = Access::uniform;
-      spread(i, view.dtype, view.data);
-    } else if (operand.column_stride == 1 && !(is_output && clobbers(i))) {
-      const bool is_packed =
-          tiling_.rows == 1 || (tiling_.across == 1 && operand.row_stride == tiling_.columns);
-      const bool has_whole_lines =
-          (operand.row_stride | tiling_.columns) * operand.size % cache_line == 0;
-      if (is_packed) operand.access = Access::direct;
-      if (is_output && (is_packed || has_whole_lines) && streams(launch_, i))
-        operand.access = Access::streamed;
-    }
-  }
-
-  void enter_plane(std::int64_t plane) {
-    const Iteration& loops = tiling_.loops;
-    for (std::size_t i = 0; i < launch_.operands.size(); ++i)
-      operands_[i].plane = launch_.operands[i]->data;
-    for (std::size_t d = 2; d < loops.rank(); plane /= loops.size(d++)) {
-      const std::int64_t position = plane % loops.size(d);
-      for (std::size_t i = 0; i < launch_.operands.size(); ++i)
-        operands_[i].plane += position * loops.stride(i, d) * operands_[i].size;
-    }
-  }
-
-  void run_tile(std::int64_t row, std::int64_t column, std::int64_t rows, std::int64_t columns,
-                RunningSum* totals) {
-    const std::int64_t n = rows * columns;
-    const std::int64_t extent = rows << 32 | columns;
-    for (std::size_t i = 0; i < launch_.operands.size(); ++i) {
-      Operand& operand = operands_[i];
-      std::byte* tile = operand.plane +
-                        (row * operand.row_stride + column * operand.column_stride) * operand.size;
-      if (operand.access == Access::direct) registers_[i] = tile;
-      if (i == 1 && schedule_.only_copies && operands_[0].column_stride == 1 &&
-          operands_[0].access != Access::streamed) {
-        return operand.copy(operands_[0].tile, operands_[0].row_stride, 1, tile, operand.row_stride,
-                            operand.column_stride, rows, columns);
-      }
-      // A broadcast operand often has the same tile as last time.
-      if (operand.access == Access::buffered && i >= outputs_.size() &&
-          (tile != operand.tile || extent != operand.buffered)) {
-        operand.copy(buffer(i), columns, 1, tile, operand.row_stride, operand.column_stride, rows,
-                     columns);
-        operand.buffered = extent;
-      }
-      operand.tile = tile;
-    }
-    if (schedule_.only_copies && operands_[0].access == Access::streamed)
-      return stream(operands_[0], registers_[1], rows, columns);
-    if (prefetches_ != 0 && n == tiling_.capacity) {
-      execute_and_prefetch(n);
-    } else {
-      execute(schedule_.body, n);
-    }
-    for (std::size_t k = 0; k < outputs_.size(); ++k) {
-      const Operand& operand = operands_[k];
-      if (operand.access == Access::streamed) stream(operand, buffer(k), rows, columns);
-      if (operand.access == Access::reduced)
-        totals[k].add(sum_type(outputs_[k].dtype), buffer(k), n);
-      if (operand.access == Access::buffered)
-        operand.copy(operand.tile, operand.row_stride, operand.column_stride, buffer(k), columns, 1,
-                     rows, columns);
-    }
-  }
-
-  static void stream(const Operand& output, const std::byte* tile, std::int64_t rows,
-                     std::int64_t columns) {
-    if (output.row_stride == columns) columns *= std::exchange(rows, 1);
-    for (std::int64_t r = 0; r < rows; ++r)
-      loops().stream(output.tile + r * output.row_stride * output.size,
-                     tile + r * columns * output.size, columns * output.size);
-  }
-
-  void execute(std::span<const Step> steps, std::size_t n) {
-    std::byte* const* r = registers_;
-    for (const Step& step : steps)
-      fault_ |=
-          step.loop(r[step.out], r[step.in[0]], r[step.in[1]], r[step.in[2]], r[step.in[3]], n);
-  }
-
-  /// A body reads memory in some steps and leaves it idle in the others, so the next tile is
-  /// fetched a little after each step.
-  void execute_and_prefetch(std::int64_t n) {
-    std::size_t operand = 0;
-    const std::byte* next = nullptr;
-    const std::byte* end = nullptr;
-    for (const Step& step : schedule_.body) {
-      execute({&step, 1}, n);
-      for (std::int64_t budget = prefetches_; budget > 0;) {
-        for (; next >= end && operand < launch_.operands.size(); ++operand) {
-          const Operand& each = operands_[operand];
-          next = each.tile + n * each.size;
-          end = each.access == Access::direct ? next + n * each.size : next;
-        }
-        if (next >= end) break;
-        for (; next < end && budget > 0; next += 4 * cache_line, --budget) {
-          for (int line = 0; line < 4; ++line) __builtin_prefetch(next + line * cache_line, 0, 2);
-        }
-      }
-    }
-  }
-
-  std::int64_t prefetches_ = 0;  ///< Per step, in fours of cache lines.
-  const task::Map& launch_;
-  const Schedule& schedule_;
-  const Tiling& tiling_;
-  std::span<const ProgramOutput> outputs_;
-  std::byte* scratch_;
-  std::byte** registers_;
-  unsigned fault_ = 0;
-  std::array<Operand, max_operands> operands_;
-};
 
 struct alignas(cache_line) Line {
   std::array<std::byte, cache_line> bytes;
 };
 
-unsigned run_tiles(const task::Map& launch, const Schedule& schedule) {
-  const std::vector<ProgramOutput>& outputs = launch.kernel.program.outputs;
+unsigned run_tiles(const task::Map& launch, const Schedule& schedule, Mask streamed) {
+  Mask reduced = 0;
+  for (const Schedule::FoldStep& fold : schedule.folds) reduced |= bit(fold.output);
   const int threads = threads_for(launch.numel * schedule.cost);
-  // Apart by a cache line, so that threads do not share one.
-  const std::size_t stride = outputs.size() + 2;
-  Vector<RunningSum> totals(stride * threads);
+  const Totals totals(launch, reduced, threads);
   std::atomic<unsigned> fault = 0;
-  if (launch.numel != 0) {
-    const Tiling tiling(launch, schedule);
+  if (launch.numel == 0) {
+    totals.clear(0);
+  } else {
+    const Tiling tiling(launch, schedule, streamed);
     // Workers may not throw, so memory for a schedule too large for their stacks is got here.
     constexpr std::size_t stack_lines = 1024;
-    // A worker's scratch holds its registers, and then a pointer to each.
-    const std::size_t lines =
-        ceil_div(schedule.registers * (tiling.register_bytes + sizeof(void*)), cache_line);
+    const std::size_t lines = tiling.scratch_bytes / cache_line;
     std::vector<Line> heap(lines > stack_lines ? lines * threads : 0);
     parallel_parts(threads, tiling.count, [&](int part, std::int64_t begin, std::int64_t end) {
       std::array<Line, stack_lines> stack;
-      auto* scratch =
-          reinterpret_cast<std::byte*>(heap.empty() ? stack.data() : &heap[lines * part]);
-      if (const unsigned bits =
-              Worker(launch, schedule, tiling, scratch).run(begin, end, &totals[stride * part]))
-        fault |= bits;
+      Worker worker(
+          launch, schedule, tiling,
+          reinterpret_cast<std::byte*>(heap.empty() ? stack.data() : &heap[lines * part]));
+      totals.clear(part);
+      for (const auto& fold : schedule.folds)
+        worker.point(fold.output, totals.of(fold.output, part), totals.errors(fold.output));
+      if (const unsigned bits = worker.run(begin, end)) fault |= bits;
     });
   }
-  for (std::size_t k = 0; k < outputs.size(); ++k) {
-    if (outputs[k].reduce == Reduce::none) continue;
-    for (int part = 1; part < threads; ++part) {
-      totals[k].real += totals[stride * part + k].real;
-      totals[k].integer += totals[stride * part + k].integer;
-    }
-    totals[k].store(outputs[k], launch.numel, launch.operands[k]->data);
-  }
+  totals.store();
   return fault;
 }
 
@@ -369,13 +65,17 @@ unsigned run_single_loop(const task::Map& launch, const Schedule& schedule) {
 }  // namespace
 
 void run(const task::Map& task) {
+  if (task.numel >= least_for_blocks && run_in_blocks(task)) return;
+  if (task.kernel.program.is_staged) return run_split(task, cpu_backend());
   const auto& schedule = task.kernel.prepared<Schedule>();
   const auto is_flat = [&](const View* view) {
     return view->contiguous && view->numel == task.numel;
   };
+  const Mask streamed = task.numel >= least_for_blocks ? streamed_outputs(task) : 0;
   const bool untiled =
-      schedule.single_loop && std::ranges::all_of(task.operands, is_flat) && !streams(task, 0);
-  const unsigned fault = untiled ? run_single_loop(task, schedule) : run_tiles(task, schedule);
+      schedule.single_loop && std::ranges::all_of(task.operands, is_flat) && streamed == 0;
+  const unsigned fault =
+      untiled ? run_single_loop(task, schedule) : run_tiles(task, schedule, streamed);
   if (fault != 0) throw_fault(task.kernel.name, fault);
 }
 

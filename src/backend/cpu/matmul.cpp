@@ -1,5 +1,6 @@
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/libraries.hpp"
+#include "backend/cpu/loops.hpp"
 #include "backend/cpu/product.hpp"
 #include "core/check.hpp"
 
@@ -38,11 +39,55 @@ bool multiply_with_onednn(const Product& product) {
   return true;
 }
 
+/// False, with nothing written, unless this is a batch of small matrices.
+bool multiply_small(const Product& product) {
+  const auto loop = loops().small_products[product.out.dtype];
+  const std::int64_t m = product.m, n = product.n, k = product.k;
+  if (loop == nullptr || product.batch < 8 || std::max({m * k, k * n, m * n}) > small_matrix)
+    return false;
+  constexpr std::int64_t run = 16;  // Whole vectors on every target.
+  parallel_for(ceil_div(product.batch, run), run * 4 * (m * k + k * n + m * n),
+               [&](std::int64_t begin, std::int64_t end) {
+                 loop(product, begin * run, std::min(end * run, product.batch));
+               });
+  return true;
+}
+
+/// False, with nothing written, unless this is a few rows by a small weight, for which the way into
+/// a library would cost as much as the work.
+bool multiply_few_rows(const Product& product) {
+  const auto loop = loops().dot_products[product.out.dtype];
+  const auto& [a, b, out, accumulate] = static_cast<const task::Matmul&>(product);
+  if (loop == nullptr || product.batch != 1 || product.m > 4 || product.k < 8 ||
+      product.cost() > 64 << 10 || !a.contiguous || b.strides[1] != 1)
+    return false;
+  if (!accumulate) std::fill_n(out.as<float>(), out.numel, 0);
+  loop({a.as<float>(), product.m, product.k, b.data, b.strides[2], out.as<float>(), product.n, 1},
+       0, product.n);
+  return true;
+}
+
+void multiply_integers(const Product& product) {
+  constexpr std::int64_t band = 256;  // Rows that share a packed panel.
+  const std::int64_t bands = ceil_div(product.m, band);
+  parallel_strips({product.batch * bands, product.k, product.n}, panel_width,
+                  std::min(band, product.m),
+                  [&](std::int64_t outer, std::int64_t column, std::int64_t /*width*/) {
+                    const std::int64_t first = outer % bands * band;
+                    loops().integer_panel[product.out.dtype](
+                        product, outer / bands, first, std::min(first + band, product.m), column);
+                  });
+}
+
 }  // namespace
 
 void run(const task::Matmul& task) {
   const Product product{task};
-  const bool for_onednn = onednn_multiplies && task.a.dtype == float32;
+  const DType dtype = task.out.dtype;
+  if (element_size(dtype) < 4) return multiply_widened(product);
+  if (multiply_small(product) || multiply_few_rows(product)) return;
+  if (is_integer(dtype)) return multiply_integers(product);
+  const bool for_onednn = onednn_multiplies && dtype == float32;
   if (!(for_onednn ? multiply_with_onednn(product) : multiply_with_blas(product)))
     multiply_plainly(task);
 }

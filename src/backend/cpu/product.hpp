@@ -37,6 +37,8 @@ struct Product : task::Matmul {
 
 /// False, with nothing written, if OpenBLAS cannot run now.
 bool multiply_with_blas(const Product& product);
+/// For elements of under four bytes, as float32 or int32. It converts a block at a time.
+void multiply_widened(const Product& product);
 /// Slow, but it needs no library and no memory.
 void multiply_plainly(const task::Matmul& task);
 

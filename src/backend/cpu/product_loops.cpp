@@ -1,215 +1,232 @@
-// Products of panels that are summed in registers, and attention built on them: one head, a block
-// of queries at a time, so that no score leaves the cache. The queries lie along the vectors, which
-// makes softmax elementwise. Highway compiles this file once
-// per SIMD target.
+// The matrix products that BLAS lacks, or for which a call of it costs more than the work. Highway
+// compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
+
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/product_loops.cpp"
 #include <hwy/foreach_target.h>
 // This follows foreach_target.h, which sets the target that it is compiled for.
-#include "backend/cpu/functions-inl.hpp"
+#include "backend/cpu/vector_loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::host::HWY_NAMESPACE {
-
-#ifdef SPOOL_SLEEF_FLOAT
 namespace {
 
-constexpr hn::ScalableTag<float> tag;
-constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
-constexpr std::int64_t block = panel_width;
+constexpr std::int64_t vector_bytes = std::max<std::int64_t>(HWY_LANES(std::uint8_t), 16);
 
-struct Matrix {
-  float* data;
-  std::int64_t row;  ///< Strides.
-  std::int64_t column;
+/// The compiler's own vector, as Highway 1.0 cannot multiply 64-bit integers.
+template <class T>
+struct Pack {
+  using Vector [[gnu::vector_size(vector_bytes)]] = T;
+  static constexpr std::int64_t lanes = vector_bytes / sizeof(T);
 
-  float& operator()(std::int64_t r, std::int64_t c) const { return data[r * row + c * column]; }
-  Matrix from(std::int64_t r) const { return {data + r * row, row, column}; }
-  Matrix transposed() const { return {data, column, row}; }
+  Vector values;
 };
 
-/// Two vectors' worth of `Rows` rows of a product, summed in registers.
-template <int Rows>
-HWY_INLINE void multiply_tile(Matrix a, const float* b, std::int64_t width, std::int64_t depth,
-                              bool accumulate, float* out) {
-  // The constructor of a std::array would lack the target attribute that NEON's vectors need.
-  Floats sums[2 * Rows];  // NOLINT(modernize-avoid-c-arrays)
-#pragma GCC unroll 12
-  for (int i = 0; i < 2 * Rows; ++i)
-    sums[i] = accumulate ? hn::Load(tag, out + i / 2 * width + i % 2 * lanes) : hn::Zero(tag);
-#pragma GCC unroll 1
-  for (std::int64_t k = 0; k < depth; ++k, b += width, a.data += a.column) {
-    const Floats left = hn::Load(tag, b), right = hn::Load(tag, b + lanes);
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const Floats factor = hn::Set(tag, a(r, 0));
-      sums[2 * r] = hn::MulAdd(factor, left, sums[2 * r]);
-      sums[2 * r + 1] = hn::MulAdd(factor, right, sums[2 * r + 1]);
-    }
-  }
-#pragma GCC unroll 12
-  for (int i = 0; i < 2 * Rows; ++i) hn::Store(sums[i], tag, out + i / 2 * width + i % 2 * lanes);
-}
-
-/// out = a b, or out += a b. The rows of `b` and `out` are packed, and `width` is whole blocks.
-HWY_NOINLINE void multiply(Matrix a, std::int64_t rows, std::int64_t depth, const float* b,
-                           std::int64_t width, float* out, bool accumulate = false) {
-  for (std::int64_t r = 0; r < rows;) {
-    const std::int64_t left = rows - r;
-    const std::int64_t step = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1;
-    for (std::int64_t c = 0; c < width; c += 2 * lanes) {
-      if (step == 6)
-        multiply_tile<6>(a.from(r), b + c, width, depth, accumulate, out + r * width + c);
-      if (step == 4)
-        multiply_tile<4>(a.from(r), b + c, width, depth, accumulate, out + r * width + c);
-      if (step == 1)
-        multiply_tile<1>(a.from(r), b + c, width, depth, accumulate, out + r * width + c);
-    }
-    r += step;
-  }
-}
-
-void copy(Matrix to, Matrix from, std::int64_t rows, std::int64_t columns) {
-  if (to.column != 1)
-    return loops().copy_block[float32](to.data, to.column, to.row, from.data, from.column, from.row,
-                                       columns, rows);
-  loops().copy_block[float32](to.data, to.row, 1, from.data, from.row, from.column, rows, columns);
-}
-
-class Head {
+/// Element (row, column) of several matrices, with a lane for each.
+template <class T>
+class Interleaved {
  public:
-  Head(const task::Attend& task, std::int64_t head, float* scratch)
-      : task_(task), head_(head), next_(scratch) {}
+  explicit Interleaved(const View& batch) : batch_(batch) {
+    const MatrixLayout layout = MatrixLayout::of(batch);
+    lines_ = batch.shape[layout.transposed ? 2 : 1];
+    length_ = batch.shape[layout.transposed ? 1 : 2];
+    leading_ = layout.leading;
+    row = layout.transposed ? 1 : length_;
+    column = layout.transposed ? length_ : 1;
+    std::fill_n(elements.begin(), lines_ * length_, Pack<T>{});
+    if (leading_ == length_) length_ *= std::exchange(lines_, 1);
+  }
 
-  void forward() {
-    for (start_ = 0; start_ < queries_; start_ += block) {
-      score();
-      for (std::int64_t c = 0; c < block; c += lanes) {
-        Floats peak = hn::Set(tag, -HUGE_VALF), total = hn::Zero(tag);
-        for (std::int64_t k = 0; k < seen(); ++k)
-          peak = hn::Max(peak, hn::Load(tag, &weights_(k, c)));
-        for (std::int64_t k = 0; k < seen(); ++k) {
-          const Floats term = Exp::apply(hn::Sub(hn::Load(tag, &weights_(k, c)), peak));
-          total = hn::Add(total, term);
-          hn::Store(term, tag, &weights_(k, c));
-        }
-        hn::Store(peak, tag, &norms_(0, c));
-        hn::Store(hn::Div(hn::Set(tag, 1), total), tag, &norms_(1, c));
+  /// Moves `count` matrices from the batch, or `back` to it.
+  void copy(std::int64_t first, std::int64_t count, bool back = false) {
+    constexpr std::int64_t lanes = Pack<T>::lanes;
+    const std::int64_t stride = batch_.strides[0], quick = length_ / 4 * 4;
+    for (std::int64_t line = 0; line < lines_; ++line) {
+      T* const far = batch_.as<T>() + first * stride + line * leading_;
+      T* const near = reinterpret_cast<T*>(&elements[line * length_]);
+      // `copy_block` transposes whole fours in registers.
+      back ? copy_(far, stride, 1, near, 1, lanes, count, quick)
+           : copy_(near, lanes, 1, far, 1, stride, quick, count);
+      for (std::int64_t e = quick; e < length_; ++e) {
+        for (std::int64_t i = 0; i < count; ++i)
+          back ? far[i * stride + e] = near[e * lanes + i]
+               : near[e * lanes + i] = far[i * stride + e];
       }
-      multiply(value_.transposed(), outputs_, seen(), weights_.data, block, columns_.data);
-      for (std::int64_t i = 0; i < outputs_ * block; i += lanes)
-        hn::Store(hn::Mul(hn::Load(tag, columns_.data + i), hn::Load(tag, &norms_(1, i % block))),
-                  tag, columns_.data + i);
-      copy(of(task_.out).from(start_), columns_.transposed(), count(), outputs_);
-      copy(of(task_.norms).transposed().from(start_), norms_.transposed(), count(), 2);
     }
   }
 
-  void backward() {
-    const auto& [query_grad, key_grad, value_grad] = task_.grads;
-    const Matrix slopes = take(keys_, block);
-    const Matrix rows = take(block, std::max(features_, outputs_));
-    const Matrix key_sums = take(keys_, features_), value_sums = take(keys_, outputs_);
-    std::fill(rows.data, next_, 0);
-    // sums += factors x (this block's rows of `source`)
-    const auto add_product = [&](Matrix sums, Matrix factors, const View& source) HWY_ATTR {
-      copy({rows.data, sums.row, 1}, of(source).from(start_), count(), source.shape[3]);
-      multiply(factors, seen(), count(), rows.data, sums.row, sums.data, true);
-    };
-    for (start_ = 0; start_ < queries_; start_ += block) {
-      score();
-      load_columns(task_.out);
-      multiply(value_, seen(), outputs_, columns_.data, block, slopes.data);
-      copy(norms_.transposed(), of(task_.norms).transposed().from(start_), count(), 2);
-      for (std::int64_t c = 0; c < block; c += lanes) differentiate_softmax(slopes, c);
-      add_product(value_sums, weights_, task_.out);
-      add_product(key_sums, slopes, task_.query);
-      multiply(key_.transposed(), features_, seen(), slopes.data, block, columns_.data);
-      copy(of(*query_grad).from(start_), columns_.transposed(), count(), features_);
-    }
-    copy(of(*key_grad), key_sums, keys_, features_);
-    copy(of(*value_grad), value_sums, keys_, outputs_);
-  }
+  std::array<Pack<T>, small_matrix> elements;
+  std::int64_t row, column;  ///< Strides.
 
  private:
-  std::int64_t count() const { return std::min(block, queries_ - start_); }
-  /// The keys that some query of the block sees.
-  std::int64_t seen() const { return task_.is_causal ? std::min(keys_, start_ + count()) : keys_; }
-
-  Matrix of(const View& view) const {
-    return {view.as<float>() + head_ / view.shape[1] * view.strides[0] +
-                head_ % view.shape[1] * view.strides[1],
-            view.strides[2], view.strides[3]};
-  }
-  Matrix take(std::int64_t rows, std::int64_t columns) {
-    const std::int64_t width = ceil_div(columns, block) * block;
-    return {std::exchange(next_, next_ + rows * width), width, 1};
-  }
-  Matrix packed(const View& view) {
-    const Matrix matrix = take(keys_, view.shape[3]);
-    copy(matrix, of(view), keys_, view.shape[3]);
-    return matrix;
-  }
-  void load_columns(const View& view) {
-    if (count() < block) std::fill_n(columns_.data, view.shape[3] * block, 0);
-    copy(columns_.transposed(), of(view).from(start_), count(), view.shape[3]);
-  }
-
-  /// Leaves the block's scores in `weights_`, a row for each key.
-  void score() {
-    load_columns(task_.query);
-    for (std::int64_t i = 0; i < features_ * block; ++i)
-      columns_.data[i] *= static_cast<float>(task_.scale);
-    multiply(key_, seen(), features_, columns_.data, block, weights_.data);
-    for (std::int64_t k = start_ + 1; task_.is_causal && k < seen(); ++k)
-      std::fill_n(&weights_(k, 0), k - start_, -HUGE_VALF);
-  }
-
-  /// Turns scores into weights, and the weights' gradient into that of the unscaled scores.
-  void differentiate_softmax(Matrix slopes, std::int64_t c) const {
-    const Floats peak = hn::Load(tag, &norms_(0, c)), inverse = hn::Load(tag, &norms_(1, c));
-    const Floats scale = hn::Set(tag, static_cast<float>(task_.scale));
-    const Matrix weights = weights_;
-    const std::int64_t keys = seen();
-    Floats mean = hn::Zero(tag);
-    for (std::int64_t k = 0; k < keys; ++k) {
-      const Floats weight =
-          hn::Mul(Exp::apply(hn::Sub(hn::Load(tag, &weights(k, c)), peak)), inverse);
-      mean = hn::MulAdd(weight, hn::Load(tag, &slopes(k, c)), mean);
-      hn::Store(weight, tag, &weights(k, c));
-    }
-    for (std::int64_t k = 0; k < keys; ++k)
-      hn::Store(hn::Mul(hn::Mul(hn::Load(tag, &weights(k, c)), scale),
-                        hn::Sub(hn::Load(tag, &slopes(k, c)), mean)),
-                tag, &slopes(k, c));
-  }
-
-  const task::Attend& task_;
-  std::int64_t head_;
-  float* next_;
-  std::int64_t queries_ = task_.query.shape[2], keys_ = task_.key.shape[2];
-  std::int64_t features_ = task_.query.shape[3], outputs_ = task_.value.shape[3];
-  std::int64_t start_ = 0;  ///< The block's first query.
-  Matrix norms_ = take(2, block);
-  Matrix weights_ = take(keys_, block);
-  Matrix columns_ = take(std::max(features_, outputs_), block);  ///< A column for each query.
-  Matrix key_ = packed(task_.key);
-  Matrix value_ = packed(task_.value);
+  const View& batch_;
+  BlockCopy copy_ = loops().copy_block[batch_.dtype];
+  std::int64_t lines_, length_, leading_;
 };
 
-void attend_head(const task::Attend& task, std::int64_t head, float* scratch) {
-  Head work(task, head, scratch);
-  task.is_backward() ? work.backward() : work.forward();
+/// The vectors lie along the batch, so they are full whatever the matrices' sizes.
+template <class T>
+void small_products(const task::Matmul& task, std::int64_t first, std::int64_t last) {
+  const std::int64_t m = task.a.shape[1], n = task.b.shape[2], depth = task.a.shape[2];
+  Interleaved<T> a(task.a), b(task.b), out(task.out);
+  for (; first < last; first += Pack<T>::lanes) {
+    const std::int64_t count = std::min(Pack<T>::lanes, last - first);
+    a.copy(first, count);
+    b.copy(first, count);
+    if (task.accumulate) out.copy(first, count);
+    for (std::int64_t r = 0; r < m; ++r) {
+      for (std::int64_t c = 0; c < n; ++c) {
+        Pack<T>& target = out.elements[r * out.row + c * out.column];
+        Pack<T> sum = task.accumulate ? target : Pack<T>{};
+        const Pack<T>*left = &a.elements[r * a.row], *right = &b.elements[c * b.column];
+#pragma GCC unroll 1
+        for (std::int64_t k = 0; k < depth; ++k)
+          sum.values += left[k * a.column].values * right[k * b.row].values;
+        target = sum;
+      }
+    }
+    out.copy(first, count, true);
+  }
 }
+
+/// T is unsigned, so that it wraps.
+template <class T>
+void integer_panel(const task::Matmul& task, std::int64_t matrix, std::int64_t first,
+                   std::int64_t last, std::int64_t column) {
+  constexpr std::int64_t tile_rows = 4, slab = 128, packs = panel_width / Pack<T>::lanes;
+  const auto& [a, b, out, accumulate] = task;
+  const std::int64_t n = b.shape[2], width = std::min(panel_width, n - column);
+  std::array<Pack<T>, slab * packs> panel;
+  for (std::int64_t start = 0; start < a.shape[2]; start += slab) {
+    const std::int64_t depth = std::min(slab, a.shape[2] - start);
+    if (width < panel_width) std::fill_n(panel.begin(), depth * packs, Pack<T>{});
+    loops().copy_block[b.dtype](
+        panel.data(), panel_width, 1,
+        b.as<T>() + matrix * b.strides[0] + start * b.strides[1] + column * b.strides[2],
+        b.strides[1], b.strides[2], depth, width);
+    for (std::int64_t row = first; row < last; row += tile_rows) {
+      std::array<const T*, tile_rows> factors;  // The last row fills a short tile.
+      for (std::int64_t r = 0; r < tile_rows; ++r)
+        factors[r] = a.as<T>() + matrix * a.strides[0] +
+                     std::min(row + r, last - 1) * a.strides[1] + start * a.strides[2];
+      std::array<Pack<T>, tile_rows * packs> tile;
+      for (std::int64_t c = 0; c * Pack<T>::lanes < width; c += 2) {
+        std::array<Pack<T>, 2 * tile_rows> sums{};
+#pragma GCC unroll 1
+        for (std::int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 8
+          for (int i = 0; i < 2 * tile_rows; ++i)
+            sums[i].values +=
+                factors[i / 2][k * a.strides[2]] * panel[k * packs + c + i % 2].values;
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * tile_rows; ++i) tile[i / 2 * packs + c + i % 2] = sums[i];
+      }
+      for (std::int64_t r = 0; r < std::min(tile_rows, last - row); ++r) {
+        T* target = out.as<T>() + matrix * out.strides[0] + (row + r) * n + column;
+        const T* sums = reinterpret_cast<const T*>(&tile[r * packs]);
+        if (!accumulate && start == 0) std::fill_n(target, width, 0);
+        for (std::int64_t c = 0; c < width; ++c) target[c] += sums[c];
+      }
+    }
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+constexpr int weights_per_tile = HWY_TARGET == HWY_AVX2 ? 3 : 4;  // As many as the registers hold.
+
+template <class V>
+HWY_INLINE auto as_floats(V values) {
+  if constexpr (std::is_same_v<hn::TFromV<V>, float>) {
+    return values;
+  } else {
+    return hn::PromoteTo(hn::ScalableTag<float>(), values);
+  }
+}
+
+/// `Rows` rows from `row` on, by a tile of weights, which are widened in registers.
+template <class Weight, int Rows>
+HWY_INLINE void dot_tile(const DotProducts& products, std::int64_t row, std::int64_t first,
+                         std::int64_t last) {
+  constexpr int columns = weights_per_tile;
+  const hn::ScalableTag<float> tag;
+  const hn::Rebind<Weight, decltype(tag)> stored;
+  constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  const std::int64_t depth = products.depth, whole = depth / lanes * lanes;
+  std::array<const Weight*, columns> weights;  // The last row fills a short tile.
+  for (int w = 0; w < columns; ++w)
+    weights[w] = static_cast<const Weight*>(products.weights) +
+                 std::min(first + w, last - 1) * products.weight_stride;
+  // The constructor of a std::array would lack the target attribute that NEON's vectors need.
+  hn::Vec<decltype(tag)> sums[Rows * columns];  // NOLINT(modernize-avoid-c-arrays)
+#pragma GCC unroll 16
+  for (auto& sum : sums) sum = hn::Zero(tag);
+  const auto add = [&](const float* rows, std::int64_t stride, int w,
+                       const Weight* weight) HWY_ATTR {
+    const auto wide = as_floats(hn::LoadU(stored, weight));
+#pragma GCC unroll 4
+    for (int r = 0; r < Rows; ++r)
+      sums[r * columns + w] =
+          hn::MulAdd(hn::LoadU(tag, rows + r * stride), wide, sums[r * columns + w]);
+  };
+  const float* rows = products.rows + row * depth;
+#pragma GCC unroll 1
+  for (std::int64_t k = 0; k < whole; k += lanes) {
+#pragma GCC unroll 4
+    for (int w = 0; w < columns; ++w) {
+      __builtin_prefetch(weights[w] + columns * products.weight_stride + k, 0, 2);
+      add(rows + k, depth, w, weights[w] + k);
+    }
+  }
+  if (whole != depth) {
+    std::array<float, Rows * lanes> row_ends{};
+    std::array<Weight, columns * lanes> weight_ends{};
+    for (int r = 0; r < Rows; ++r)
+      std::copy(rows + r * depth + whole, rows + (r + 1) * depth, &row_ends[r * lanes]);
+    for (int w = 0; w < columns; ++w)
+      std::copy(weights[w] + whole, weights[w] + depth, &weight_ends[w * lanes]);
+#pragma GCC unroll 4
+    for (int w = 0; w < columns; ++w) add(row_ends.data(), lanes, w, &weight_ends[w * lanes]);
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * columns; ++i) {
+    if (first + i % columns < last)
+      products.out[(row + i / columns) * products.out_row +
+                   (first + i % columns) * products.out_weight] +=
+          hn::GetLane(hn::SumOfLanes(tag, sums[i]));
+  }
+}
+
+template <class Weight>
+[[gnu::flatten]] void dot_products(const DotProducts& products, std::int64_t first,
+                                   std::int64_t last) {
+  for (; first < last; first += weights_per_tile) {
+    std::int64_t row = 0;
+    for (; row + 4 <= products.count; row += 4) dot_tile<Weight, 4>(products, row, first, last);
+    for (; row < products.count; ++row) dot_tile<Weight, 1>(products, row, first, last);
+  }
+}
+#endif
 
 }  // namespace
 
-void fill_products(Loops& loops) { loops.attend = attend_head; }
-#else
-void fill_products(Loops& /*loops*/) {}
+void fill_products(Loops& loops) {
+  loops.small_products[int32] = small_products<std::uint32_t>;
+  loops.small_products[int64] = small_products<std::uint64_t>;
+  loops.small_products[float32] = small_products<float>;
+  loops.small_products[float64] = small_products<double>;
+  loops.integer_panel[int32] = integer_panel<std::uint32_t>;
+  loops.integer_panel[int64] = integer_panel<std::uint64_t>;
+  // Highway's portable conversion makes float16's infinities finite.
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  loops.dot_products[float16] = dot_products<hwy::float16_t>;
+  loops.dot_products[bfloat16] = dot_products<hwy::bfloat16_t>;
+  loops.dot_products[float32] = dot_products<float>;
 #endif
+}
 
 }  // namespace spool::detail::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

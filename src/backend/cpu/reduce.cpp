@@ -169,31 +169,6 @@ class Folder {
   std::int64_t longest_run_ = std::min(chunk, 128 * loops().vector_bytes);
 };
 
-template <class T>
-void sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks, T* sums, T* exps) {
-  constexpr DType dtype = dtype_of<T>();
-  const Loop subtract = loops().primitive[Prim::sub][dtype];
-  const Loop exponentiate = loops().primitive[Prim::exp][dtype];
-  const std::int64_t step = std::max<std::int64_t>(chunk / 2 / length, 1);
-  alignas(64) std::array<T, chunk / 2> terms;
-  for (std::int64_t r = 0; r < rows; r += step) {
-    const std::int64_t count = std::min(step, rows - r);
-    loops().fold_rows[Fold::max][dtype](peaks + r, in + r * length, count, length);
-    double long_sum = 0;
-    for (std::int64_t start = 0; start < length; start += chunk / 2) {
-      const std::int64_t width = std::min(length - start, chunk / 2);
-      const std::int64_t offset = r * length + start;
-      T* target = exps != nullptr ? exps + offset : terms.data();
-      loops().copy_block[dtype](terms.data(), width, 1, peaks + r, 1, 0, count, width);
-      subtract(terms.data(), in + offset, terms.data(), nullptr, nullptr, count * width);
-      exponentiate(target, terms.data(), nullptr, nullptr, nullptr, count * width);
-      loops().fold_rows[Fold::sum][dtype](sums + r, target, count, width);
-      long_sum += sums[r];
-    }
-    sums[r] = static_cast<T>(long_sum);
-  }
-}
-
 }  // namespace
 
 void run(const task::FoldLanes& task) {
@@ -254,18 +229,6 @@ void run(const task::FoldSegments& task) {
                        std::min(strip, inner - column), inner);
       }
     }
-  });
-}
-
-void run(const task::SumExp& task) {
-  const std::int64_t rows = task.peaks.numel, length = task.in.numel / rows;
-  loops();  // Its first call may throw, which a worker must not.
-  visit_dtype<float32, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
-    parallel_for(rows, 16 * length, [&](std::int64_t begin, std::int64_t end) {
-      sum_exp_rows(task.in.as<T>() + begin * length, end - begin, length,
-                   task.peaks.as<T>() + begin, task.sums.as<T>() + begin,
-                   task.exps != nullptr ? task.exps->as<T>() + begin * length : nullptr);
-    });
   });
 }
 

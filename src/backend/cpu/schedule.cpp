@@ -45,8 +45,26 @@ class Selection {
   int add(Loop loop, std::vector<int> in, ValueId value) {
     if (loop == nullptr && !in.empty())
       fail(name_of(code_[value].prim), "the CPU has no loop for dtype ", code_[value].dtype);
-    tiles.push_back({loop, std::move(in), value, code_[value].uniform});
+    tiles.push_back({loop, std::move(in), value, code_[value].is_uniform()});
     return static_cast<int>(tiles.size() - 1);
+  }
+
+  /// With tiles in the place of registers. A sum takes the factors of a product that only it uses.
+  Schedule::FoldStep fold_of(std::size_t k, const ProgramOutput& output) {
+    const Instruction& terms = code_[output.value];
+    const bool sums = output.reduce == Reduce::sum || output.reduce == Reduce::mean;
+    if (!sums || terms.prim != Prim::mul || terms.dtype == int64 || uses_[output.value] != 0)
+      return {loops().fold_tile[output.reduce][terms.dtype],
+              k,
+              {plain(output.value), plain(output.value)}};
+    const ValueId a = terms.args[0], b = terms.args[1];
+    const auto is_widened = [&](ValueId value) {
+      return code_[value].prim == Prim::cast && code_[value].dtype == float64 &&
+             operand_type(value) == float32;
+    };
+    if (is_widened(a) && is_widened(b))
+      return {loops().sum_exact_products, k, {plain(code_[a].args[0]), plain(code_[b].args[0])}};
+    return {loops().sum_products[terms.dtype], k, {plain(a), plain(b)}};
   }
 
   std::vector<Tile> tiles;
@@ -55,7 +73,7 @@ class Selection {
   int plain(ValueId value) { return tile_of(value, code_[value].dtype); }
   DType operand_type(ValueId value) const { return code_[code_[value].args[0]].dtype; }
   bool absorbable(ValueId value) const {
-    return uses_[value] == 1 && !stored_[value] && !code_[value].uniform;
+    return uses_[value] == 1 && !stored_[value] && !code_[value].is_uniform();
   }
 
   int select(ValueId id) {
@@ -91,7 +109,7 @@ class Selection {
     std::vector<int> in;
     for (const ValueId arg : instruction.args) in.push_back(plain(arg == no_value ? a : arg));
     const auto [quicker, first_number] = loops().with_numbers[prim][dtype];
-    const auto is_number = [&](ValueId arg) { return arg == no_value || code_[arg].uniform; };
+    const auto is_number = [&](ValueId arg) { return arg == no_value || code_[arg].is_uniform(); };
     if (quicker != nullptr &&
         std::all_of(instruction.args.begin() + first_number, instruction.args.end(), is_number))
       return add(quicker, std::move(in), id);
@@ -130,11 +148,12 @@ class Selection {
 
 constexpr Register unassigned = -1;
 
-/// Gives each output a tile that a step of the body computes for it alone, in the output's
-/// register.
+/// Gives each output that is not reduced a tile that a step of the body computes for it alone, in
+/// the output's register.
 std::vector<Register> place_outputs(const Program& program, Selection& selection) {
-  std::vector<Register> registers;
+  std::vector<Register> registers(selection.tiles.size(), unassigned);
   for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+    if (program.outputs[k].reduce != Reduce::none) continue;
     const ValueId value = program.outputs[k].value;
     const DType dtype = program.code[value].dtype;
     int tile = selection.tile_of(value, dtype);
@@ -151,8 +170,11 @@ std::vector<Register> place_outputs(const Program& program, Selection& selection
 
 /// The last tile that reads each tile, itself for an output that nothing reads, and -1 if dead.
 std::vector<int> last_readers(const std::vector<Tile>& tiles,
-                              const std::vector<Register>& registers) {
+                              const std::vector<Register>& registers,
+                              std::span<const Schedule::FoldStep> folds) {
   std::vector<int> last(tiles.size(), -1);
+  for (const Schedule::FoldStep& fold : folds)
+    last[fold.in[0]] = last[fold.in[1]] = static_cast<int>(tiles.size());
   for (auto id = static_cast<int>(tiles.size()); id-- > 0;) {
     if (registers[id] != unassigned) last[id] = std::max(last[id], id);
     if (last[id] < 0) continue;
@@ -168,18 +190,26 @@ Schedule::Schedule(const Program& program)
       read_after_write(program.outputs.size()) {
   for (const Instruction& instruction : program.code) {
     widest_element = std::max(widest_element, element_size(instruction.dtype));
-    if (!instruction.uniform) cost += traits_of(instruction.prim).cost;
+    if (!instruction.is_uniform()) cost += traits_of(instruction.prim).cost;
   }
-  cost = std::max<std::int64_t>(cost, 1);
 
   Selection selection(program);
+  for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+    if (program.outputs[k].reduce != Reduce::none)
+      folds.push_back(selection.fold_of(k, program.outputs[k]));
+  }
   std::vector<Register> assigned = place_outputs(program, selection);
   const std::vector<Tile>& tiles = selection.tiles;
-  const std::vector<int> last = last_readers(tiles, assigned);
+  const std::vector<int> last = last_readers(tiles, assigned, folds);
   const auto outputs = static_cast<Register>(program.outputs.size());
   const auto operands = static_cast<Register>(registers);
   std::vector<Register> free;
   Mask written = 0;
+  const auto note_read = [&](Register source) {
+    for (Mask rest = source >= outputs && source < operands ? written : 0; rest != 0;
+         rest &= rest - 1)
+      read_after_write[lowest(rest)] |= bit(source - outputs);
+  };
 
   for (int id = 0; id < static_cast<int>(tiles.size()); ++id) {
     const Tile& tile = tiles[id];
@@ -208,15 +238,17 @@ Schedule::Schedule(const Program& program)
       const Register source = step.in[i] = assigned[operand];
       const bool dies = last[operand] == id && source >= operands && !tiles[operand].uniform;
       if (dies && std::find(free.begin(), free.end(), source) == free.end()) free.push_back(source);
-      if (source < outputs || source >= operands) continue;
-      for (Mask rest = written; rest != 0; rest &= rest - 1)
-        read_after_write[lowest(rest)] |= bit(source - outputs);
+      note_read(source);
     }
     if (target < outputs) written |= bit(target);
     (tile.uniform ? prologue : body).push_back(step);
   }
-  single_loop = body.size() == 1 && registers == static_cast<std::size_t>(operands) &&
-                program.outputs[0].reduce == Reduce::none;
+  for (FoldStep& fold : folds) {
+    for (Register& source : fold.in) note_read(source = assigned[source]);
+  }
+  cost = std::max<std::int64_t>(cost + 2 * std::ssize(folds), 1);
+  single_loop =
+      body.size() == 1 && registers == static_cast<std::size_t>(operands) && folds.empty();
   const DType dtype = program.outputs[0].dtype;
   only_copies = single_loop && body[0].loop == loops().cast[dtype][dtype];
 }

@@ -25,9 +25,17 @@ struct Schedule {
     Instruction source;  ///< A scalar or a constant.
   };
 
+  /// How a reduced output takes its terms, once the body has run.
+  struct FoldStep {
+    FoldLoop loop;
+    std::size_t output;
+    std::array<Register, 2> in;
+  };
+
   std::vector<Fill> fills;
   std::vector<Step> prologue;  ///< Uniform steps: run once per thread, on one tile.
   std::vector<Step> body;
+  std::vector<FoldStep> folds;
   std::size_t registers = 0;
   /// For each output, the inputs that the body still reads after it has written that output.
   std::vector<Mask> read_after_write;

@@ -204,6 +204,15 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
       return;
     }
   }
+  // A short row of one value takes one store, whose end the next row overwrites.
+  constexpr std::int64_t pack = 32 / sizeof(T);
+  if (out_column == 1 && in_column == 0 && out_row == columns && columns <= pack) {
+    for (; rows * columns >= pack; --rows, target += columns, source += in_row) {
+      const T value = *source;
+#pragma omp simd
+      for (std::int64_t c = 0; c < pack; ++c) target[c] = value;
+    }
+  }
   for (std::int64_t r = 0; r < rows; ++r, target += out_row, source += in_row) {
     if (out_column == 1 && in_column == 0) {
       const T value = *source;

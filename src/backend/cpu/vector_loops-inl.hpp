@@ -19,8 +19,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // The parts of this target's table that files other than loops.cpp fill.
 void fill_math(Loops& loops);
-void fill_lanes(Loops& loops);
+void fill_folds(Loops& loops);
+void fill_pooling(Loops& loops);
 void fill_products(Loops& loops);
+void fill_attention(Loops& loops);
+void fill_random(Loops& loops);
 
 /// Applies `Op` to the vector at position `i` of each operand.
 template <class Op, class D, class T>

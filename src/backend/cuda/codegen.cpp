@@ -1,21 +1,13 @@
 #include "backend/cuda/codegen.hpp"
 
-#include "backend/cuda/embedded.hpp"
-#include "core/check.hpp"
-#include "core/dtype.hpp"
+#include "backend/cuda/folds.hpp"
+#include "backend/cuda/writer.hpp"
+#include "backend/split.hpp"
 
 #include <algorithm>
 
 namespace spool::detail::gpu {
 namespace {
-
-std::string_view type_name(DType dtype) {
-  static constexpr std::array<std::string_view, dtype_count> names{
-      "bool",  "unsigned char", "signed char",       "short",
-      "int",   "long long",     "p::Half",           "p::Bfloat",
-      "float", "double",        "p::Complex<float>", "p::Complex<double>"};
-  return names.at(static_cast<std::size_t>(dtype));
-}
 
 /// The widest pack whose accesses are all aligned and within one row.
 std::uint8_t pack_width(const task::Map& launch, const Iteration& loops, const Variant& variant) {
@@ -39,26 +31,17 @@ std::uint8_t pack_width(const task::Map& launch, const Iteration& loops, const V
   return static_cast<std::uint8_t>(fits ? width : 1);
 }
 
-class Writer {
+/// A kernel in which each thread takes some positions, and whose sums are of everything.
+class PositionWriter : Writer {
  public:
-  Writer(const Program& program, const Variant& variant)
-      : program_(program),
-        variant_(variant),
-        operands_(program.outputs.size() + program.inputs.size()),
-        next_scalar_(KernelCall::header_size + operands_),
-        first_size_(next_scalar_ +
-                    std::ranges::count(program.code, Prim::scalar, &Instruction::prim)) {
+  PositionWriter(const Program& program, const Variant& variant) : Writer(program, variant) {
     for (std::size_t k = 0; k < program.outputs.size(); ++k) {
       if (program.outputs[k].reduce != Reduce::none) sums_.push_back(k);
     }
   }
 
   std::string write() {
-    out_ << embedded_prelude << "\nnamespace p = spool::detail::prelude;\n"
-         << "using Index = " << (variant_.wide_index ? "p::Word" : "unsigned") << ";\n"
-         << "struct Arguments { p::Word word[" << first_size_ + variant_.rank * (1 + operands_)
-         << "]; };\n"
-         << "struct State {\n  unsigned fault = 0;\n";
+    out_ << "struct State {\n  unsigned fault = 0;\n";
     for (const std::size_t k : sums_) out_ << "  " << accumulator(k) << " sum" << k << " = 0;\n";
     out_ << "};\n\n";
     write_visit();
@@ -67,47 +50,8 @@ class Writer {
   }
 
  private:
-  static std::string word(std::size_t i) { return "args.word[" + std::to_string(i) + "]"; }
-  static std::string address(std::size_t operand) {
-    return word(KernelCall::header_size + operand);
-  }
-  std::string size(std::size_t dim) const {
-    return "Index(" + word(first_size_ + dim * (1 + operands_)) + ")";
-  }
-
-  std::string offset(std::size_t operand) const {
-    std::string sum = "Index(0)";
-    for (std::size_t d = has(variant_.repeated, operand) ? 1 : 0; d < variant_.rank; ++d) {
-      sum += " + i" + std::to_string(d);
-      if (d != 0 || has(variant_.strided, operand))
-        sum += " * Index(" + word(first_size_ + d * (1 + operands_) + 1 + operand) + ")";
-    }
-    return sum;
-  }
-
   std::string_view accumulator(std::size_t k) const {
-    return program_.outputs[k].dtype == int64 ? "long long" : "double";
-  }
-
-  void write_value(const Instruction& instruction) {
-    const std::string_view type = type_name(instruction.dtype);
-    const Prim prim = instruction.prim;
-    if (prim == Prim::input) {
-      const std::size_t operand = program_.outputs.size() + instruction.payload;
-      out_ << "in" << operand << (has(variant_.repeated, operand) ? ".at[0]" : ".at[lane]");
-    } else if (prim == Prim::scalar) {
-      out_ << "p::from_word<" << type << ">(" << word(next_scalar_++) << ")";
-    } else if (prim == Prim::constant) {
-      out_ << "p::from_word<" << type << ">(" << instruction.payload << "ULL)";
-    } else {
-      out_ << "p::" << name_of(prim);
-      if (prim == Prim::cast || prim == Prim::narrow) out_ << '<' << type << '>';
-      const char* separator = "(v";
-      for (const ValueId arg : instruction.args) {
-        if (arg != no_value) out_ << std::exchange(separator, ", v") << arg;
-      }
-      out_ << (prim == Prim::narrow || is(Category::division, prim) ? ", state.fault)" : ")");
-    }
+    return type_name(total_type(program_.outputs[k].dtype));
   }
 
   /// The function that computes W neighbouring positions. All loads come before any store, so an
@@ -115,55 +59,47 @@ class Writer {
   void write_visit() {
     out_ << "template <int W>\nSPOOL_PRIM void visit(const Arguments& args, Index position, State& "
             "state) {\n";
-    for (std::size_t d = 0; d + 1 < variant_.rank; ++d)
-      out_ << "  const Index i" << d << " = position % " << size(d)
-           << ";\n  position /= " << size(d) << ";\n";
-    out_ << "  const Index i" << variant_.rank - 1 << " = position;\n";
+    const Mask all = first(variant_.rank);
+    write_indices(all);
     for (const Instruction& instruction : program_.code) {
       if (instruction.prim != Prim::input) continue;
       const std::size_t operand = program_.outputs.size() + instruction.payload;
       out_ << "  const auto in" << operand << " = p::pack_at<" << type_name(instruction.dtype)
            << (has(variant_.repeated, operand) ? ", 1>(" : ", W>(") << address(operand) << ", "
-           << offset(operand) << ");\n";
+           << offset(operand, all) << ");\n";
     }
-    for (std::size_t k = 0; k < program_.outputs.size(); ++k)
-      out_ << "  p::Pack<" << type_name(program_.code[program_.outputs[k].value].dtype)
-           << ", W> out" << k << ";\n";
+    std::vector<std::size_t> stored;
+    for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
+      if (program_.outputs[k].reduce != Reduce::none) continue;
+      stored.push_back(k);
+      out_ << "  p::Pack<" << type_name(program_.outputs[k].dtype) << ", W> out" << k << ";\n";
+    }
 
     out_ << "#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n";
-    for (std::size_t id = 0; id < program_.code.size(); ++id) {
-      out_ << "    const " << type_name(program_.code[id].dtype) << " v" << id << " = ";
-      write_value(program_.code[id]);
-      out_ << ";\n";
+    for (ValueId id = 0; id < std::ssize(program_.code); ++id) {
+      const Instruction& instruction = program_.code[id];
+      const std::size_t operand =
+          instruction.prim == Prim::input ? program_.outputs.size() + instruction.payload : 0;
+      write_value(id, "in" + std::to_string(operand) +
+                          (has(variant_.repeated, operand) ? ".at[0]" : ".at[lane]"));
     }
-    for (std::size_t k = 0; k < program_.outputs.size(); ++k)
+    for (const std::size_t k : stored)
       out_ << "    out" << k << ".at[lane] = v" << program_.outputs[k].value << ";\n";
-    for (const std::size_t k : sums_) {
-      out_ << "    if (lane != 0) out" << k << ".at[0] = p::add(out" << k << ".at[0], out" << k
-           << ".at[lane]);\n";
-    }
+    for (const std::size_t k : sums_)
+      out_ << "    state.sum" << k << " = p::add<" << accumulator(k) << ">(state.sum" << k << ", v"
+           << program_.outputs[k].value << ");\n";
     out_ << "  }\n";
-
-    for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
-      if (program_.outputs[k].reduce != Reduce::none) {
-        out_ << "  state.sum" << k << " = p::add<" << accumulator(k) << ">(state.sum" << k
-             << ", out" << k << ".at[0]);\n";
-      } else {
-        out_ << "  p::pack_at<" << type_name(program_.outputs[k].dtype) << ", W>(" << address(k)
-             << ", " << offset(k) << ") = out" << k << ";\n";
-      }
-    }
+    for (const std::size_t k : stored)
+      out_ << "  p::pack_at<" << type_name(program_.outputs[k].dtype) << ", W>(" << address(k)
+           << ", " << offset(k, all) << ") = out" << k << ";\n";
     out_ << "}\n\n";
   }
 
   void write_kernel() {
     const int width = variant_.width;
-    out_ << "extern \"C\" __global__ void __launch_bounds__(256) " << kernel_name
-         << "(const Arguments args) {\n"
-         << "  const Index count = Index(" << word(KernelCall::count) << ");\n"
-         << "  const Index thread = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n"
+    open_kernel();
+    out_ << "  const Index thread = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n"
          << "  const Index threads = Index(gridDim.x) * blockDim.x;\n"
-         << "  State state;\n"
          << "  for (Index i = thread; i < count / " << width << "; i += threads) visit<" << width
          << ">(args, i * " << width << ", state);\n";
     if (width > 1 && variant_.rank == 1)
@@ -189,20 +125,14 @@ class Writer {
     out_ << "}\n";
   }
 
-  const Program& program_;
-  Variant variant_;
-  std::size_t operands_;
-  std::size_t next_scalar_;
-  std::size_t first_size_;
   std::vector<std::size_t> sums_;  ///< The outputs that are reduced.
-  TextStream out_;
 };
 
 }  // namespace
 
 KernelCall::KernelCall(const task::Map& launch) {
   const Program& program = launch.kernel.program;
-  const Iteration loops(launch.shape, launch.operands);
+  const Iteration loops = loops_with_rows(launch);
   variant.rank = static_cast<std::uint8_t>(loops.rank());
   variant.wide_index = loops.needs_wide_index();
   words.reserve(64);
@@ -216,6 +146,20 @@ KernelCall::KernelCall(const task::Map& launch) {
     words.push_back(reinterpret_cast<std::uintptr_t>(launch.operands[i]->data));
   }
   variant.width = pack_width(launch, loops, variant);
+  threads = ceil_div(launch.numel, variant.width);
+  if (const std::optional<Rows> by_rows = Rows::of(launch, loops)) {
+    variant = {.rank = variant.rank,
+               .wide_index = variant.wide_index,
+               .strided = ~Mask{0},
+               .group = by_rows->group,
+               .folded = by_rows->folded,
+               .has_parts = by_rows->parts != 1};
+    words[count] = by_rows->length;
+    words[rows] = by_rows->count;
+    words[parts] = by_rows->parts;
+    threads = by_rows->count * by_rows->parts * by_rows->group;
+    sums = 0;
+  }
   for (const Instruction& instruction : program.code) {
     if (instruction.prim == Prim::scalar)
       store_scalar(instruction, launch.scalars, &words.emplace_back(0));
@@ -227,7 +171,8 @@ KernelCall::KernelCall(const task::Map& launch) {
 }
 
 std::string generate_source(const Program& program, const Variant& variant) {
-  return Writer(program, variant).write();
+  return variant.group != 0 ? write_by_rows(program, variant)
+                            : PositionWriter(program, variant).write();
 }
 
 }  // namespace spool::detail::gpu

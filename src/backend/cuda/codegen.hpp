@@ -14,6 +14,9 @@ struct Variant {
   bool wide_index = false;
   Mask repeated = 0;  ///< The operands that do not move along the innermost loop.
   Mask strided = 0;   ///< Those that move by more than one element; then `width` is 1.
+  int group = 0;      ///< From `Rows`, as are the next two. If 0, the kernel goes by positions.
+  Mask folded = 0;
+  bool has_parts = false;
 
   bool operator==(const Variant&) const = default;
 };
@@ -23,10 +26,11 @@ struct KernelCall {
   explicit KernelCall(const task::Map& launch);
 
   /// The words that come before the operands' addresses, the scalars, and the sizes and strides.
-  enum Header : std::size_t { count, fault, ticket, partials, header_size };
+  enum Header : std::size_t { count, rows, parts, fault, ticket, partials, header_size };
 
   Variant variant;
   Vector<std::uint64_t> words;  ///< The caller sets `fault`, `ticket` and `partials`.
+  std::int64_t threads = 0;     ///< As many as can be used.
   std::size_t sums = 0;         ///< `partials` needs 8 bytes per block for each of these.
 };
 

@@ -1,5 +1,6 @@
 #include "backend/cuda/allocator.hpp"
 #include "backend/cuda/blas.hpp"
+#include "backend/cuda/folds.hpp"
 #include "backend/cuda/map.hpp"
 #include "backend/cuda/staging.hpp"
 #include "core/dtype.hpp"
@@ -81,6 +82,8 @@ class CudaBackend final : public Backend {
   }
 
   void run(Task task) override {
+    const auto* const* map = std::get_if<const task::Map*>(&task);
+    if (map != nullptr && gpu::run_in_parts(**map, *this, stream_.processors)) return;
     std::visit(
         [&](const auto* each) {
           if constexpr (std::is_same_v<decltype(each), const task::Download*>) {

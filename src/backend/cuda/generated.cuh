@@ -39,19 +39,26 @@ SPOOL_PRIM T hypot(T a, T b) {
   return ::fma(longer, square / (1 + ::sqrt(1 + square)), longer);
 }
 
-/// The sum over the block's threads, in a fixed order. Their number is a power of two up to 256.
-template <class T>
-SPOOL_PRIM T block_sum(T value) {
-  __shared__ T parts[256];
-  parts[threadIdx.x] = value;
-  __syncthreads();
-  for (unsigned half = blockDim.x / 2; half > 0; half /= 2) {
-    if (threadIdx.x < half) parts[threadIdx.x] = add(parts[threadIdx.x], parts[threadIdx.x + half]);
+/// Folds over a group of threads, in a fixed order, and gives each of them the result. A group is
+/// one thread, a warp or a block.
+template <int Group, auto op, class T>
+SPOOL_PRIM T fold_group(T value) {
+  for (int step = 1; step < Group && step < 32; step *= 2)
+    value = op(value, __shfl_xor_sync(~0U, value, step));
+  if constexpr (Group > 32) {
+    __shared__ T warps[Group / 32];
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = warps[0];
+    for (int warp = 1; warp < Group / 32; ++warp) value = op(value, warps[warp]);
     __syncthreads();
   }
-  value = parts[0];
-  __syncthreads();
   return value;
+}
+
+template <class T>
+SPOOL_PRIM T block_sum(T value) {
+  return fold_group<256, add<T>>(value);
 }
 
 /// Leaves this block's share of sum number `k` for the last block to find.

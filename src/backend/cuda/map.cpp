@@ -48,7 +48,7 @@ const std::shared_ptr<const Module>* Mapper::map(const task::Map& launch) {
             std::make_shared<const Module>(launch.kernel, variant, stream_.architecture));
       });
 
-  unsigned blocks = blocks_for(ceil_div(launch.numel, variant.width));
+  unsigned blocks = blocks_for(call.threads);
   Ref<Storage> partials;
   if (call.sums != 0) {
     blocks = std::min(blocks, 8U * stream_.processors);

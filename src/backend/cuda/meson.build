@@ -82,9 +82,12 @@ sources += files(
   'compiler.cpp',
   'cuda_backend.cpp',
   'devices.cpp',
+  'folds.cpp',
   'map.cpp',
+  'row_writer.cpp',
   'runtime.cpp',
   'staging.cpp',
+  'writer.cpp',
 )
 
 # Without cuDNN, convolution goes through cuBLAS. Version 9 deprecates the calls that Spool makes,

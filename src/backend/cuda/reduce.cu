@@ -2,10 +2,8 @@
 
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
-#include <cub/block/block_reduce.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_segmented_reduce.cuh>
-#include <cuda/std/functional>
 
 namespace spool::detail::gpu {
 namespace {
@@ -115,12 +113,6 @@ void extreme_as(const Stream& stream, const task::FindExtreme& task) {
   fold_lanes<Candidate<T>, PickCandidate<T>>(stream, source, lanes, task.out.as<std::int64_t>());
 }
 
-struct Moments {
-  double first;
-  double second;
-  __device__ Moments operator+(Moments b) const { return {first + b.first, second + b.second}; }
-};
-
 /// Where a segment starts. It is within the rows even if the offsets are wrong.
 struct SegmentStart {
   const std::int64_t* offsets;
@@ -153,45 +145,6 @@ void segments_by(const Stream& stream, const task::FoldSegments& task, SegmentSt
   segments_as<prim, std::int64_t>(stream, task, start);
 }
 
-/// One block per row. The second reading of the row comes from the cache.
-template <class T, int Threads>
-__global__ void __launch_bounds__(Threads)
-    sum_exp_rows(const T* in, std::int64_t rows, std::int64_t length, T* peaks, T* sums, T* exps) {
-  using Reducer = cub::BlockReduce<T, Threads>;
-  __shared__ typename Reducer::TempStorage shared;
-  __shared__ T row_peak;
-  for (std::int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const T* values = in + row * length;
-    T peak = values[0];
-    for (std::int64_t i = threadIdx.x; i < length; i += Threads)
-      peak = prelude::max(peak, values[i]);
-    peak = Reducer(shared).Reduce(peak, Binary<Prim::max, T>());
-    if (threadIdx.x == 0) peaks[row] = row_peak = peak;
-    __syncthreads();
-    T sum = 0;
-    for (std::int64_t i = threadIdx.x; i < length; i += Threads) {
-      const T term = prelude::exp(values[i] - row_peak);
-      if (exps != nullptr) exps[row * length + i] = term;
-      sum += term;
-    }
-    sum = Reducer(shared).Sum(sum);
-    if (threadIdx.x == 0) sums[row] = sum;
-    __syncthreads();
-  }
-}
-
-template <class T>
-void sum_exp_as(const Stream& stream, const task::SumExp& task) {
-  const auto& [in, peaks, sums, exps] = task;
-  const std::int64_t rows = peaks.numel, length = in.numel / rows;
-  const int threads = length <= 512 ? 32 : block_threads;
-  const auto kernel = threads == 32 ? sum_exp_rows<T, 32> : sum_exp_rows<T, block_threads>;
-  kernel<<<blocks_for(rows * block_threads), threads, 0, stream.handle>>>(
-      in.as<T>(), rows, length, peaks.as<T>(), sums.as<T>(),
-      exps != nullptr ? exps->as<T>() : nullptr);
-  check(cudaGetLastError(), "launching a kernel");
-}
-
 }  // namespace
 
 void run(const Stream& stream, const task::FoldLanes& task) {
@@ -218,34 +171,8 @@ void run(const Stream& stream, const task::FoldSegments& task) {
     (task.fold == Fold::sum ? segments_by<Prim::add> : segments_by<Prim::max>)(stream, task, start);
 }
 
-void run(const Stream& stream, const task::Moments& task) {
-  const Lanes lanes = task.lanes;
-  const std::int64_t count = task.centres.numel;
-  const LoadAs<double> load{task.in.data, task.in.dtype};
-  const LoadAs<double> weights{task.weights != nullptr ? task.weights->data : nullptr, load.dtype};
-  const double* centres = task.centres.as<double>();
-  const auto source = [=] __device__(std::int64_t i) -> Moments {
-    const double centre = centres[i / (lanes.length * lanes.inner) * lanes.inner + i % lanes.inner];
-    const double distance = load(i) - centre;
-    const double weight = weights.data != nullptr ? weights(i) : distance;
-    return {weight, weight * distance};
-  };
-  const Ref<Storage> scratch = stream.scratch(count * sizeof(Moments));
-  auto* pairs = reinterpret_cast<Moments*>(scratch->data());
-  fold_lanes<Moments, ::cuda::std::plus<>>(stream, source, lanes, pairs);
-  double* sums = task.sums.as<double>();
-  for_each(stream, count, [=] __device__(std::int64_t i) {
-    sums[i] = pairs[i].first;
-    sums[count + i] = pairs[i].second;
-  });
-}
-
 void run(const Stream& stream, const task::FindExtreme& task) {
   (is_floating_point(task.in.dtype) ? extreme_as<double> : extreme_as<std::int64_t>)(stream, task);
-}
-
-void run(const Stream& stream, const task::SumExp& task) {
-  (task.in.dtype == DType::float32 ? sum_exp_as<float> : sum_exp_as<double>)(stream, task);
 }
 
 }  // namespace spool::detail::gpu

@@ -51,8 +51,6 @@ void run(const Stream& stream, const task::Iota& task);
 void run(const Stream& stream, const task::RandomBits& task);
 void run(const Stream& stream, const task::FoldLanes& task);
 void run(const Stream& stream, const task::FoldSegments& task);
-void run(const Stream& stream, const task::Moments& task);
-void run(const Stream& stream, const task::SumExp& task);
 void run(const Stream& stream, const task::Scan& task);
 void run(const Stream& stream, const task::FindExtreme& task);
 void run(const Stream& stream, const task::Sort& task);

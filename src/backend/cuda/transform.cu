@@ -23,7 +23,7 @@ bool transform(const Stream& stream, const task::Map& launch) {
   if (launch.numel <= 8192) return false;
   const Program& program = launch.kernel.program;
   if (program.code.size() != 3 || program.inputs.size() != 2 || program.outputs.size() != 1 ||
-      program.outputs[0].reduce != Reduce::none)
+      program.outputs[0].reduce != Reduce::none || program.is_staged)
     return false;
   for (const View* view : launch.operands) {
     if (!view->contiguous || view->numel != launch.numel) return false;

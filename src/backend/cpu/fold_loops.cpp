@@ -1,0 +1,213 @@
+// Folds the tiles of a Program into totals. Highway compiles this file once per SIMD target.
+#include "backend/cpu/targets.hpp"
+
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/fold_loops.cpp"
+#include <hwy/foreach_target.h>
+// This follows foreach_target.h, which sets the target that it is compiled for.
+#include "backend/cpu/vector_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::host::HWY_NAMESPACE {
+namespace {
+
+enum class Form { plain, products, exact_products };
+
+/// A tile's terms, each of which is read as a `Total`.
+template <class T, Form form = Form::plain>
+struct Terms {
+  using Element = T;
+  using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  const T* a;
+  const T* b = a;
+
+  Terms from(std::int64_t i) const { return {a + i, b + i}; }
+
+  HWY_INLINE Total operator[](std::int64_t i) const {
+    if (form == Form::exact_products) return static_cast<Total>(a[i]) * b[i];
+    return form == Form::products ? a[i] * b[i] : a[i];
+  }
+
+  template <class D>
+  HWY_INLINE auto load(D tag, std::int64_t i) const {
+    const hn::Rebind<T, D> own;
+    if constexpr (form == Form::exact_products) {
+      return hn::Mul(widen(tag, hn::LoadU(own, a + i)), widen(tag, hn::LoadU(own, b + i)));
+    } else if constexpr (form == Form::products) {
+      return widen(tag, hn::Mul(hn::LoadU(own, a + i), hn::LoadU(own, b + i)));
+    } else {
+      return widen(tag, hn::LoadU(own, a + i));
+    }
+  }
+
+  template <class D, class V>
+  static HWY_INLINE auto widen([[maybe_unused]] D tag, V values) {
+    if constexpr (std::is_same_v<T, Total>) {
+      return values;
+    } else {
+      return hn::PromoteTo(tag, values);
+    }
+  }
+};
+
+/// With a constant width, the compiler takes several rows at once.
+template <int Width, class Total, class Source>
+void sum_short_rows(Total* sums, Source terms, std::int64_t rows) {
+#pragma omp simd
+  for (std::int64_t r = 0; r < rows; ++r) {
+    Total sum = 0;
+    for (int c = 0; c < Width; ++c) sum += terms[r * Width + c];
+    sums[r] = sum;
+  }
+}
+
+template <class Total, class Source>
+HWY_NOINLINE void sum_rows(Total* sums, Source terms, std::int64_t rows, std::int64_t columns) {
+  if (columns == 2) return sum_short_rows<2>(sums, terms, rows);
+  if (columns == 3) return sum_short_rows<3>(sums, terms, rows);
+  if (columns == 4) return sum_short_rows<4>(sums, terms, rows);
+  const hn::ScalableTag<Total> tag;
+  constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  for (std::int64_t r = 0; r < rows; ++r, terms = terms.from(columns)) {
+    auto s0 = hn::Zero(tag), s1 = s0, s2 = s0, s3 = s0;
+    std::int64_t c = 0;
+#pragma GCC unroll 1
+    for (; c + 4 * lanes <= columns; c += 4 * lanes) {
+      s0 = hn::Add(s0, terms.load(tag, c));
+      s1 = hn::Add(s1, terms.load(tag, c + lanes));
+      s2 = hn::Add(s2, terms.load(tag, c + 2 * lanes));
+      s3 = hn::Add(s3, terms.load(tag, c + 3 * lanes));
+    }
+#pragma GCC unroll 1
+    for (; c + lanes <= columns; c += lanes) s0 = hn::Add(s0, terms.load(tag, c));
+    Total sum = hn::GetLane(hn::SumOfLanes(tag, hn::Add(hn::Add(s0, s1), hn::Add(s2, s3))));
+    for (std::int64_t rest = 0; rest < lanes - 1 && c + rest < columns; ++rest)
+      sum += terms[c + rest];
+    sums[r] = sum;
+  }
+}
+
+/// Folds every row into `totals`, which are `stride` apart.
+template <class Op, class Total, class Source>
+HWY_NOINLINE void fold_columns(Total* totals, std::int64_t stride, Source terms, std::int64_t rows,
+                               std::int64_t columns) {
+  const hn::ScalableTag<Total> tag;
+  constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  const std::int64_t end = rows * columns;
+  const std::int64_t adjacent = stride == 1 ? columns : 0;
+  std::int64_t c = 0;
+#pragma GCC unroll 1
+  for (; c + 4 * lanes <= adjacent; c += 4 * lanes) {
+    auto t0 = hn::LoadU(tag, totals + c), t1 = hn::LoadU(tag, totals + c + lanes);
+    auto t2 = hn::LoadU(tag, totals + c + 2 * lanes), t3 = hn::LoadU(tag, totals + c + 3 * lanes);
+#pragma GCC unroll 1
+    for (std::int64_t i = c; i < end; i += columns) {
+      t0 = Op::apply(t0, terms.load(tag, i));
+      t1 = Op::apply(t1, terms.load(tag, i + lanes));
+      t2 = Op::apply(t2, terms.load(tag, i + 2 * lanes));
+      t3 = Op::apply(t3, terms.load(tag, i + 3 * lanes));
+    }
+    hn::StoreU(t0, tag, totals + c);
+    hn::StoreU(t1, tag, totals + c + lanes);
+    hn::StoreU(t2, tag, totals + c + 2 * lanes);
+    hn::StoreU(t3, tag, totals + c + 3 * lanes);
+  }
+  const auto fold_some = [&](auto some, Total* target) HWY_ATTR {
+    auto total = hn::LoadU(some, target);
+#pragma GCC unroll 1
+    for (std::int64_t i = c; i < end; i += columns) total = Op::apply(total, terms.load(some, i));
+    hn::StoreU(total, some, target);
+  };
+#pragma GCC unroll 1
+  for (; c + lanes <= adjacent; c += lanes) fold_some(tag, totals + c);
+#pragma GCC unroll 1
+  for (; c < columns; ++c) fold_some(hn::CappedTag<Total, 1>(), totals + c * stride);
+}
+
+/// Folds one term into each of `count` totals.
+template <class Op, class Total, class Source>
+void merge(Total* totals, std::int64_t stride, [[maybe_unused]] std::int64_t errors, Source terms,
+           std::int64_t count) {
+  if constexpr (std::is_same_v<Op, Add> && std::is_same_v<typename Source::Element, double>) {
+    const auto add = [&](Total& total, Total& error, Total term) HWY_ATTR {
+      const Total sum = total + term, taken = sum - total;
+      error += (total - (sum - taken)) + (term - taken);
+      total = sum;
+    };
+    if (errors != 0 && stride == 1) {
+#pragma omp simd
+      for (std::int64_t i = 0; i < count; ++i) add(totals[i], totals[i + errors], terms[i]);
+    } else if (errors != 0) {
+#pragma GCC unroll 1
+      for (std::int64_t i = 0; i < count; ++i)
+        add(totals[i * stride], totals[i * stride + errors], terms[i]);
+    }
+    if (errors != 0) return;
+  }
+  fold_columns<Op>(totals, stride, terms, 1, count);
+}
+
+template <class Op, class Source>
+void fold_tile(const TileFold& fold) {
+  using T = typename Source::Element;
+  using Total = typename Source::Total;
+  auto* const totals = static_cast<Total*>(fold.totals);
+  const Source terms{static_cast<const T*>(fold.terms), static_cast<const T*>(fold.factors)};
+  std::int64_t rows = fold.rows, columns = fold.columns;
+  if (fold.row_stride == columns * fold.column_stride) columns *= std::exchange(rows, 1);
+
+  if (fold.column_stride == 0) {
+    using Result = std::conditional_t<std::is_same_v<Op, Add>, Total, T>;
+    std::array<Result, max_tile> results;
+    if constexpr (std::is_same_v<Op, Add>) {
+      sum_rows(results.data(), terms, rows, columns);
+    } else {
+      fold_rows<T, Op>(results.data(), terms.a, rows, columns);
+    }
+    return merge<Op>(totals, fold.row_stride, fold.errors, Terms<Result>{results.data()}, rows);
+  }
+  if (fold.row_stride != 0 || rows == 1) {
+    for (std::int64_t r = 0; r < rows; ++r)
+      merge<Op>(totals + r * fold.row_stride, fold.column_stride, fold.errors,
+                terms.from(r * columns), columns);
+    return;
+  }
+  if (columns >= 32 && fold.column_stride == 1 && fold.errors == 0)
+    return fold_columns<Op>(totals, 1, terms, rows, columns);
+
+  // Short rows go together as one, to fill the vectors.
+  const std::int64_t group = columns < 32 && rows >= 64 ? 32 : 1, width = group * columns,
+                     whole = rows / group;
+  std::array<Total, max_tile / 2> partial;
+  for (std::int64_t i = 0; i < width; ++i) partial[i] = terms[i];
+  fold_columns<Op>(partial.data(), 1, terms.from(width), whole - 1, width);
+  fold_columns<Op>(partial.data(), 1, terms.from(whole * width), 1, rows % group * columns);
+  for (std::int64_t half = width / 2; half >= columns; half /= 2)
+    fold_columns<Op>(partial.data(), 1, Terms<Total>{&partial[half]}, 1, half);
+  merge<Op>(totals, fold.column_stride, fold.errors, Terms<Total>{partial.data()}, columns);
+}
+
+/// Integers are summed as `Wrapping`.
+template <class T, class Wrapping = T>
+void add_tile_folds(Loops& loops, DType dtype) {
+  loops.fold_tile[Reduce::sum][dtype] = loops.fold_tile[Reduce::mean][dtype] =
+      fold_tile<Add, Terms<Wrapping>>;
+  loops.fold_tile[Reduce::max][dtype] = fold_tile<Extreme<true>, Terms<T>>;
+  loops.fold_tile[Reduce::min][dtype] = fold_tile<Extreme<false>, Terms<T>>;
+}
+
+}  // namespace
+
+void fill_folds(Loops& loops) {
+  add_tile_folds<float>(loops, float32);
+  add_tile_folds<double>(loops, float64);
+  add_tile_folds<std::int64_t, std::uint64_t>(loops, int64);
+  loops.sum_products[float32] = fold_tile<Add, Terms<float, Form::products>>;
+  loops.sum_products[float64] = fold_tile<Add, Terms<double, Form::products>>;
+  loops.sum_exact_products = fold_tile<Add, Terms<float, Form::exact_products>>;
+}
+
+}  // namespace spool::detail::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

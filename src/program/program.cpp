@@ -1,0 +1,73 @@
+#include "program/program.hpp"
+
+#include "core/check.hpp"
+#include "core/iteration.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spool::detail {
+namespace {
+
+/// Whether the rows have work of their own, which would be dear or wrong to do at each position.
+bool needs_stages(const Program& program) {
+  int cost = 0;
+  for (const Instruction& instruction : program.code) {
+    if (instruction.prim == Prim::fold) return true;
+    if (instruction.level == Level::row) cost += traits_of(instruction.prim).cost;
+  }
+  return cost >= traits_of(Prim::div).cost ||
+         std::ranges::any_of(program.outputs, &ProgramOutput::is_row);
+}
+
+}  // namespace
+
+void Program::keep_live_code() {
+  std::vector<bool> live(code.size());
+  for (const ProgramOutput& output : outputs) live[output.value] = true;
+  for (std::size_t id = code.size(); id-- > 0;) {
+    for (const ValueId arg : code[id].args) {
+      if (live[id] && arg != no_value) live[arg] = true;
+    }
+  }
+  std::vector<ValueId> renamed(code.size(), no_value);
+  std::vector<Instruction> kept;
+  inputs.clear();
+  for (std::size_t id = 0; id < code.size(); ++id) {
+    if (!live[id]) continue;
+    renamed[id] = static_cast<ValueId>(kept.size());
+    Instruction& instruction = kept.emplace_back(code[id]);
+    for (ValueId& arg : instruction.args) arg = arg == no_value ? no_value : renamed[arg];
+    if (instruction.prim == Prim::input)
+      inputs.push_back(std::exchange(instruction.payload, inputs.size()));
+  }
+  code = std::move(kept);
+  for (ProgramOutput& output : outputs) output.value = renamed[output.value];
+
+  is_staged = needs_stages(*this);
+  for (Instruction& instruction : code) {
+    if (!is_staged && instruction.level == Level::row) instruction.level = Level::element;
+  }
+  // The rows count as an operand.
+  if (inputs.size() + outputs.size() + (is_staged ? 1 : 0) > max_operands)
+    fail("fuse", "a kernel takes at most ", max_operands, " tensors, results included");
+}
+
+std::vector<int> Program::depths() const {
+  std::vector<int> result(code.size());
+  for (std::size_t id = 0; id < code.size(); ++id) {
+    for (const ValueId arg : code[id].args) {
+      if (arg != no_value) result[id] = std::max(result[id], result[arg]);
+    }
+    if (code[id].prim == Prim::fold) ++result[id];
+  }
+  return result;
+}
+
+std::uint64_t identity_of(Reduce reduce, DType dtype) {
+  if (reduce != Reduce::max && reduce != Reduce::min) return 0;
+  if (total_type(dtype) == int64) return reduce == Reduce::max ? INT64_MIN : INT64_MAX;
+  return std::bit_cast<std::uint64_t>(reduce == Reduce::max ? -HUGE_VAL : HUGE_VAL);
+}
+
+}  // namespace spool::detail
