@@ -61,16 +61,20 @@ class SPOOL_API Expr : public detail::Methods<Expr> {
  private:
   friend class detail::Trace;
 
-  // A product of traced values gets one error that says why.
-  template <class T = void>
-  friend Expr matmul(detail::Anything /*a*/, detail::Anything /*b*/) {
-    return detail::cannot_fuse<T>();
+  // The commonest ops that cannot be fused get one error that says why.
+  using Any = detail::Anything;
+#define SPOOL_CANNOT_FUSE(name)                                            \
+  template <class T = void>                                                \
+  friend Expr name(Any /*x*/, Any /*a*/, Any /*b*/ = {}, Any /*c*/ = {}) { \
+    return detail::cannot_fuse<T>();                                       \
   }
-  template <class T = void>
-  friend Expr linear(detail::Anything /*x*/, detail::Anything /*weight*/,
-                     detail::Anything /*bias*/ = {}) {
-    return detail::cannot_fuse<T>();
-  }
+  SPOOL_CANNOT_FUSE(matmul)
+  SPOOL_CANNOT_FUSE(linear)
+  SPOOL_CANNOT_FUSE(conv2d)
+  SPOOL_CANNOT_FUSE(softmax)
+  SPOOL_CANNOT_FUSE(log_softmax)
+  SPOOL_CANNOT_FUSE(mse_loss)
+#undef SPOOL_CANNOT_FUSE
 
   std::uint32_t trace_ = 0;
   std::int32_t node_ = -1;

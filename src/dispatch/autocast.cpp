@@ -55,11 +55,14 @@ struct SharedCast {
   static void backward(const Tensor& g, Input weight) { weight.send(g.to(weight.dtype())); }
 };
 
-/// Whether x is a parameter or a view of one, and a change to it would be noticed. An observer has
-/// to see each read: a captured step, for one, must cast anew at every replay.
-bool shares_cast(const TensorImpl& x) {
-  return (x.leaf || (x.base && x.base->leaf)) && x.storage->sees_all_writes() && !x.repeats() &&
-         observers == nullptr;
+/// Whether x may be a weight, and a change to it would be noticed. An observer has to see each
+/// read: a captured step, for one, must cast anew at every replay.
+bool shares_cast(const Tensor& tensor, bool is_first) {
+  const TensorImpl& x = impl(tensor);
+  // With no tape, activations are constants too, but they come first.
+  const bool is_weight = x.leaf || (x.base && x.base->leaf) ||
+                         (!tensor.requires_grad() && (grad_enabled || !is_first));
+  return is_weight && x.storage->sees_all_writes() && !x.repeats() && observers == nullptr;
 }
 
 }  // namespace
@@ -71,7 +74,8 @@ Tensor autocast(Precision precision, const Tensor& x, std::initializer_list<cons
       inputs, [&](const Tensor* other) { return other->defined() && other->dtype() != x.dtype(); });
   const bool casts = x.dtype() == float32 || (x.dtype() == float16 && is_mixed);
   if (!casts) return x;
-  return shares_cast(impl(x)) ? apply(SharedCast(), x) : cast_keeping_repeats(x, bfloat16);
+  return shares_cast(x, &x == *inputs.begin()) ? apply(SharedCast(), x)
+                                               : cast_keeping_repeats(x, bfloat16);
 }
 
 }  // namespace detail

@@ -2,6 +2,8 @@
 #include "ops/random_stream.hpp"
 #include "program/trace.hpp"
 
+#include <numeric>
+
 namespace spool {
 
 using namespace detail;
@@ -138,14 +140,13 @@ bool suits_blocks(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options, const Shapes& shapes) {
   // A few queries would leave the vectors empty, and have few scores anyway.
   constexpr std::int64_t least_queries = 5;
-  const auto [fewer, more] = std::minmax({heads_of(k.shape()), heads_of(v.shape())});
   const bool draws_for_each_result = erased(shapes.scores, shapes.scores.size() - 1) ==
                                      erased(shapes.result, shapes.result.size() - 1);
   const double p = options.dropout_p;
   return supports<task::Attend>(q.device(), compute_type(q.dtype())) &&
          std::min({q.numel(), k.numel(), v.numel()}) != 0 && q.size(-2) >= least_queries &&
-         (fewer == more || fewer == 1) && !wants_grad(options.attn_mask) &&
-         (p == 0 || (p > 0 && p < 1 && draws_for_each_result && Observer::replaying() == nullptr));
+         !wants_grad(options.attn_mask) &&
+         (p == 0 || (draws_for_each_result && Observer::replaying() == nullptr));
 }
 
 Tensor attend_in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, Tensor mask,
@@ -153,10 +154,14 @@ Tensor attend_in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, Tenso
   const auto as_batch = [&](const Tensor& x, std::int64_t heads) {
     const Shape whole = with_last_three(shapes.result, {heads, x.size(-2), x.size(-1)});
     if (whole.size() == 4 && x.shape() == whole) return x;
-    return x.expand(whole).reshape({-1, heads, x.size(-2), x.size(-1)});
+    Tensor all = x;
+    // The key and the value may have different numbers of heads.
+    if (const std::int64_t own = heads_of(x.shape()); own != heads && own != 1)
+      all = x.index_select(-3, floor_divide(iota(heads, x.device()), heads / own));
+    return all.expand(whole).reshape({-1, heads, x.size(-2), x.size(-1)});
   };
   const std::int64_t heads = heads_of(shapes.result);
-  const std::int64_t shared = std::max(heads_of(k.shape()), heads_of(v.shape()));
+  const std::int64_t shared = std::lcm(heads_of(k.shape()), heads_of(v.shape()));
   const Tensor queries = as_batch(widened(q), heads);
   if (mask.defined()) {
     mask = without_repeats(mask);
@@ -224,6 +229,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     check_alike(op, q, v);
     check_dtype(op, q.dtype(), dtypes::floating);
     const Shapes shapes = checked_shapes(q.shape(), k.shape(), v.shape(), options.enable_gqa);
+    if (!(options.dropout_p >= 0 && options.dropout_p <= 1))
+      fail(op, "dropout_p must be from 0 to 1, not ", options.dropout_p);
     const Tensor& mask = options.attn_mask;
     if (mask.defined()) {
       check_same_device(op, impl(q), impl(mask));

@@ -42,12 +42,15 @@ TEST_CASE("attention with any mask, dropout and shared heads matches its definit
                        features = any_of({1, 8, 35});
     manual_seed(seed);
     Tensors in;
-    for (const Shape& shape : {Shape{batch, heads, queries, features},
-                               Shape{batch, shared, keys, features}, Shape{batch, shared, keys, 5}})
+    for (const Shape& shape :
+         {Shape{batch, heads, queries, features}, Shape{batch, shared, keys, features},
+          Shape{batch, seed % 3 == 0 ? heads / shared : shared, keys, 5}})
       in.push_back(laid_out(randn(shape, on(float32)), every_layout[engine() % 4])
                        .detach()
                        .requires_grad_());
-    AttentionOptions options{.dropout_p = engine() % 3 == 0 ? 0.3 : 0,
+    AttentionOptions options{.dropout_p = engine() % 3 != 0 ? 0
+                                          : seed % 8 == 0   ? 1
+                                                            : 0.3,
                              .is_causal = engine() % 4 == 0,
                              .enable_gqa = true,
                              .is_causal_from_end = engine() % 4 == 0};
@@ -78,6 +81,7 @@ TEST_CASE("heads are shared only when that is asked for, and in whole groups") {
   const Tensor two = ones({1, 2, 5, 3}, on(float32)), three = ones({1, 3, 5, 3}, on(float32));
   CHECK_FAILS(scaled_dot_product_attention(query, two, two), "4 heads", "enable_gqa");
   CHECK_FAILS(scaled_dot_product_attention(query, three, three, {.enable_gqa = true}), "multiple");
+  CHECK_FAILS(scaled_dot_product_attention(query, query, query, {.dropout_p = 2}), "dropout_p");
 }
 
 TEST_CASE("attention in blocks takes memory linear in the sequence") {

@@ -70,6 +70,18 @@ TEST_CASE("Autocast casts a weight once in a scope, and sums its gradients in fl
   CHECK_CLOSE(weight.grad(), full_like(weight, uses * 0x1p-10));
 }
 
+TEST_CASE("Autocast shares the cast of a weight that never needed a gradient") {
+  const Tensor weight = ones({128, 128}, on(float32)), x = ones({1, 128}, on(float32, true));
+  Tensors results;
+  const Autocast guard;
+  const auto use_often = [&] {
+    for (int use = 0; use < 20; ++use) results.push_back(linear(x, weight));
+  };
+  CHECK(peak_bytes_of(use_often) < 20 * weight.numel());
+  weight.fill_(2);
+  CHECK_CLOSE(linear(x, weight)[0][0], Values{256});
+}
+
 TEST_CASE("Autocast notices each way in which a weight changes") {
   const Tensor x = ones({1, 1}, on(float32));
   Tensor weight = ones({1, 1}, on(float32, true));

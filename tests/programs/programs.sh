@@ -43,7 +43,8 @@ misuse() {
   refuses 'no_gradient' "${compile[@]}" <<<"$op auto y = spool::elementwise<Op>(spool::ones({1}));"
   refuses 'bool' "${compile[@]}" <<<'bool b = spool::ones({1}) > 0;'
   local loss
-  for loss in '[](auto x) { return sum(matmul(x, x)); }' '[](const spool::Tensor& x) { return x.sum(); }'; do
+  for loss in '[](auto x) { return sum(matmul(x, x)); }' '[](auto x) { return sum(softmax(x, 1)); }' \
+    '[](const spool::Tensor& x) { return x.sum(); }'; do
     "${compile[@]}" <<<"auto y = spool::value_and_grad(spool::fuse($loss))(spool::ones({1, 1}));" 2>errors || true
     grep 'error.*with vjp' errors
     [[ $(grep -c 'error:' errors) == 1 ]]
