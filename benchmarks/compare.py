@@ -146,6 +146,8 @@ def start_peers(args: argparse.Namespace) -> dict[str, Library]:
     if args.libtorch:
         command = [str(args.programs / "bench_libtorch"), args.device]
         peers["libtorch"] = Library(command, PEER_MALLOC)
+    if args.device == "cpu":
+        peers["by hand"] = Library([str(args.programs / "bench_by_hand")], {})
     if args.baseline:
         command = [str(args.baseline / "benchmarks/bench_spool"), args.device]
         peers["baseline"] = Library(command, {})

@@ -1,5 +1,12 @@
 executable('bench_spool', 'spool.cpp', dependencies: spool_dep, build_by_default: false)
 executable('bench_ranks', 'ranks.cpp', dependencies: spool_dep, build_by_default: false)
+executable(
+  'bench_by_hand',
+  'by_hand.cpp',
+  cpp_args: ['-march=native', '-ffast-math'] + cpp.get_supported_arguments('-mprefer-vector-width=512'),
+  dependencies: dependency('openmp'),
+  build_by_default: false,
+)
 
 libtorch = get_option('libtorch')
 if libtorch != ''

@@ -49,6 +49,8 @@ inline void serve(const std::vector<Workload>& workloads, const Run& synchronize
       iterations = 1;
       seconds_of_batch();
       while (seconds_of_batch() < 0.02) iterations *= 2;
+      // Long enough for a library to compile what is hot.
+      for (double spent = 0; spent < 0.1;) spent += seconds_of_batch();
     }
     std::cout << seconds_of_batch() * 1e6 / static_cast<double>(iterations * current->ops)
               << std::endl;

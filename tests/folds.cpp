@@ -1,6 +1,6 @@
 // Folds inside fused functions, and the gradients of broadcast inputs.
 #include "catch.hpp"
-#include "support/testing.hpp"
+#include "support/random_functions.hpp"
 
 #include "backend/cpu/blocks.hpp"
 #include "tape/pass.hpp"
@@ -11,60 +11,6 @@
 using namespace testing;
 
 namespace {
-
-template <class T>
-T folded(unsigned op, const T& x, const Dims& dims, bool keepdim) {
-  switch (op % 5) {
-    case 0: return sum(x, dims, keepdim);
-    case 1: return mean(x, dims, keepdim);
-    case 2: return amax(x, dims, keepdim);
-    case 3: return amin(x, dims, keepdim);
-    default: return logsumexp(x, dims, keepdim);
-  }
-}
-
-/// With a fold's gradient, and few of its digits. The order of a sum then cannot make or break a
-/// tie.
-template <class T>
-T coarse_fold(unsigned op, const T& x, const Dims& dims, bool keepdim) {
-  const T exact = folded(op, x, dims, keepdim);
-  return exact + where(isfinite(exact), floor(exact * 1024 + 0.3183) / 1024 - exact, 0).detach();
-}
-
-/// A function of three tensors that broadcast to three dimensions, drawn from a seed. It runs on
-/// tensors and on traced values alike.
-struct RandomFolds {
-  unsigned seed;
-  unsigned first_dim = 0;  ///< Those before it are never folded.
-
-  template <class T>
-  T operator()(T x, T y, T z) const {
-    std::mt19937 engine(seed);
-    const auto any_dim = [&] { return static_cast<int>(first_dim + engine() % (3 - first_dim)); };
-    const int usual_dim = any_dim();
-    std::vector<T> pool{x, x * y, x + z};
-    for (int step = 0; step < 6; ++step) {
-      const T a = pool.back(), b = pool[engine() % pool.size()];
-      const int dim = engine() % 4 != 0 ? usual_dim : any_dim();
-      switch (engine() % 8) {
-        case 0: pool.push_back(a * y - b); break;
-        case 1: pool.push_back(tanh(a) + z); break;
-        case 2: pool.push_back(where(b > 0, a, z)); break;
-        case 3: pool.push_back(b * tanh(coarse_fold(engine(), a, dim, true))); break;
-        case 4:
-          pool.push_back(first_dim == 0 ? b - tanh(coarse_fold(engine(), a, {}, false)) : b - a);
-          break;
-        case 5: pool.push_back(b - coarse_fold(engine(), a, dim, true) * 0.25); break;
-        default: pool.push_back(coarse_fold(engine(), a, dim, true));
-      }
-    }
-    const unsigned ending = engine() % 5;
-    if (ending < 2) return ending == 0 ? pool.back() : pool.back() + x;
-    const T rows = coarse_fold(engine(), pool.back() + x, usual_dim, false);
-    if (ending == 2) return rows;
-    return ending == 3 || first_dim != 0 ? sin(rows) * 2 : folded(engine(), sin(rows), {}, false);
-  }
-};
 
 /// With few distinct values, so that there are ties.
 Tensor draw(const Shape& shape, std::mt19937& engine, bool has_specials = false) {

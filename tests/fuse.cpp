@@ -1,5 +1,5 @@
 #include "catch.hpp"
-#include "support/testing.hpp"
+#include "support/random_functions.hpp"
 
 #include "tape/pass.hpp"
 #include "tape/tensor_impl.hpp"
@@ -20,55 +20,6 @@ std::size_t nodes_behind(const Tensor& x) {
   return std::count_if(nodes.begin(), nodes.end(),
                        [](const detail::Node* node) { return !node->is_leaf(); });
 }
-
-/// A function drawn from a seed, which runs on tensors and on traced values alike.
-struct RandomExpression {
-  unsigned seed;
-  bool
-      bounded;  ///< Leaves out ops that blow rounding errors up, so that gradients can be compared.
-
-  template <class T>
-  T operator()(T x, T y, T z) const {
-    std::mt19937 engine(seed);
-    std::vector<T> pool{x, y, z, x - y + z};
-    for (int step = 0; step < 10; ++step) {
-      const T a = pool[pool.size() - 1 - engine() % 2];
-      const T b = pool[engine() % pool.size()];
-      const T c = pool[engine() % pool.size()];
-      const double number = static_cast<int>(engine() % 9) * 0.3 - 1.2;
-      pool.push_back(apply(engine() % (bounded ? 16 : 22), a, b, c, number));
-    }
-    return pool.back() + pool[3] * 0.5;
-  }
-
-  template <class T>
-  static T apply(unsigned op, const T& a, const T& b, const T& c, double number) {
-    switch (op) {
-      case 0: return a + b;
-      case 1: return b - a * c;
-      case 2: return a * b;
-      case 3: return maximum(a, b);
-      case 4: return minimum(a, b, Ties::second);
-      case 5: return where(a < b, c, a);
-      case 6: return where(a >= number || !(b != c), b, number);
-      case 7: return heaviside(a, b) + a;
-      case 8: return tanh(a);
-      case 9: return sigmoid(a);
-      case 10: return relu(a) - abs(b);
-      case 11: return number - a;
-      case 12: return a * logical_xor(b > 0, c);
-      case 13: return pow(a, 2);
-      case 14: return a.to(float64) * (b <= c.to(float64));
-      case 15: return a + b.detach();
-      case 16: return a / b;
-      case 17: return exp(a) - log(b);
-      case 18: return sqrt(a);
-      case 19: return a % b;
-      case 20: return floor_divide(a, b);
-      default: return pow(a, b);
-    }
-  }
-};
 
 /// Three operands that broadcast, in random layouts, with many ties and, if asked, special values.
 Tensors random_operands(std::mt19937& engine, DType dtype, bool special) {

@@ -6,6 +6,8 @@ device_suites = ['capture', 'registry']
 host_suites = ['comparisons', 'reference']
 gpu_suites = []
 slow_suites = ['large']
+# These need LLVM, and SPOOL_JIT=always.
+compiled_suites = ['machine_code']
 test_sources = files(
   'main.cpp',
   'support/allocations.cpp',
@@ -22,6 +24,7 @@ endforeach
 sanitizers = get_option('b_sanitize')
 if sanitizers == 'none'
   kernel_suites += ['accuracy']
+  compiled_suites += ['hardening/many_kernels']
 else
   slow_suites = []
 endif
@@ -29,8 +32,9 @@ if sanitizers == 'thread'
   kernel_suites = []
   device_suites = ['hardening/threads', 'tape/autograd']
   host_suites = []
+  compiled_suites = []
 endif
-foreach name : kernel_suites + device_suites + host_suites + gpu_suites + slow_suites
+foreach name : kernel_suites + device_suites + host_suites + gpu_suites + slow_suites + compiled_suites
   test_sources += files(name + '.cpp')
 endforeach
 
@@ -59,6 +63,13 @@ runs = [['cpu', {}, device_suites + host_suites]]
 foreach target : host_machine.cpu_family() == 'aarch64' ? ['neon'] : ['avx512', 'avx2', 'baseline']
   runs += [[target, {'SPOOL_SIMD': target}, kernel_suites]]
 endforeach
+runs += [['compiled', {'SPOOL_JIT': 'always'}, compiled_suites]]
+if sanitizers == 'none'
+  runs += [['compiled', {'SPOOL_JIT': 'always'}, ['cases', 'edges/extreme_values', 'hardening/float_modes', 'hardening/threads', 'learning/layers']]]
+  if host_machine.cpu_family() == 'x86_64'
+    runs += [['compiled-avx2', {'SPOOL_JIT': 'always', 'SPOOL_SIMD': 'avx2'}, ['machine_code']]]
+  endif
+endif
 on_gpu = kernel_suites + device_suites + gpu_suites
 runs += [
   ['cuda', {'SPOOL_TEST_DEVICE': 'cuda'}, on_gpu + (has_cuda and gpus.length() > 1 ? ['gpu/two_devices'] : [])],

@@ -18,9 +18,10 @@ namespace spool::detail {
 class LateLibrary {
  protected:
   /// Looks where the dynamic linker does, and then in `folder`, if there is one.
-  LateLibrary(const std::string& stem, int major, const std::string& folder = "") {
-    const std::string file = stem + ".so." + std::to_string(major);
-    handle_ = dlopen(file.c_str(), RTLD_NOW);
+  LateLibrary(const std::string& stem, int major, const std::string& folder = "")
+      : LateLibrary(stem + ".so." + std::to_string(major), folder) {}
+  explicit LateLibrary(const std::string& file, const std::string& folder = "")
+      : handle_(dlopen(file.c_str(), RTLD_NOW)) {
     if (handle_ != nullptr) return;
     const std::string problem = dlerror();
     if (!folder.empty()) handle_ = dlopen((folder + '/' + file).c_str(), RTLD_NOW);

@@ -3,11 +3,13 @@
 
 #include <spool/spool.hpp>
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <iostream>
 #include <map>
 #include <thread>
@@ -59,7 +61,18 @@ void check_kernels() {
   expect(is_all(max_pool2d(x.reshape({4, 4, 100, 125}), 2), 1), "pooling");
 }
 
+/// A kernel that is new for each number, and that SPOOL_JIT=always therefore compiles.
+void check_new_kernel(unsigned number) {
+  const auto chain = fuse([&](Expr x) {
+    for (unsigned rest = number; rest != 0; rest /= 2) x = rest % 2 == 0 ? x * x : abs(x);
+    return x + 1;
+  });
+  expect(is_all(chain(ones({100})), 2), "a new kernel");
+}
+
 void check_everything() {
+  static std::atomic<unsigned> calls = 0;
+  check_new_kernel(++calls);
   check_kernels();
   for (const DType dtype : {float32, float64, complex64}) check_products(dtype);
   check_convolution(3);
@@ -139,9 +152,11 @@ void forking_while_busy() {
       while (!stop.stop_requested()) work();
     });
   };
-  const std::array threads{repeat(allocate), repeat(multiply), repeat(churn)};
+  static std::atomic<unsigned> kernels = 0;
+  const auto compile = [] { check_new_kernel(++kernels); };
+  const std::array threads{repeat(allocate), repeat(multiply), repeat(churn), repeat(compile)};
   for (int i = 0; i < 30; ++i)
-    expect(status_of_child([&] { return allocate(), multiply(), 0; }) == 0, "a child");
+    expect(status_of_child([&] { return allocate(), multiply(), compile(), 0; }) == 0, "a child");
 }
 
 struct LastWords {
@@ -172,7 +187,33 @@ void exiting_while_busy() {
   std::thread([] {
     for (;;) check_convolution(3), check_products(float32), check_products(float64);
   }).detach();
+  std::thread([] {
+    for (unsigned number = 0;; ++number) check_new_kernel(number);
+  }).detach();
   std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
+
+void on_a_small_stack() {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, megabyte / 4);
+  pthread_t thread;
+  const auto work = [](void*) -> void* { return check_new_kernel(UINT32_MAX), nullptr; };
+  expect(pthread_create(&thread, &attributes, work, nullptr) == 0, "starting a thread");
+  pthread_join(thread, nullptr);
+}
+
+/// The program has loaded the LLVM that OTHER_LLVM names, for all to see.
+void beside_another_llvm() {
+  const char* file = std::getenv("OTHER_LLVM");
+  void* other = file != nullptr ? dlopen(file, RTLD_NOW | RTLD_GLOBAL) : nullptr;
+  if (other == nullptr) _exit(77);
+  check_everything();
+  const auto function = [&](const char* name) { return dlsym(other, name); };
+  reinterpret_cast<void (*)(void*)>(function("LLVMContextDispose"))(
+      reinterpret_cast<void* (*)()>(function("LLVMContextCreate"))());
+  reinterpret_cast<void (*)()>(function("LLVMShutdown"))();
+  check_everything();
 }
 
 void cap_memory(int resource, std::int64_t bytes) {
@@ -242,6 +283,8 @@ int main(int argc, char** argv) {
       {"only_destructors", only_in_destructors},
       {"exit_from_thread", exiting_from_a_thread},
       {"busy_exit", exiting_while_busy},
+      {"small_stack", on_a_small_stack},
+      {"other_llvm", beside_another_llvm},
       {"capped_start", starting_under_a_cap},
       {"full_cache", with_a_full_cache},
       {"caps", under_caps}};

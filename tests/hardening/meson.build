@@ -20,13 +20,21 @@ if get_option('b_sanitize') == 'none'
 endif
 foreach name : names
   scenarios += {name: [name, {}]}
+  if name not in ['capped_start', 'full_cache']
+    scenarios += {name + ', compiled': [name, {'SPOOL_JIT': 'always'}]}
+  endif
 endforeach
+scenarios += {
+  'small_stack': ['small_stack', {'SPOOL_JIT': 'always'}],
+  'no_llvm': ['settings', {'SPOOL_JIT': 'always', 'SPOOL_LLVM': 'libm.so.6'}],
+  'other_llvm': ['other_llvm', {'SPOOL_JIT': 'always', 'OTHER_LLVM': 'libLLVM-15.so.1'}],
+}
 if get_option('b_sanitize') != 'thread'
   hosted = executable(
     'hosted',
     'hosted.cpp',
     include_directories: '..',
-    dependencies: [spool_dep, dependency('openmp'), dependency('threads')],
+    dependencies: [spool_dep, dependency('dl'), dependency('openmp'), dependency('threads')],
     override_options: ['optimization=0'],
   )
   foreach name, scenario : scenarios

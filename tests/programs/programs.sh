@@ -25,6 +25,8 @@ logging() {
   [[ $(env -u SPOOL_LOG "$1" 2>&1) == 'host: 6' ]]
   [[ $(SPOOL_LOG=debug "$1" 2>/dev/null) == 'host: 6' ]]
   expect 'info.*SIMD target' "$(SPOOL_LOG=info "$1" 2>&1 >/dev/null)"
+  expect 'on tiles, as SPOOL_JIT is 0' "$(SPOOL_JIT=0 SPOOL_LOG=info "$1" 2>&1)"
+  expect 'on tiles, as (there is no LLVM|this SIMD)' "$(SPOOL_JIT=always SPOOL_LLVM=absent.so SPOOL_LOG=info "$1" 2>&1)"
 }
 
 # trains PATTERN PROGRAM ARGUMENTS...: skipped where the data set is not installed.

@@ -1,6 +1,7 @@
 #include "support/setup.hpp"
 
 #include "backend/backend.hpp"
+#include "backend/cpu/jit/llvm.hpp"
 #include "backend/cpu/loops.hpp"
 #include "support/testing.hpp"
 
@@ -32,6 +33,11 @@ bool set_up() {
   const std::string simd = setting("SPOOL_SIMD");
   if (!simd.empty() && simd != detail::host::loops().target) {
     std::cout << "skipped: this CPU does not have " << simd << '\n';
+    return false;
+  }
+  if (setting("SPOOL_JIT") == "always" &&
+      (detail::host::loops().machine_code == nullptr || !detail::host::jit::load_llvm())) {
+    std::cout << "skipped: there is no LLVM, or no machine code for this CPU\n";
     return false;
   }
   const std::string name = setting("SPOOL_TEST_DEVICE");

@@ -157,8 +157,10 @@ class BlockedRun {
         auto* worker = &workers[thread * sweeps + (is_short ? steps_.size() : 0)];
         const Step* step = steps_.data();
         for (const Sweep& sweep : (is_short ? short_ : usual_).sweeps) {
-          if (!*worker)
+          if (!*worker) {
             worker->emplace(sweep.launch, sweep.schedule, sweep.tiling, own + sweep.offset);
+            look_ahead(*step, **worker);
+          }
           for (std::size_t i = 0; i < step->places.size(); ++i) {
             const std::size_t place = step->places[i];
             is_buffer(place) ? (*worker)->point(i, own + places_[place].offset)
@@ -222,7 +224,23 @@ class BlockedRun {
         own |= !is_buffer(step.places[k]) && has(streamed, step.places[k]) ? bit(k) : 0;
       Sweep& sweep = layout.sweeps.emplace_back(step, shape_of(sizes, step.dims), layout.views,
                                                 launch_.scalars, own);
+      const std::int64_t repeats =
+          &layout == &usual_ ? blocks_.count : blocks_.count / blocks_.along_cut;
+      sweep.tiling.find_machine_code(sweep.launch, sweep.schedule,
+                                     sweep.launch.numel * ceil_div(repeats, threads_));
       sweep.offset = reserve(static_cast<std::int64_t>(sweep.tiling.scratch_bytes));
+    }
+  }
+
+  /// A step that finds an input in the cache leaves memory idle, so it fetches the next block.
+  void look_ahead(const Step& step, Worker& worker) const {
+    for (std::size_t i = 0; i < step.places.size(); ++i) {
+      const std::size_t place = step.places[i];
+      const auto reads = [&](const Step& each) {
+        return std::ranges::count(each.places, place) != 0;
+      };
+      if (!is_buffer(place) && std::any_of(steps_.data(), &step, reads))
+        worker.look_ahead(i, blocks_.offset(place, 1));
     }
   }
 

@@ -13,53 +13,48 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::host::HWY_NAMESPACE {
 namespace {
 
-enum class Form { plain, products, exact_products };
-
 /// A tile's terms, each of which is read as a `Total`.
-template <class T, Form form = Form::plain>
+template <class T>
 struct Terms {
   using Element = T;
   using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
-  const T* a;
-  const T* b = a;
+  const T* first;
 
-  Terms from(std::int64_t i) const { return {a + i, b + i}; }
-
-  HWY_INLINE Total operator[](std::int64_t i) const {
-    if (form == Form::exact_products) return static_cast<Total>(a[i]) * b[i];
-    return form == Form::products ? a[i] * b[i] : a[i];
-  }
+  Terms from(std::int64_t i) const { return {first + i}; }
+  HWY_INLINE Total operator[](std::int64_t i) const { return first[i]; }
 
   template <class D>
   HWY_INLINE auto load(D tag, std::int64_t i) const {
-    const hn::Rebind<T, D> own;
-    if constexpr (form == Form::exact_products) {
-      return hn::Mul(widen(tag, hn::LoadU(own, a + i)), widen(tag, hn::LoadU(own, b + i)));
-    } else if constexpr (form == Form::products) {
-      return widen(tag, hn::Mul(hn::LoadU(own, a + i), hn::LoadU(own, b + i)));
-    } else {
-      return widen(tag, hn::LoadU(own, a + i));
-    }
-  }
-
-  template <class D, class V>
-  static HWY_INLINE auto widen([[maybe_unused]] D tag, V values) {
     if constexpr (std::is_same_v<T, Total>) {
-      return values;
+      return hn::LoadU(tag, first + i);
     } else {
-      return hn::PromoteTo(tag, values);
+      return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<T, D>(), first + i));
     }
   }
 };
+
+// A row is summed in four vectors, with zeros beyond its end, whose lanes are then halved until one
+// is left. Machine code keeps the same order.
 
 /// With a constant width, the compiler takes several rows at once.
 template <int Width, class Total, class Source>
 void sum_short_rows(Total* sums, Source terms, std::int64_t rows) {
 #pragma omp simd
   for (std::int64_t r = 0; r < rows; ++r) {
-    Total sum = 0;
-    for (int c = 0; c < Width; ++c) sum += terms[r * Width + c];
-    sums[r] = sum;
+    Total even = terms[r * Width], odd = terms[r * Width + 1];
+    if (Width > 2) even += terms[r * Width + 2];
+    if (Width > 3) odd += terms[r * Width + 3];
+    sums[r] = even + odd;
+  }
+}
+
+template <class V>
+HWY_INLINE auto sum_by_halves(V values) {
+  if constexpr (hn::MaxLanes(hn::DFromV<V>()) == 1) {
+    return hn::GetLane(values);
+  } else {
+    const hn::Half<hn::DFromV<V>> half;
+    return sum_by_halves(hn::Add(LowerHalf(half, values), UpperHalf(half, values)));
   }
 }
 
@@ -80,12 +75,22 @@ HWY_NOINLINE void sum_rows(Total* sums, Source terms, std::int64_t rows, std::in
       s2 = hn::Add(s2, terms.load(tag, c + 2 * lanes));
       s3 = hn::Add(s3, terms.load(tag, c + 3 * lanes));
     }
+    auto end = hn::Zero(tag);
+    const std::int64_t whole = columns / lanes * lanes;
 #pragma GCC unroll 1
-    for (; c + lanes <= columns; c += lanes) s0 = hn::Add(s0, terms.load(tag, c));
-    Total sum = hn::GetLane(hn::SumOfLanes(tag, hn::Add(hn::Add(s0, s1), hn::Add(s2, s3))));
-    for (std::int64_t rest = 0; rest < lanes - 1 && c + rest < columns; ++rest)
-      sum += terms[c + rest];
-    sums[r] = sum;
+    for (std::int64_t i = columns; i > whole; --i) {
+      end = hn::IfThenElse(hn::FirstN(tag, i - whole), hn::Set(tag, terms[i - 1]), end);
+    }
+    const auto rest = [&](std::int64_t start) HWY_ATTR {
+      return start < whole ? terms.load(tag, start) : start == whole ? end : hn::Zero(tag);
+    };
+    if (c < columns) {
+      s0 = hn::Add(s0, rest(c));
+      s1 = hn::Add(s1, rest(c + lanes));
+      s2 = hn::Add(s2, rest(c + 2 * lanes));
+      s3 = hn::Add(s3, rest(c + 3 * lanes));
+    }
+    sums[r] = sum_by_halves(hn::Add(hn::Add(s0, s2), hn::Add(s1, s3)));
   }
 }
 
@@ -154,7 +159,7 @@ void fold_tile(const TileFold& fold) {
   using T = typename Source::Element;
   using Total = typename Source::Total;
   auto* const totals = static_cast<Total*>(fold.totals);
-  const Source terms{static_cast<const T*>(fold.terms), static_cast<const T*>(fold.factors)};
+  const Source terms{static_cast<const T*>(fold.terms)};
   std::int64_t rows = fold.rows, columns = fold.columns;
   if (fold.row_stride == columns * fold.column_stride) columns *= std::exchange(rows, 1);
 
@@ -164,7 +169,7 @@ void fold_tile(const TileFold& fold) {
     if constexpr (std::is_same_v<Op, Add>) {
       sum_rows(results.data(), terms, rows, columns);
     } else {
-      fold_rows<T, Op>(results.data(), terms.a, rows, columns);
+      fold_rows<T, Op>(results.data(), terms.first, rows, columns);
     }
     return merge<Op>(totals, fold.row_stride, fold.errors, Terms<Result>{results.data()}, rows);
   }
@@ -174,12 +179,12 @@ void fold_tile(const TileFold& fold) {
                 terms.from(r * columns), columns);
     return;
   }
-  if (columns >= 32 && fold.column_stride == 1 && fold.errors == 0)
+  if (columns >= least_wide_row && fold.column_stride == 1 && fold.errors == 0)
     return fold_columns<Op>(totals, 1, terms, rows, columns);
 
   // Short rows go together as one, to fill the vectors.
-  const std::int64_t group = columns < 32 && rows >= 64 ? 32 : 1, width = group * columns,
-                     whole = rows / group;
+  const std::int64_t group = columns < least_wide_row && rows >= 64 ? 32 : 1,
+                     width = group * columns, whole = rows / group;
   std::array<Total, max_tile / 2> partial;
   for (std::int64_t i = 0; i < width; ++i) partial[i] = terms[i];
   fold_columns<Op>(partial.data(), 1, terms.from(width), whole - 1, width);
@@ -204,9 +209,6 @@ void fill_folds(Loops& loops) {
   add_tile_folds<float>(loops, float32);
   add_tile_folds<double>(loops, float64);
   add_tile_folds<std::int64_t, std::uint64_t>(loops, int64);
-  loops.sum_products[float32] = fold_tile<Add, Terms<float, Form::products>>;
-  loops.sum_products[float64] = fold_tile<Add, Terms<double, Form::products>>;
-  loops.sum_exact_products = fold_tile<Add, Terms<float, Form::exact_products>>;
 }
 
 }  // namespace spool::detail::host::HWY_NAMESPACE

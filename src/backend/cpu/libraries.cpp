@@ -112,10 +112,11 @@ bool call_library(int threads, std::size_t bytes, const std::function<void(bool)
     call(is_capped);
   }
   if (is_capped) settle_team();
-  // For an exit from another thread. This runs before the destructors of all older statics.
-  made_once([] { return std::atexit(note_exit); });
+  made_once([] { return watch_for_exit(); });
   return true;
 }
+
+bool watch_for_exit() { return std::atexit(note_exit) == 0; }
 
 bool is_exiting() { return exiting; }
 

@@ -17,6 +17,9 @@ int library_threads(std::int64_t multiplications);
 /// library may allocate for itself. The caller must then do without it.
 bool call_library(int threads, std::size_t bytes, const std::function<void(bool is_capped)>& call);
 
+/// Has an exit from any thread wait for calls under way, before it destroys the statics made so
+/// far.
+bool watch_for_exit();
 /// Whether the libraries' statics may have been destroyed. Ask within a ForkDelay.
 bool is_exiting();
 

@@ -69,11 +69,8 @@ void add_comparison(Loops& loops, DType dtype) {
   } else {
     loops.primitive[prim][dtype] = loops.compare_to_bytes[prim][dtype];
   }
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (std::is_floating_point_v<T>)
     loops.compare_select[prim][dtype] = vector_loop<T, CompareSelect<prim>>;
-    loops.compare_keep[false][prim][dtype] = vector_loop<T, CompareKeep<prim, false>>;
-    loops.compare_keep[true][prim][dtype] = vector_loop<T, CompareKeep<prim, true>>;
-  }
 }
 
 template <class T, Prim prim>
@@ -100,8 +97,6 @@ void add_ordered_loops(Loops& loops, DType dtype) {
   SPOOL_UNARY(abs);
   if constexpr (sizeof(T) >= 4) {
     loops.primitive[Prim::select][dtype] = vector_loop<hwy::MakeUnsigned<T>, Select>;
-    loops.keep[false][dtype] = vector_loop<hwy::MakeUnsigned<T>, Keep<false>>;
-    loops.keep[true][dtype] = vector_loop<hwy::MakeUnsigned<T>, Keep<true>>;
   } else {
     loops.primitive[Prim::select][dtype] = plain_loop<SPOOL_SCALAR(select), T, std::uint8_t, T, T>;
   }
@@ -123,20 +118,6 @@ void add_integer_loops(Loops& loops, DType dtype) {
   loops.narrow[dtype] = plain_loop<Narrow<T>, T, std::int64_t>;
 }
 
-template <class T, class Outer>
-void add_chains(Loops& loops, DType dtype, Prim outer) {
-  loops.primitive[outer][dtype] = vector_loop<T, Outer>;
-  auto& left = loops.chain[0][chain_index(outer)];
-  left[0][dtype] = vector_loop<T, ChainLeft<Outer, Add>>;
-  left[1][dtype] = vector_loop<T, ChainLeft<Outer, Sub>>;
-  left[2][dtype] = vector_loop<T, ChainLeft<Outer, Mul>>;
-  const bool commutes = outer != Prim::sub;
-  auto& right = loops.chain[1][chain_index(outer)];
-  right[0][dtype] = commutes ? left[0][dtype] : vector_loop<T, ChainRight<Sub, Add>>;
-  right[1][dtype] = commutes ? left[1][dtype] : vector_loop<T, ChainRight<Sub, Sub>>;
-  right[2][dtype] = commutes ? left[2][dtype] : vector_loop<T, ChainRight<Sub, Mul>>;
-}
-
 template <class... T>
 struct Types {};
 
@@ -151,9 +132,9 @@ void add_parametric(Loops& loops, Prim prim, DType dtype, Types<Data...> /*data*
 
 template <class T>
 void add_real_loops(Loops& loops, DType dtype) {
-  add_chains<T, Add>(loops, dtype, Prim::add);
-  add_chains<T, Sub>(loops, dtype, Prim::sub);
-  add_chains<T, Mul>(loops, dtype, Prim::mul);
+  loops.primitive[Prim::add][dtype] = vector_loop<T, Add>;
+  loops.primitive[Prim::sub][dtype] = vector_loop<T, Sub>;
+  loops.primitive[Prim::mul][dtype] = vector_loop<T, Mul>;
   SPOOL_BINARY(div);  // Highway's own gives 0 for a zero divisor on its emulated target.
   loops.primitive[Prim::neg][dtype] = vector_loop<T, Neg>;
   SPOOL_UNARY(sqrt);

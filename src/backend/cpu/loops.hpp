@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.hpp"
+#include "backend/cpu/jit/target.hpp"
 #include "core/dtype.hpp"
 #include "program/primitive.hpp"
 
@@ -23,6 +24,9 @@ using BlockCopy = void (*)(void* out, std::int64_t out_row, std::int64_t out_col
 /// The most elements in a tile.
 inline constexpr std::int64_t max_tile = 2048;
 
+/// A shorter row does not fill the vectors well.
+inline constexpr std::int64_t least_wide_row = 32;
+
 /// Folds a packed tile of terms into totals of `total_type`, whose strides may be 0.
 struct TileFold {
   void* totals;
@@ -31,7 +35,6 @@ struct TileFold {
   /// Unless 0, this many elements after each total lies what rounding has taken from it.
   std::int64_t errors;
   const void* terms;
-  const void* factors;  ///< For a sum of products.
   std::int64_t rows;
   std::int64_t columns;  ///< A single row may be longer than a tile, unless its stride is 0.
 };
@@ -82,6 +85,8 @@ using PerType = Table<T, dtype_count>;
 struct Loops {
   const char* target = "";
   std::int64_t vector_bytes = 0;
+  /// Null if machine code could not give the bits of these loops.
+  const jit::Target* machine_code = nullptr;
   /// By the dtype of the last operand.
   Table<PerType<Loop>, primitive_count> primitive;
   /// A quicker form of a primitive, for when its operands from `first_number` on are uniform.
@@ -98,24 +103,14 @@ struct Loops {
   PerType<PerType<Loop>> convert_mask;
   /// (a compared with b) ? c : d, by comparison.
   Table<PerType<Loop>, primitive_count> compare_select;
-  /// The two selections again, for when one choice is zero: by whether the other is taken where the
-  /// condition holds. Most of a piecewise function's backward pass is these.
-  Table<PerType<Loop>, 2> keep;
-  Table<Table<PerType<Loop>, primitive_count>, 2> compare_keep;
   /// A comparison that gives bytes, whatever its dtype.
   Table<PerType<Loop>, primitive_count> compare_to_bytes;
-  /// outer(inner(a, b), c) and outer(c, inner(a, b)), rounding twice; by `chain_index` of each.
-  Table<Table<Table<PerType<Loop>, 3>, 3>, 2> chain;
 
   Table<PerType<RowFold>, 4> fold_rows;
   /// Folds four operands, element by element.
   Table<PerType<Loop>, 4> fold_four;
   /// By Reduce, then by the dtype of the terms.
   Table<PerType<FoldLoop>, 5> fold_tile;
-  /// By the dtype of the factors, to which each product is rounded.
-  PerType<FoldLoop> sum_products;
-  /// Of float32 factors, multiplied as float64.
-  FoldLoop sum_exact_products = nullptr;
   /// One row of the output of `task::Pool`, counting through the batch.
   PerType<void (*)(const task::Pool& task, std::int64_t row)> max_pool;
   void (*attend)(const task::Attend& task, AttentionShare share, float* scratch) = nullptr;
@@ -140,13 +135,6 @@ constexpr DType mask_type(DType dtype) {
   if (element_size(dtype) < 4) return boolean;
   return element_size(dtype) == 4 ? int32 : int64;
 }
-
-/// The primitives of which any two can share a loop.
-inline constexpr std::array chainable{Prim::add, Prim::sub, Prim::mul};
-constexpr std::size_t chain_index(Prim prim) {
-  return std::ranges::find(chainable, prim) - chainable.begin();
-}
-constexpr bool chains(Prim prim) { return chain_index(prim) < chainable.size(); }
 
 constexpr Prim primitive_of(Fold fold) {
   constexpr std::array primitives{Prim::add, Prim::max, Prim::min, Prim::mul};

@@ -1,5 +1,6 @@
 // Picks the way to run a Program, and shares the tiles of a plain one out between threads.
 #include "backend/cpu/blocks.hpp"
+#include "backend/cpu/jit/jit.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/cpu/tiles.hpp"
@@ -22,7 +23,8 @@ unsigned run_tiles(const task::Map& launch, const Schedule& schedule, Mask strea
   if (launch.numel == 0) {
     totals.clear(0);
   } else {
-    const Tiling tiling(launch, schedule, streamed);
+    Tiling tiling(launch, schedule, streamed);
+    tiling.find_machine_code(launch, schedule, launch.numel / threads);
     // Workers may not throw, so memory for a schedule too large for their stacks is got here.
     constexpr std::size_t stack_lines = 1024;
     const std::size_t lines = tiling.scratch_bytes / cache_line;
@@ -72,8 +74,9 @@ void run(const task::Map& task) {
     return view->contiguous && view->numel == task.numel;
   };
   const Mask streamed = task.numel >= least_for_blocks ? streamed_outputs(task) : 0;
-  const bool untiled =
-      schedule.single_loop && std::ranges::all_of(task.operands, is_flat) && streamed == 0;
+  const bool untiled = schedule.single_loop && std::ranges::all_of(task.operands, is_flat) &&
+                       streamed == 0 &&
+                       jit::policy().load(std::memory_order_relaxed) != jit::Policy::always;
   const unsigned fault =
       untiled ? run_single_loop(task, schedule) : run_tiles(task, schedule, streamed);
   if (fault != 0) throw_fault(task.kernel.name, fault);

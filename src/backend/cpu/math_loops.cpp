@@ -48,6 +48,11 @@ void fill_math(Loops& loops) {
   add_functions<float>(loops, float32);
   add_functions<double>(loops, float64);
   loops.primitive[Prim::hypot][float32] = plain_loop<HypotOfFloats, float, float, float>;
+#ifdef SPOOL_SLEEF_FLOAT
+  loops.machine_code = HWY_ARCH_ARM             ? &jit::neon
+                       : HWY_TARGET == HWY_AVX2 ? &jit::avx2
+                                                : &jit::avx512;
+#endif
 }
 
 }  // namespace spool::detail::host::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 #include "backend/cpu/schedule.hpp"
 
+#include "backend/cpu/jit/tile_function.hpp"
 #include "core/check.hpp"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ struct Tile {
   bool uniform = false;
 };
 
-/// Picks a loop for each instruction. Where a value has one use, one loop may compute both.
+/// Picks a loop for each instruction. A comparison may share that of its selection.
 class Selection {
  public:
   explicit Selection(const Program& program)
@@ -49,22 +50,9 @@ class Selection {
     return static_cast<int>(tiles.size() - 1);
   }
 
-  /// With tiles in the place of registers. A sum takes the factors of a product that only it uses.
+  /// With a tile in the place of its register.
   Schedule::FoldStep fold_of(std::size_t k, const ProgramOutput& output) {
-    const Instruction& terms = code_[output.value];
-    const bool sums = output.reduce == Reduce::sum || output.reduce == Reduce::mean;
-    if (!sums || terms.prim != Prim::mul || terms.dtype == int64 || uses_[output.value] != 0)
-      return {loops().fold_tile[output.reduce][terms.dtype],
-              k,
-              {plain(output.value), plain(output.value)}};
-    const ValueId a = terms.args[0], b = terms.args[1];
-    const auto is_widened = [&](ValueId value) {
-      return code_[value].prim == Prim::cast && code_[value].dtype == float64 &&
-             operand_type(value) == float32;
-    };
-    if (is_widened(a) && is_widened(b))
-      return {loops().sum_exact_products, k, {plain(code_[a].args[0]), plain(code_[b].args[0])}};
-    return {loops().sum_products[terms.dtype], k, {plain(a), plain(b)}};
+    return {loops().fold_tile[output.reduce][code_[output.value].dtype], k, plain(output.value)};
   }
 
   std::vector<Tile> tiles;
@@ -72,9 +60,6 @@ class Selection {
  private:
   int plain(ValueId value) { return tile_of(value, code_[value].dtype); }
   DType operand_type(ValueId value) const { return code_[code_[value].args[0]].dtype; }
-  bool absorbable(ValueId value) const {
-    return uses_[value] == 1 && !stored_[value] && !code_[value].is_uniform();
-  }
 
   int select(ValueId id) {
     const Instruction& instruction = code_[id];
@@ -97,15 +82,6 @@ class Selection {
       return add(loops().primitive[prim][form],
                  {tile_of(a, form), tile_of(b == no_value ? a : b, form)}, id);
     }
-    if (chains(prim) && is_floating_point(dtype)) {
-      for (const int side : {0, 1}) {
-        const Instruction& inner = code_[instruction.args[side]];
-        if (!chains(inner.prim) || !absorbable(instruction.args[side])) continue;
-        return add(loops().chain[side][chain_index(prim)][chain_index(inner.prim)][dtype],
-                   {plain(inner.args[0]), plain(inner.args[1]), plain(instruction.args[1 - side])},
-                   id);
-      }
-    }
     std::vector<int> in;
     for (const ValueId arg : instruction.args) in.push_back(plain(arg == no_value ? a : arg));
     const auto [quicker, first_number] = loops().with_numbers[prim][dtype];
@@ -120,22 +96,12 @@ class Selection {
     const auto [condition, a, b, unused] = code_[id].args;
     const Instruction& test = code_[condition];
     const DType dtype = code_[id].dtype;
-    const auto is_zero = [&](ValueId value) {
-      return code_[value].prim == Prim::constant && code_[value].payload == 0;
-    };
-    const bool keeps = (is_zero(a) || is_zero(b)) && mask_type(dtype) != boolean;
-    std::vector<int> in;
-    Loop loop = keeps ? loops().keep[is_zero(b)][dtype] : loops().primitive[Prim::select][dtype];
     if (is(Category::comparison, test.prim) && operand_type(condition) == dtype &&
-        is_floating_point(dtype) && uses_[condition] <= 2) {
-      in = {plain(test.args[0]), plain(test.args[1])};
-      loop = (keeps ? loops().compare_keep[is_zero(b)] : loops().compare_select)[test.prim][dtype];
-    } else {
-      in = {tile_of(condition, mask_type(dtype))};
-    }
-    in.push_back(plain(keeps && !is_zero(b) ? b : a));
-    if (!keeps) in.push_back(plain(b));
-    return add(loop, std::move(in), id);
+        is_floating_point(dtype) && uses_[condition] <= 2)
+      return add(loops().compare_select[test.prim][dtype],
+                 {plain(test.args[0]), plain(test.args[1]), plain(a), plain(b)}, id);
+    return add(loops().primitive[Prim::select][dtype],
+               {tile_of(condition, mask_type(dtype)), plain(a), plain(b)}, id);
   }
 
   const std::vector<Instruction>& code_;
@@ -173,8 +139,7 @@ std::vector<int> last_readers(const std::vector<Tile>& tiles,
                               const std::vector<Register>& registers,
                               std::span<const Schedule::FoldStep> folds) {
   std::vector<int> last(tiles.size(), -1);
-  for (const Schedule::FoldStep& fold : folds)
-    last[fold.in[0]] = last[fold.in[1]] = static_cast<int>(tiles.size());
+  for (const Schedule::FoldStep& fold : folds) last[fold.terms] = static_cast<int>(tiles.size());
   for (auto id = static_cast<int>(tiles.size()); id-- > 0;) {
     if (registers[id] != unassigned) last[id] = std::max(last[id], id);
     if (last[id] < 0) continue;
@@ -190,7 +155,9 @@ Schedule::Schedule(const Program& program)
       read_after_write(program.outputs.size()) {
   for (const Instruction& instruction : program.code) {
     widest_element = std::max(widest_element, element_size(instruction.dtype));
-    if (!instruction.is_uniform()) cost += traits_of(instruction.prim).cost;
+    if (instruction.is_uniform()) continue;
+    cost += traits_of(instruction.prim).cost;
+    if (jit::calls_loop(instruction.prim, instruction.dtype)) passes_to_save -= 3;
   }
 
   Selection selection(program);
@@ -243,10 +210,9 @@ Schedule::Schedule(const Program& program)
     if (target < outputs) written |= bit(target);
     (tile.uniform ? prologue : body).push_back(step);
   }
-  for (FoldStep& fold : folds) {
-    for (Register& source : fold.in) note_read(source = assigned[source]);
-  }
+  for (FoldStep& fold : folds) note_read(fold.terms = assigned[fold.terms]);
   cost = std::max<std::int64_t>(cost + 2 * std::ssize(folds), 1);
+  passes_to_save += std::ssize(body) - 1;
   single_loop =
       body.size() == 1 && registers == static_cast<std::size_t>(operands) && folds.empty();
   const DType dtype = program.outputs[0].dtype;

@@ -29,7 +29,7 @@ struct Schedule {
   struct FoldStep {
     FoldLoop loop;
     std::size_t output;
-    std::array<Register, 2> in;
+    Register terms;
   };
 
   std::vector<Fill> fills;
@@ -42,6 +42,8 @@ struct Schedule {
   Mask uniform_inputs = 0;
   int widest_element = 1;
   std::int64_t cost = 0;  ///< Per element, as `threads_for` counts.
+  /// The loops over a tile that machine code would spare, less the worth of those it would call.
+  std::int64_t passes_to_save = 0;
   /// One step on operands alone: it needs no tiles if they are all contiguous.
   bool single_loop = false;
   bool only_copies = false;  ///< That step is a copy, so its operand needs no tile of its own.

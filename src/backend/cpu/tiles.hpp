@@ -1,85 +1,16 @@
 #pragma once
 
-#include "backend/cpu/schedule.hpp"
-#include "core/iteration.hpp"
+#include "backend/cpu/tiling.hpp"
 
 #include <hwy/cache_control.h>
 
 #include <algorithm>
 #include <utility>
 
-// Runs a Schedule tile by tile, so that every intermediate value stays in the first-level cache.
+// Runs a Program tile by tile: as machine code, or else as a Schedule, all of whose intermediate
+// values stay in the first-level cache.
 
 namespace spool::detail::host {
-
-inline constexpr std::int64_t cache_line = 64;
-/// For all registers together: most of the smallest first-level cache in use.
-inline constexpr std::int64_t tile_budget = 20 << 10;
-/// An operand this large will not be found in any cache, or stay there for the next op.
-inline constexpr std::size_t beyond_cache = std::size_t{16} << 20;
-
-/// The outputs that are better written past the cache, which saves first reading their old content.
-inline Mask streamed_outputs(const task::Map& launch) {
-  Mask streamed = 0;
-  for (std::size_t k = 0; k < launch.kernel.program.outputs.size(); ++k) {
-    const View& output = *launch.operands[k];
-    const auto is_read = [&](const View* operand) { return operand->data == output.data; };
-    if (output.bytes() >= beyond_cache && output.numel == launch.numel &&
-        std::ranges::none_of(launch.reads(), is_read))
-      streamed |= bit(k);
-  }
-  return streamed;
-}
-
-/// Cuts the two innermost loops into blocks of `rows` x `columns`, and numbers the blocks.
-struct Tiling {
-  Tiling(const task::Map& launch, const Schedule& schedule, Mask streamed)
-      : loops(launch.shape, launch.operands), streamed(streamed) {
-    capacity = std::clamp<std::int64_t>(
-        tile_budget / static_cast<std::int64_t>(schedule.registers * schedule.widest_element) / 64 *
-            64,
-        128, max_tile);
-    // Short tiles let reading and streaming overlap.
-    if (streamed != 0 && schedule.folds.empty())
-      capacity = std::min<std::int64_t>(capacity, 2048 / schedule.widest_element);
-    columns = std::min(loops.size(0), capacity);
-    if (bring_transposed_loop_in(launch.operands.size())) {
-      // Both directions then read whole cache lines.
-      capacity = std::max<std::int64_t>(capacity, 1024);
-      columns =
-          std::min(loops.size(0), capacity / std::min<std::int64_t>(loops.size(1), 32) / 4 * 4);
-    }
-    rows = std::min(loops.size(1), capacity / columns);
-    if (rows > 4) rows -= rows % 4;
-    across = ceil_div(loops.size(0), columns);
-    down = ceil_div(loops.size(1), rows);
-    count = across * down;
-    for (std::size_t d = 2; d < loops.rank(); ++d) count *= loops.size(d);
-    capacity = rows * columns;
-    register_bytes = ceil_div(capacity * schedule.widest_element, cache_line) * cache_line;
-    // The registers, and then a pointer to each.
-    scratch_bytes =
-        ceil_div(schedule.registers * (register_bytes + sizeof(void*)), cache_line) * cache_line;
-  }
-
-  /// If an operand runs through memory along an outer loop, makes that loop the second.
-  bool bring_transposed_loop_in(std::size_t operands) {
-    for (std::size_t i = 0; i < operands; ++i) {
-      for (std::size_t d = 1; d < loops.rank() && loops.stride(i, 0) > 1; ++d) {
-        if (loops.stride(i, d) != 1) continue;
-        loops.swap(1, d);
-        return true;
-      }
-    }
-    return false;
-  }
-
-  Iteration loops;
-  Mask streamed;
-  std::int64_t capacity, rows, columns, across, down, count;
-  std::size_t register_bytes;  ///< A multiple of the cache line.
-  std::size_t scratch_bytes;   ///< For a Worker; likewise.
-};
 
 /// One thread's registers, and its way through a range of tiles.
 class Worker {
@@ -95,6 +26,10 @@ class Worker {
         registers_(reinterpret_cast<std::byte**>(buffer(schedule.registers))) {
     for (std::size_t r = 0; r < schedule.registers; ++r) registers_[r] = buffer(r);
     for (std::size_t i = 0; i < launch.operands.size(); ++i) describe_operand(i);
+    if (tiling.function != nullptr) {
+      store_scalars();
+      return;
+    }
     for (const Schedule::Fill& fill : schedule.fills) {
       std::uint64_t element = fill.source.payload;
       if (fill.source.prim == Prim::scalar) store_scalar(fill.source, launch.scalars, &element);
@@ -115,7 +50,12 @@ class Worker {
     operands_[i].start = start;
     operands_[i].errors = errors;
     operands_[i].tile = nullptr;
+    if (tiling_.function != nullptr && tiling_.forms[i] == jit::Form::row_totals)
+      strides_[i].column = errors;
   }
+
+  /// Has machine code fetch an input's elements that are so far on, as it folds these.
+  void look_ahead(std::size_t i, std::int64_t elements) { strides_[i].ahead = elements; }
 
   /// Returns the fault bits.
   unsigned run(std::int64_t begin, std::int64_t end) {
@@ -127,8 +67,15 @@ class Worker {
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const std::int64_t row = down * tiling_.rows;
       const std::int64_t column = across * tiling_.columns;
-      run_tile(row, column, std::min(tiling_.rows, loops.size(1) - row),
-               std::min(tiling_.columns, loops.size(0) - column));
+      const std::int64_t more_down =
+          tiling_.joins_rows ? std::min(end - tile, tiling_.down - down) - 1 : 0;
+      const std::int64_t more_across =
+          tiling_.joins_across ? std::min(end - tile, tiling_.across - across) - 1 : 0;
+      run_tile(row, column, std::min((1 + more_down) * tiling_.rows, loops.size(1) - row),
+               std::min((1 + more_across) * tiling_.columns, loops.size(0) - column));
+      tile += more_down + more_across;
+      down += more_down;
+      across += more_across;
       if (++across < tiling_.across) continue;
       across = 0;
       if (++down < tiling_.down) continue;
@@ -159,6 +106,17 @@ class Worker {
 
   std::byte* buffer(std::size_t r) const { return scratch_ + r * tiling_.register_bytes; }
 
+  /// Machine code needs no registers beyond the operands', and its scalars take their place.
+  std::byte* scalars() const { return buffer(launch_.operands.size()); }
+
+  void store_scalars() const {
+    std::byte* word = scalars();
+    for (const Schedule::Fill& fill : schedule_.fills) {
+      if (fill.source.prim == Prim::scalar)
+        store_scalar(fill.source, launch_.scalars, std::exchange(word, word + 8));
+    }
+  }
+
   void spread(std::size_t r, DType dtype, const void* element) {
     loops().copy_block[dtype](buffer(r), 0, 1, element, 0, 0, 1, tiling_.capacity);
   }
@@ -187,20 +145,20 @@ class Worker {
                nullptr,
                0};
     const bool is_output = i < outputs_.size();
-    if (is_output && outputs_[i].reduce != Reduce::none) {
+    const bool is_reduced = is_output && outputs_[i].reduce != Reduce::none;
+    if (is_reduced) operand.size = sizeof(double);
+    if (tiling_.function != nullptr && tiling_.forms[i] != jit::Form::tile) {
+      operand.access = Access::direct;
+      strides_[i] = {operand.row_stride, operand.column_stride, 0};
+    } else if (is_reduced) {
       operand.access = Access::reduced;
-      operand.size = sizeof(double);
+    } else if (has(tiling_.streamed, i)) {
+      operand.access = Access::streamed;
     } else if (!is_output && has(schedule_.uniform_inputs, i - outputs_.size())) {
       operand.access = Access::uniform;
       spread(i, view.dtype, view.data);
-    } else if (operand.column_stride == 1 && !(is_output && clobbers(i))) {
-      const bool is_packed =
-          tiling_.rows == 1 || (tiling_.across == 1 && operand.row_stride == tiling_.columns);
-      const bool has_whole_lines =
-          (operand.row_stride | tiling_.columns) * operand.size % cache_line == 0;
-      if (is_packed) operand.access = Access::direct;
-      if (is_output && (is_packed || has_whole_lines) && has(tiling_.streamed, i))
-        operand.access = Access::streamed;
+    } else if (tiling_.is_packed(i) && !(is_output && clobbers(i))) {
+      operand.access = Access::direct;
     }
   }
 
@@ -239,16 +197,15 @@ class Worker {
     }
     if (schedule_.only_copies && operands_[0].access == Access::streamed)
       return stream(operands_[0], registers_[1], rows, columns);
-    if (prefetches_ != 0 && n == tiling_.capacity) {
+    if (tiling_.function != nullptr) {
+      fault_ |= tiling_.function(registers_, strides_.data(), scalars(),
+                                 tiling_.is_one_row ? 1 : rows, tiling_.is_one_row ? n : columns);
+    } else if (prefetches_ != 0 && n == tiling_.capacity) {
       execute_and_prefetch(n);
     } else {
       execute(schedule_.body, n);
     }
-    for (const auto& [loop, k, in] : schedule_.folds) {
-      const Operand& totals = operands_[k];
-      loop({totals.tile, totals.row_stride, totals.column_stride, totals.errors, registers_[in[0]],
-            registers_[in[1]], rows, columns});
-    }
+    for (const Schedule::FoldStep& fold : schedule_.folds) fold_tile(fold, rows, columns);
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       const Operand& operand = operands_[k];
       if (operand.access == Access::streamed) stream(operand, buffer(k), rows, columns);
@@ -256,6 +213,14 @@ class Worker {
         operand.copy(operand.tile, operand.row_stride, operand.column_stride, buffer(k), columns, 1,
                      rows, columns);
     }
+  }
+
+  void fold_tile(const Schedule::FoldStep& fold, std::int64_t rows, std::int64_t columns) const {
+    const Operand& totals = operands_[fold.output];
+    if (totals.access != Access::reduced) return;
+    fold.loop({totals.tile, totals.row_stride, totals.column_stride, totals.errors,
+               tiling_.function != nullptr ? buffer(fold.output) : registers_[fold.terms], rows,
+               columns});
   }
 
   static void stream(const Operand& output, const std::byte* tile, std::int64_t rows,
@@ -304,6 +269,7 @@ class Worker {
   std::byte** registers_;
   unsigned fault_ = 0;
   std::array<Operand, max_operands> operands_;
+  std::array<jit::Strides, max_operands> strides_;
 };
 
 }  // namespace spool::detail::host

@@ -63,7 +63,7 @@ void Totals::store() const {
     const std::int64_t count = view.numel;
     const FoldLoop merge = loops().fold_tile[output.reduce][total_type(output.dtype)];
     for (int thread = 1; thread < threads_; ++thread)
-      merge({of(k, 0), 0, 1, 0, of(k, thread), of(k, thread), 1, count + errors(k)});
+      merge({of(k, 0), 0, 1, 0, of(k, thread), 1, count + errors(k)});
     auto* const sums = reinterpret_cast<double*>(of(k, 0));
     for (std::int64_t i = 0; i < errors(k); ++i)
       sums[i] += std::isfinite(sums[count + i]) ? sums[count + i] : 0;

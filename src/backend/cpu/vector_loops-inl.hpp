@@ -226,14 +226,6 @@ template <Prim prim>
 SPOOL_VECTOR_OP(Compare, 2, (V a, V b), hn::VecFromMask(hn::DFromV<V>(), compare<prim>(a, b)))
 template <Prim prim>
 SPOOL_VECTOR_OP(CompareSelect, 4, (V a, V b, V c, V d), hn::IfThenElse(compare<prim>(a, b), c, d))
-template <Prim prim, bool Holds>
-SPOOL_VECTOR_OP(CompareKeep, 3, (V a, V b, V c), Holds ? hn::IfThenElseZero(compare<prim>(a, b), c) : hn::IfThenZeroElse(compare<prim>(a, b), c))
-template <bool Holds>
-SPOOL_VECTOR_OP(Keep, 2, (V mask, V a), Holds ? hn::And(mask, a) : hn::AndNot(mask, a))
-template <class Outer, class Inner>
-SPOOL_VECTOR_OP(ChainLeft, 3, (V a, V b, V c), Outer::apply(Inner::apply(a, b), c))
-template <class Outer, class Inner>
-SPOOL_VECTOR_OP(ChainRight, 3, (V a, V b, V c), Outer::apply(c, Inner::apply(a, b)))
 template <class Op>
 SPOOL_VECTOR_OP(FoldFour, 4, (V a, V b, V c, V d), Op::apply(a, Op::apply(b, Op::apply(c, d))))
 // clang-format on
