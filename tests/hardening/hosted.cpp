@@ -194,13 +194,25 @@ void exiting_while_busy() {
 }
 
 void on_a_small_stack() {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, megabyte / 4);
-  pthread_t thread;
-  const auto work = [](void*) -> void* { return check_new_kernel(UINT32_MAX), nullptr; };
-  expect(pthread_create(&thread, &attributes, work, nullptr) == 0, "starting a thread");
-  pthread_join(thread, nullptr);
+  const auto work = [](void*) -> void* {
+    const auto chain = fuse([](Expr x) {
+      Expr h = x;
+      for (int step = 0; step < 3000; ++step) h = h * x + 1;
+      return h;
+    });
+    const Tensor x = zeros({100}, {.requires_grad = true});
+    chain(x).sum().backward();
+    expect(is_all(x.grad(), 1), "the gradient of a long function");
+    return nullptr;
+  };
+  for (const std::int64_t bytes : {megabyte / 4, megabyte + megabyte / 8}) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, bytes);
+    pthread_t thread{};
+    expect(pthread_create(&thread, &attributes, work, nullptr) == 0, "starting a thread");
+    pthread_join(thread, nullptr);
+  }
 }
 
 /// The program has loaded the LLVM that OTHER_LLVM names, for all to see.
@@ -209,11 +221,14 @@ void beside_another_llvm() {
   void* other = file != nullptr ? dlopen(file, RTLD_NOW | RTLD_GLOBAL) : nullptr;
   if (other == nullptr) _exit(77);
   check_everything();
-  const auto function = [&](const char* name) { return dlsym(other, name); };
-  reinterpret_cast<void (*)(void*)>(function("LLVMContextDispose"))(
-      reinterpret_cast<void* (*)()>(function("LLVMContextCreate"))());
-  reinterpret_cast<void (*)()>(function("LLVMShutdown"))();
+  reinterpret_cast<void (*)()>(dlsym(other, "LLVMShutdown"))();
   check_everything();
+}
+
+void beside_a_static_llvm() {
+  expect(dlopen(std::getenv("OTHER_LLVM"), RTLD_NOW | RTLD_GLOBAL) != nullptr, "loading it");
+  check_everything();
+  expect(dlopen("libLLVM-14.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr, "no second one is loaded");
 }
 
 void cap_memory(int resource, std::int64_t bytes) {
@@ -285,6 +300,7 @@ int main(int argc, char** argv) {
       {"busy_exit", exiting_while_busy},
       {"small_stack", on_a_small_stack},
       {"other_llvm", beside_another_llvm},
+      {"static_llvm", beside_a_static_llvm},
       {"capped_start", starting_under_a_cap},
       {"full_cache", with_a_full_cache},
       {"caps", under_caps}};

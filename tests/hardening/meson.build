@@ -24,10 +24,12 @@ foreach name : names
     scenarios += {name + ', compiled': [name, {'SPOOL_JIT': 'always'}]}
   endif
 endforeach
+static_llvm = shared_module('static_llvm', 'static_llvm.cpp', override_options: ['b_sanitize=none'])
 scenarios += {
   'small_stack': ['small_stack', {'SPOOL_JIT': 'always'}],
   'no_llvm': ['settings', {'SPOOL_JIT': 'always', 'SPOOL_LLVM': 'libm.so.6'}],
   'other_llvm': ['other_llvm', {'SPOOL_JIT': 'always', 'OTHER_LLVM': 'libLLVM-15.so.1'}],
+  'static_llvm': ['static_llvm', {'SPOOL_JIT': 'always', 'OTHER_LLVM': static_llvm.full_path()}],
 }
 if get_option('b_sanitize') != 'thread'
   hosted = executable(

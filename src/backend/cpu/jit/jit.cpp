@@ -26,15 +26,19 @@ Policy first_policy() {
   const std::string_view setting = variable != nullptr && *variable != 0 ? variable : "1";
   if (setting != "0" && setting != "1" && setting != "always")
     fail("SPOOL_JIT", '"', setting, "\" is not one of 0, 1 and always");
-  if (setting != "0" && loops().machine_code != nullptr)
+  if (setting != "0" && loops().machine_code != nullptr) {
+    log_event(LogLevel::info,
+              "cpu: kernels start on tiles, and LLVM is looked for once one is hot");
     return setting == "1" ? Policy::when_hot : Policy::always;
+  }
   log_event(LogLevel::info, "cpu: kernels run on tiles, as ",
             setting == "0" ? "SPOOL_JIT is 0" : "this SIMD target has no machine code");
   return Policy::never;
 }
 
-/// LLVM recurses deeply. A stack that is not the thread's own, such as a fiber's, has no known end.
-bool has_deep_stack() {
+/// LLVM recurses along chains of values. A stack that is not the thread's own, such as a fiber's,
+/// has no known end.
+bool has_stack(std::size_t bytes) {
   pthread_attr_t attributes;
   if (pthread_getattr_np(pthread_self(), &attributes) != 0) return false;
   void* end = nullptr;
@@ -43,7 +47,7 @@ bool has_deep_stack() {
   pthread_attr_destroy(&attributes);
   const std::uintptr_t left = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) -
                               reinterpret_cast<std::uintptr_t>(end);
-  return left >= megabyte && left <= size;
+  return left >= bytes && left <= size;
 }
 
 /// LLVM aborts when memory runs out, and what it maps would be taken from the user's tensors.
@@ -61,13 +65,13 @@ Counts& counts() {
 }
 
 MachineCode::MachineCode(const Program& program) : program_(program) {
-  std::int64_t size = 4 * std::ssize(program.outputs) + 4 * std::ssize(program.inputs);
+  size_ = 4 * std::ssize(program.outputs) + 4 * std::ssize(program.inputs);
   for (const Instruction& instruction : program.code) {
     const int cost = traits_of(instruction.prim).cost;
-    size += cost == traits_of(Prim::exp).cost ? 30 : 1;
+    size_ += cost == traits_of(Prim::exp).cost ? 30 : 1;
   }
   // Scheduling and register allocation are quadratic in a long function.
-  price_ = millisecond * (80 + 2 * size + size * size / 500) / 20;
+  price_ = millisecond * (80 + 2 * size_ + size_ * size_ / 500) / 20;
 }
 
 TileFunction MachineCode::find(const Forms& forms, std::int64_t saving) const {
@@ -90,7 +94,7 @@ void MachineCode::compile(const Forms& forms, const Variant& variant) const {
   const std::unique_lock lock(compiler, std::try_to_lock);
   if (!lock || is_exiting() || variant.code) return;
   variant.missed = 0;
-  if (!has_deep_stack() || !has_ample_memory()) return;
+  if (!has_stack(megabyte + 512 * size_) || !has_ample_memory()) return;
   try {
     if (!load_llvm()) return policy().store(Policy::never);
     const Target& target = *loops().machine_code;

@@ -43,6 +43,7 @@ class MachineCode {
   void compile(const Forms& forms, const Variant& variant) const;
 
   const Program& program_;
+  std::int64_t size_;   ///< About how many instructions its IR has for a vector.
   std::int64_t price_;  ///< Of compiling, in the unit of savings.
   Memo<Forms, Variant, 2> variants_;
 };

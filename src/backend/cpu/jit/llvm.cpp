@@ -97,8 +97,21 @@ std::vector<std::string> candidates() {
   return files;
 }
 
+/// The symbols of LLVM's shared libraries have versions. Those of a static one do not: if the
+/// program exports them, ours would bind to them, register its options twice, and abort.
+bool exports_static_llvm() {
+  const void* symbol = dlsym(RTLD_DEFAULT, "_ZN4llvm2cl6Option11addArgumentEv");
+  Dl_info origin{};
+  return symbol != nullptr && dladdr(symbol, &origin) != 0 &&
+         std::string_view(origin.dli_fname).find("/libLLVM") == std::string_view::npos;
+}
+
 std::optional<Llvm>& llvm() {
   return made_once([]() -> std::optional<Llvm> {
+    if (exports_static_llvm()) {
+      log_event(LogLevel::info, "cpu: kernels run on tiles, as the program exports a static LLVM");
+      return {};
+    }
     std::string problem;
     for (const std::string& file : candidates()) {
       try {
