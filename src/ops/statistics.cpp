@@ -152,25 +152,34 @@ Unbounded product_of_others(const Unbounded& rows, const Unbounded& factor) {
           cat({first.steps, second.steps}, 1).slice(1, 0, length)};
 }
 
-/// The product in `sum_type`.
-Tensor wide_product(const Reduction& reduction, const Tensor& x) {
-  if (x.numel() == 0) return ones(reduction.result, {sum_type(x.dtype()), x.device()});
-  Tensor quick = reduction.fold(Fold::prod, x);
-  const double least = x.dtype() == float64 ? DBL_MIN : FLT_MIN;
-  if (!is_floating_point(x.dtype()) || known_within(quick, least, HUGE_VAL)) return quick;
+/// The product of floats in float64, where any value will do for one that is far below `least`.
+Tensor product_without_limits(const Reduction& reduction, const Tensor& x, Tensor quick,
+                              double least) {
+  if (known_within(quick, DBL_MIN, HUGE_VAL)) return quick;
   const auto [part, values, copies] = reduction.distinct(x);
   if (known_finite(quick)) {
     // Long products often do end in 0, which their logarithms show far sooner than what follows.
     const Tensor logs = fuse([](Expr value) { return log2(abs(widened(value))); })(values);
     const Tensor size = reduction.broadcast_result(part.fold(Fold::sum, logs).reshape(part.kept));
-    const Tensor is_right =
-        abs(quick) >= least || (quick == 0 && size * copies < 2 * std::log2(least));
+    const Tensor is_right = abs(quick) >= DBL_MIN || ((quick == 0 || least > DBL_MIN) &&
+                                                      size * copies < 2 * std::log2(least));
     if (known_within(is_right.to(float32), 1, 1)) return quick;
   }
-  const Tensor careful =
-      pow(product_of_rows(Unbounded(part.rows(values))).to(float64), copies).to(quick.dtype());
-  return where(isfinite(quick) && abs(quick) >= least, quick,
+  const Tensor careful = pow(product_of_rows(Unbounded(part.rows(values))).to(float64), copies);
+  return where(isfinite(quick) && abs(quick) >= DBL_MIN, quick,
                reduction.broadcast_result(careful.reshape(part.kept)));
+}
+
+/// The product in `sum_type`.
+Tensor wide_product(const Reduction& reduction, const Tensor& x) {
+  if (x.numel() == 0) return ones(reduction.result, {sum_type(x.dtype()), x.device()});
+  Tensor quick = reduction.fold(Fold::prod, x);
+  if (x.dtype() == float64) return product_without_limits(reduction, x, quick, DBL_MIN);
+  if (!is_floating_point(x.dtype()) || known_within(quick, FLT_MIN, HUGE_VAL)) return quick;
+  // Most products that leave the range of float32 stay in that of float64.
+  const Tensor wide = reduction.fold(Fold::prod, cast_keeping_repeats(x, float64));
+  return where(isfinite(quick) && abs(quick) >= FLT_MIN, quick,
+               product_without_limits(reduction, x, wide, FLT_MIN).to(float32));
 }
 
 struct Product {
