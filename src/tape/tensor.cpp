@@ -51,9 +51,14 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor allocate_like(const View& model, DType dtype) {
-  const auto& [storage, data, numel, own_dtype, device, contiguous, shape, strides] = model;
-  auto* result = new TensorImpl({{}, nullptr, numel, dtype, device, contiguous, shape, strides});
+  auto* result = new TensorImpl;
   Tensor tensor = Access::adopt(result);
+  result->numel = model.numel;
+  result->dtype = dtype;
+  result->device = model.device;
+  result->contiguous = model.contiguous;
+  result->shape = model.shape;
+  result->strides = model.strides;
   give_storage(tensor, model.contiguous ? model.numel : model.extent());
   return tensor;
 }

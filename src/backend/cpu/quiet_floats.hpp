@@ -20,8 +20,13 @@ class QuietFloats {
   /// Whether subnormal numbers count as zero. That stays the host program's choice.
   enum class Flushing : unsigned {};
 
+  QuietFloats() {
+    const Flushing own{status_ & flush_bits};
+    if (!reads_status || !is_quiet(status_, own)) [[unlikely]]
+      hold(own);
+  }
   /// A worker is given the `flushing` of the thread that it works for.
-  explicit QuietFloats(Flushing flushing = current_flushing()) {
+  explicit QuietFloats(Flushing flushing) {
     if (!reads_status || !is_quiet(status_, flushing)) [[unlikely]]
       hold(flushing);
   }
