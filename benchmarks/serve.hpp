@@ -45,6 +45,7 @@ inline void serve(const std::vector<Workload>& workloads, const Run& synchronize
       std::cout << 0 << std::endl;
       continue;
     }
+    if (name.starts_with("memory/")) iterations = 3;
     if (iterations == 0) {
       iterations = 1;
       seconds_of_batch();
