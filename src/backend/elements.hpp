@@ -43,6 +43,7 @@ void visit_dtype(DType dtype, F f) {
 template <class F>
 void visit_size(DType dtype, F f) {
   switch (element_size(dtype)) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): each passes another type
     case 1: return f(std::uint8_t());
     case 2: return f(std::uint16_t());
     case 4: return f(std::uint32_t());

@@ -140,6 +140,7 @@ auto apply(const Op& op, const Tensor& x) {
   const Ref<Node> node = node_for(op, wants_grad(x), x);
   if constexpr (requires { Op::has_several_outputs; }) {
     std::vector<Tensor> results;
+    results.reserve(views.size());
     for (View& view : views) results.push_back(make_view(x, std::move(view)));
     if (node) node->enter_tape(results);
     return results;

@@ -1,9 +1,9 @@
 #include "memory.hpp"
 
-#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -22,10 +22,10 @@ auto& allocations = *new std::map<Word, Allocation>;  // Programs free memory wh
 struct sigaction previous_action;
 
 void explain_crash(int, siginfo_t* info, void*) {
-  constexpr char message[] = "cuda-emulator: host code touched device memory\n";
+  constexpr std::string_view message = "cuda-emulator: host code touched device memory\n";
   static bool is_first = true;  // The previous handler may pass the signal back.
   if (!std::exchange(is_first, false)) return signal(SIGSEGV, SIG_DFL), void(raise(SIGSEGV));
-  if (is_device_address(address_of(info->si_addr))) (void)!write(2, message, sizeof message - 1);
+  if (is_device_address(address_of(info->si_addr))) (void)!write(2, message.data(), message.size());
   sigaction(SIGSEGV, &previous_action, nullptr);  // The access is now repeated.
 }
 

@@ -24,7 +24,8 @@ std::string readable(const std::string& name) {
   std::string result = spelled != nullptr ? spelled : name;
   std::free(spelled);
   for (const std::string_view noise : {"void ", "(anonymous namespace)::"}) {
-    for (std::size_t at; (at = result.find(noise)) != result.npos;) result.erase(at, noise.size());
+    for (std::size_t at = 0; (at = result.find(noise)) != result.npos;)
+      result.erase(at, noise.size());
   }
   return result.substr(0, 300);
 }

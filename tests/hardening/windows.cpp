@@ -20,14 +20,6 @@ Tensor convolution_in(DType dtype, const Tensor& images, const Tensor& kernels,
 
 Tensor small_integers(const Shape& shape) { return randint(-2, 3, shape, on(float64)); }
 
-/// The most that tensors held at once while `action` ran, beyond what they held before.
-std::int64_t peak_bytes_of(const std::function<void()>& action) {
-  reset_peak_memory_stats(device);
-  const std::int64_t before = memory_stats(device).live_bytes;
-  action();
-  return memory_stats(device).peak_bytes - before;
-}
-
 }  // namespace
 
 TEST_CASE("a strided 1 x 1 convolution of few channels has the gradients of float64") {

@@ -6,17 +6,6 @@
 
 using namespace testing;
 
-namespace {
-
-std::int64_t peak_bytes_of(const std::function<void()>& action) {
-  reset_peak_memory_stats(device);
-  const std::int64_t before = memory_stats(device).live_bytes;
-  action();
-  return memory_stats(device).peak_bytes - before;
-}
-
-}  // namespace
-
 TEST_CASE("small, integer and narrow products are exact on small integers, in any layout") {
   const std::array dtypes{uint8, int16, int32, int64, float16, bfloat16, float32, float64};
   for (unsigned seed = 0; seed < (device.is_cpu() ? 400 : 16); ++seed) {

@@ -206,6 +206,7 @@ TEST_CASE("threads may copy one module, and change their copies") {
   const Net shared;
   std::array<bool, 3> agreed{};
   std::vector<std::thread> threads;
+  threads.reserve(agreed.size());
   for (bool& all : agreed) {
     threads.emplace_back([&] {
       all = true;

@@ -69,6 +69,14 @@ using Function = std::function<Tensor(const Tensors&)>;
 /// differences. Inputs that are float64 or complex128 are varied.
 std::string gradient_mismatch(const Function& function, const Tensors& inputs, int order = 2);
 
+/// The most that tensors held at once while `action` ran, beyond what they held before.
+inline std::int64_t peak_bytes_of(const std::function<void()>& action) {
+  reset_peak_memory_stats(device);
+  const std::int64_t before = memory_stats(device).live_bytes;
+  action();
+  return memory_stats(device).peak_bytes - before;
+}
+
 /// Ways to hold the same values in memory.
 enum class Layout { packed, reversed_dims, every_other, unaligned };
 inline constexpr std::array every_layout{Layout::packed, Layout::reversed_dims, Layout::every_other,

@@ -5,15 +5,15 @@
 using namespace testing;
 
 TEST_CASE("integers that a dtype cannot hold are refused") {
-  for (const auto& [dtype, top] :
-       std::vector<std::pair<DType, std::int64_t>>{{boolean, 1},
-                                                   {bfloat16, 256},
-                                                   {float16, 2048},
-                                                   {float32, 1 << 24},
-                                                   {complex64, 1 << 24},
-                                                   {float64, 1L << 53}}) {
-    CAPTURE(dtype);
-    const TensorOptions options{.dtype = dtype};
+  for (const auto& row : std::vector<std::pair<DType, std::int64_t>>{{boolean, 1},
+                                                                     {bfloat16, 256},
+                                                                     {float16, 2048},
+                                                                     {float32, 1 << 24},
+                                                                     {complex64, 1 << 24},
+                                                                     {float64, 1L << 53}}) {
+    CAPTURE(row.first);
+    const std::int64_t top = row.second;
+    const TensorOptions options{.dtype = row.first};
     CHECK_FAILS(randint(0, top + 2, {1}, options), "randint", "every integer");
     CHECK_FAILS(randint(-top - 1, 1, {1}, options), "randint", "every integer");
     CHECK(randint(top - 1, top + 1, {100}, options).to(int64).amax().item<std::int64_t>() == top);

@@ -65,7 +65,7 @@ ncclResult_t collective(const char* name, const void* in, void* out, Word length
                         ncclDataType_t type, ncclComm_t handle, cudaStream_t stream_handle,
                         Select select) {
   return nccl_call(name, [&] {
-    const std::shared_ptr<Communicator> communicator = communicators[handle];
+    const std::shared_ptr<Communicator>& communicator = communicators[handle];
     Stream& stream = stream_of(stream_handle);
     if (stream.device != communicator->device)
       fail(ncclInvalidUsage, "the stream is of another device than the communicator");

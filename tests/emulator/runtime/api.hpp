@@ -75,6 +75,7 @@ class Handles {
   explicit Handles(const char* kind) : kind_(kind) {}
 
   Handle add(T value) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle is a number
     const auto handle = reinterpret_cast<Handle>(fresh_handle());
     live_[handle] = std::make_shared<T>(std::move(value));
     return handle;

@@ -75,6 +75,7 @@ int attribute_of(cudaDeviceAttr attribute, const cudaDeviceProp& p) {
 
 CUresult current_context(CUcontext* context) {
   *context =
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle is a number
       reinterpret_cast<CUcontext>(Word{this_thread().has_context} * (1 + this_thread().device));
   return CUDA_SUCCESS;
 }

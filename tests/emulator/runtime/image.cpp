@@ -24,7 +24,7 @@ struct Entry {
   std::uint16_t kind, version;
   std::uint32_t header_size;
   Word size;
-  std::uint32_t packed_size, unused[2], architecture, name[2];
+  std::uint32_t packed_size, unused, code_version, architecture, name_offset, name_size;
   Word flags, reserved, unpacked_size;
 };
 
@@ -48,7 +48,7 @@ std::string unpacked(const Entry& entry) {
                 "liblz4.so.1", "LZ4_decompress_safe")(bytes, ptx.data(), entry.packed_size,
                                                       ptx.size());
   if (size != ptx.size()) unsupported("the compression of this fat binary");
-  return ptx.c_str();
+  return ptx.substr(0, ptx.find('\0'));
 }
 
 std::string newest_ptx(const FatBinary& binary, int architecture) {

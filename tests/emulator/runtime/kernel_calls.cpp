@@ -56,7 +56,7 @@ Kernel& kernel_of(const void* function) {
 std::string shape(dim3 size) { return text('(', size.x, ", ", size.y, ", ", size.z, ')'); }
 
 void launch(const void* function, const Configuration& configuration, void** arguments) {
-  const auto [grid, block, shared, handle] = configuration;
+  auto [grid, block, shared, handle] = configuration;
   const Kernel& kernel = kernel_of(function);
   const std::string name = text(entries[function].readable_name, " with a grid of ", shape(grid),
                                 " and blocks of ", shape(block));
@@ -175,6 +175,7 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
   return call(__func__, [&] {
     if (!libraries[library]->module().functions.contains(name))
       fail(cudaErrorSymbolNotFound, "the library has no kernel ", name);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle is a number
     *kernel = reinterpret_cast<cudaKernel_t>(fresh_handle());
     entries[*kernel] = {library, name};
   });

@@ -1,6 +1,7 @@
 // Allocating, copying and filling.
 #include "runtime/stream.hpp"
 
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -13,6 +14,7 @@ void* allocate_on(int device, std::size_t size) {
   if (size == 0) return nullptr;
   const Word address = allocate(size, device).address;
   count("allocations", text(size, " bytes"));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): addresses are kept as numbers
   return reinterpret_cast<void*>(address);
 }
 
@@ -44,6 +46,7 @@ struct Range {
   }
 
   std::byte* bytes() const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): addresses are kept as numbers
     if (is_pageable) return reinterpret_cast<std::byte*>(address);
     const int device = std::exchange(running_device, host);  // Copies may cross between devices.
     std::byte* found = resolve(address, size);
@@ -61,8 +64,8 @@ bool enqueue_copy(void* target, const void* source, Word size, cudaMemcpyKind ki
   if (size == 0) return false;
   const Range to(target, size), from(source, size);
   const int direction = 2 * from.on_device + to.on_device;  // As cudaMemcpyKind counts.
-  constexpr const char* kinds[] = {"copies within the host", "copies to the device",
-                                   "copies to the host", "copies within the device"};
+  constexpr std::array kinds{"copies within the host", "copies to the device", "copies to the host",
+                             "copies within the device"};
   if (kind != cudaMemcpyDefault && kind != direction)
     fail(cudaErrorInvalidValue, "the kind disagrees with the pointers, which suit ",
          kinds[direction]);

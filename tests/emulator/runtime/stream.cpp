@@ -68,7 +68,7 @@ void Stream::enqueue(const char* kind, Work work) {
   while (pending.size() > (runs_at_once ? 0 : queue_limit)) run_next();
 }
 
-void Stream::wait_for(Mark mark) {
+void Stream::wait_for(const Mark& mark) {
   if (!mark.is_reached()) pending.push_back({"a wait", [mark] { mark.reach(); }});
 }
 
@@ -99,7 +99,7 @@ cudaStream_t create_stream(Stream::Kind kind) {
   std::erase_if(all_streams, [](const auto& each) {
     return each->kind != Stream::legacy && each.use_count() == 1 && each->pending.empty();
   });
-  const cudaStream_t handle = streams.add({use_device(), kind});
+  cudaStream_t handle = streams.add({use_device(), kind});
   all_streams.push_back(streams[handle]);
   return handle;
 }

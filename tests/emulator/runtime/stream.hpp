@@ -45,7 +45,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
 
   /// Queues or captures work. `kind` is its line in the counts.
   void enqueue(const char* kind, Work work);
-  void wait_for(Mark mark);
+  void wait_for(const Mark& mark);
   /// The point after all work so far, with that of the streams that this one implicitly follows.
   Mark end();
   void run_next();

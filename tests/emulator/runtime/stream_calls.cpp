@@ -148,7 +148,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return call(__func__, [&] {
-    for (const cudaEvent_t each : {start, end}) {
+    for (cudaEvent_t each : {start, end}) {
       if (!events[each]->is_timed || !events[each]->time)
         fail(cudaErrorInvalidResourceHandle, "an event is untimed, or was never recorded");
       if (!mark_of(each).is_reached()) fail(cudaErrorNotReady);
