@@ -2,9 +2,14 @@
 #include "hardening/trainer.hpp"
 #include "support/process_memory.hpp"
 
+#include "backend/cpu/jit/jit.hpp"
+
 using namespace testing;
 
 TEST_CASE("100,000 steps with changing batch sizes keep resident memory flat") {
+  // Or LLVM might be loaded late in the run, and count as growth.
+  auto& policy = detail::host::jit::policy();
+  if (policy == detail::host::jit::Policy::when_hot) policy = detail::host::jit::Policy::always;
   Trainer dense(Trainer::mlp);
   Trainer convolutional(Trainer::cnn);
   Trainer attentive(Trainer::transformer);
