@@ -58,7 +58,10 @@ def check(sources: list[str], flags: tuple[str, ...]) -> bool:
         apart = [source for source in sources[1:] if os.path.basename(source) in blamed]
     together = [source for source in sources if source not in apart]
     passes, findings = tidy(together, flags, "-bugprone-suspicious-include")
-    if not passes:
+    if len(together) > 1 and "clang-diagnostic-error" in findings:
+        # A clash that shows only in a header.
+        passes = all([check([source], flags) for source in together])
+    elif not passes:
         print(findings, flush=True)
     return (not apart or check(apart, flags)) and passes
 

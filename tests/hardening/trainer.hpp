@@ -21,7 +21,7 @@ class Trainer {
 
   void step(const std::pair<Tensor, Tensor>& batch) {
     optimizer.zero_grad();
-    cross_entropy(net(batch.first), batch.second).backward();
+    spool::cross_entropy(net(batch.first), batch.second).backward();
     optimizer.step();
   }
 
