@@ -231,6 +231,17 @@ void beside_a_static_llvm() {
   expect(dlopen("libLLVM-14.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr, "no second one is loaded");
 }
 
+/// SPOOL_SIMD names no target, and the first op is one that threads share.
+void with_a_bad_setting() {
+  set_num_threads(2);
+  try {
+    rand({megabyte});
+    expect(false, "a refusal");
+  } catch (const Error& error) {
+    expect(std::string_view(error.what()).starts_with("SPOOL_SIMD"), "the message names the cause");
+  }
+}
+
 void cap_memory(int resource, std::int64_t bytes) {
   const rlimit limit{static_cast<rlim_t>(bytes), RLIM_INFINITY};
   expect(setrlimit(resource, &limit) == 0, "setting a cap");
@@ -301,6 +312,7 @@ int main(int argc, char** argv) {
       {"small_stack", on_a_small_stack},
       {"other_llvm", beside_another_llvm},
       {"static_llvm", beside_a_static_llvm},
+      {"bad_setting", with_a_bad_setting},
       {"capped_start", starting_under_a_cap},
       {"full_cache", with_a_full_cache},
       {"caps", under_caps}};

@@ -11,6 +11,7 @@ scenarios = {
   'one_thread_allowed': ['settings', {'OMP_THREAD_LIMIT': '1'}],
   'three_threads_allowed': ['settings', {'OMP_THREAD_LIMIT': '3', 'OMP_NUM_THREADS': '4,2'}],
   'dynamic_threads': ['settings', {'OMP_DYNAMIC': 'true', 'OMP_NUM_THREADS': '2'}],
+  'bad_setting': ['bad_setting', {'SPOOL_SIMD': 'typo'}],
   'no_active_levels': ['settings', {'OMP_MAX_ACTIVE_LEVELS': '0'}],
 }
 names = ['regions', 'threads', 'destructors', 'only_destructors', 'exit_from_thread']

@@ -27,9 +27,9 @@ void run(const task::RandomBits& task) {
   const auto key = static_cast<std::uint64_t>(state[0]);
   const std::int64_t start = state[1];
   std::byte* const out = task.out.data;
+  const auto draw = loops().random_blocks;  // Its first call may throw, which a worker must not.
   parallel_for(bytes / 16, 24, [=](std::int64_t begin, std::int64_t end) {
-    loops().random_blocks(key, start + static_cast<std::uint64_t>(begin), end - begin,
-                          out + 16 * begin);
+    draw(key, start + static_cast<std::uint64_t>(begin), end - begin, out + 16 * begin);
   });
   std::memcpy(out + bytes / 16 * 16, random_block(key, start + bytes / 16).v, bytes % 16);
 }
