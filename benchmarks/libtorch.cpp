@@ -3,6 +3,7 @@
 #include "ops.hpp"
 #include "programs.hpp"
 #include "serve.hpp"
+#include "untuned_programs.hpp"
 
 #include <ATen/autocast_mode.h>
 #include <torch/torch.h>
@@ -161,6 +162,7 @@ int main(int argc, char** argv) {
   device = torch::Device(argc > 1 ? argv[1] : "cpu");
   bench::Workloads<Libtorch> workloads(device.is_cuda());
   bench::add_programs(workloads);
+  bench::add_untuned_programs(workloads);
   bench::add_layers(workloads);
   bench::add_ops(workloads);
   bench::add_pairwise_losses(workloads, "", bench::eager_sum);

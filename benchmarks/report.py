@@ -10,6 +10,7 @@ from statistics import geometric_mean
 # The README's lines after the users' programs: a title, and the rows that it is the mean of.
 SUMMARY = {
     "**Users' programs, all of the above**": r"programs/",
+    "Five more programs, on which nothing was tuned": r"untuned/",
     "Layers": r"layers/",
     "Training steps and a large matrix product": r"model/[^|]*$",
     "Single ops": r"(single|ops)/",
@@ -19,7 +20,7 @@ SUMMARY = {
     "The same under `fuse`": r"chain/.* \| fused",
     "Compiling a three-line program": r"build/",
 }
-DETAILED_GROUPS = ("programs", "layers", "model", "memory", "ranks")
+DETAILED_GROUPS = ("programs", "untuned", "layers", "model", "memory", "ranks")
 LOSSES_NAMED = 4
 
 

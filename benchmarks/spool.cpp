@@ -5,6 +5,7 @@
 #include "ops.hpp"
 #include "programs.hpp"
 #include "serve.hpp"
+#include "untuned_programs.hpp"
 
 #include <spool/spool.hpp>
 
@@ -103,6 +104,7 @@ int main(int argc, char** argv) try {
   device = spool::Device::parse(argc > 1 ? argv[1] : "cpu");
   bench::Workloads<Spool> workloads(device.is_cuda());
   bench::add_programs(workloads);
+  bench::add_untuned_programs(workloads);
   bench::add_layers(workloads);
   bench::add_ops(workloads);
   const auto fused_sum = [](auto function) {
