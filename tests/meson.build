@@ -16,7 +16,7 @@ test_sources = files(
   'support/setup.cpp',
   'support/testing.cpp',
 )
-foreach folder : ['edges', 'fixtures', 'hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
+foreach folder : ['auto_fusion', 'edges', 'fixtures', 'hardening', 'io', 'learning', 'tape'] + (has_cuda ? ['gpu'] : [])
   subdir(folder)
 endforeach
 
@@ -30,7 +30,7 @@ else
 endif
 if sanitizers == 'thread'
   kernel_suites = []
-  device_suites = ['hardening/threads', 'tape/autograd']
+  device_suites = ['auto_fusion/deferring', 'hardening/threads', 'tape/autograd']
   host_suites = []
   compiled_suites = []
 endif
@@ -63,7 +63,10 @@ runs = [['cpu', {}, device_suites + host_suites]]
 foreach target : host_machine.cpu_family() == 'aarch64' ? ['neon'] : ['avx512', 'avx2', 'baseline']
   runs += [[target, {'SPOOL_SIMD': target}, kernel_suites]]
 endforeach
-runs += [['compiled', {'SPOOL_JIT': 'always'}, compiled_suites]]
+runs += [
+  ['compiled', {'SPOOL_JIT': 'always'}, compiled_suites],
+  ['spliced', {'SPOOL_AUTO_FUSION': 'always'}, kernel_suites + device_suites + host_suites],
+]
 if sanitizers == 'none'
   runs += [['compiled', {'SPOOL_JIT': 'always'}, ['cases', 'edges/extreme_values', 'hardening/float_modes', 'hardening/threads', 'learning/layers']]]
   if host_machine.cpu_family() == 'x86_64'

@@ -14,6 +14,7 @@
 
 namespace spool {
 namespace detail {
+class FusionTally;
 class NanFinder;
 class Timeline;
 }  // namespace detail
@@ -70,5 +71,39 @@ class SPOOL_API Profiler {
 
 /// Prints `ops()` as a table.
 SPOOL_API std::ostream& operator<<(std::ostream& out, const Profiler& profiler);
+
+/// One pass over elements that auto-fusion made.
+struct FusedKernel {
+  std::vector<std::string> ops;  ///< In order. A step of backward has its op's name.
+  std::int64_t elements = 0;     ///< The positions that it visits.
+  std::int64_t results = 0;      ///< The tensors that it writes; the other values never exist.
+};
+
+/// Ops that were put off together, and then run.
+struct FusedWindow {
+  std::vector<FusedKernel> kernels;  ///< Without the small ops that ran between them.
+  std::string ended_by;              ///< What could not wait, such as "matmul" or "data_ptr".
+  std::int64_t count = 0;            ///< How often just this happened.
+};
+
+/// Notes what auto-fusion does, from its construction until `stop`.
+class SPOOL_API FusionLog {
+ public:
+  FusionLog();
+  FusionLog(const FusionLog&) = delete;
+  FusionLog& operator=(const FusionLog&) = delete;
+  ~FusionLog();
+
+  /// Runs what is still put off, stops, and keeps what was noted.
+  void stop();
+  /// The windows so far, in order of their first run. It runs what is still put off.
+  std::vector<FusedWindow> windows() const;
+
+ private:
+  std::unique_ptr<detail::FusionTally> tally_;
+};
+
+/// Prints `windows()`, with a line for each kernel.
+SPOOL_API std::ostream& operator<<(std::ostream& out, const FusionLog& log);
 
 }  // namespace spool

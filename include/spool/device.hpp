@@ -45,12 +45,15 @@ SPOOL_API std::string to_string(Device device);
 /// Prints the device's name.
 SPOOL_API std::ostream& operator<<(std::ostream& out, Device device);
 
-/// Waits for the device's queued work, and throws any error that its kernels reported.
+/// Finishes the device's deferred and queued work, and throws any error that its kernels reported.
 SPOOL_API void synchronize(Device device);
 /// Sets how many threads CPU kernels may use, for the whole process.
 SPOOL_API void set_num_threads(int count);
 /// How many threads CPU kernels may use.
 SPOOL_API int get_num_threads();
+/// Sets, for the whole process, whether large ops may be put off and then run as one kernel. They
+/// may unless SPOOL_AUTO_FUSION is 0. Results are the same either way.
+SPOOL_API void set_auto_fusion(bool enabled);
 
 /// A device's tensor memory, in bytes.
 struct MemoryStats {

@@ -1,6 +1,7 @@
 #include "backend/backend.hpp"
 
 #include "backend/elements.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/dtype.hpp"
 #include "core/fork.hpp"
 
@@ -25,6 +26,12 @@ Backend& start_gpu(Device device) {
     latest_gpu = device;
   }
   return *slot;
+}
+
+/// For a caller who is to see the device as if no work had been put off.
+Backend& caught_up(Device device, std::string_view cause) {
+  fusion::finish_all(device, cause);
+  return backend_of(device);
 }
 
 }  // namespace
@@ -87,12 +94,18 @@ bool cuda_available() { return detail::cuda_problem().empty(); }
 
 Device best_device() { return cuda_available() ? detail::usable_gpus().front() : cpu; }
 
-void synchronize(Device device) { detail::backend_of(device).synchronize(); }
+void synchronize(Device device) { detail::caught_up(device, "synchronize").synchronize(); }
 
-MemoryStats memory_stats(Device device) { return detail::backend_of(device).allocator().stats(); }
+MemoryStats memory_stats(Device device) {
+  return detail::caught_up(device, "memory_stats").allocator().stats();
+}
 
-void reset_peak_memory_stats(Device device) { detail::backend_of(device).allocator().reset_peak(); }
+void reset_peak_memory_stats(Device device) {
+  detail::caught_up(device, "reset_peak_memory_stats").allocator().reset_peak();
+}
 
-void empty_cache(Device device) { detail::backend_of(device).allocator().empty_cache(); }
+void empty_cache(Device device) {
+  detail::caught_up(device, "empty_cache").allocator().empty_cache();
+}
 
 }  // namespace spool

@@ -15,6 +15,13 @@ class Replay {
   virtual void launch() = 0;
 };
 
+enum class Deferral : std::uint8_t {
+  never,
+  lanes,   ///< As the `FoldLanes` along its `folded` dimension that it stands for.
+  alone,   ///< As a kernel of its own.
+  spliced  ///< In one kernel with others.
+};
+
 /// What a device implements. Ops reach it through `launch`.
 class Backend {
  public:
@@ -32,6 +39,10 @@ class Backend {
   virtual bool supports(Task kind, DType dtype) const = 0;
   /// Runs a task that is not empty, or enqueues it.
   virtual void run(Task task) = 0;
+
+  /// How a Map may run later. It must then give the same bits, and fail for no other reason than a
+  /// lack of memory.
+  virtual Deferral deferral_of(const task::Map& task) = 0;
 
   /// Lets another library enqueue work on this GPU's stream; `touched` is the memory that it uses.
   virtual void with_stream(std::span<const View* const> /*touched*/,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/backend.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/observer.hpp"
 
 namespace spool::detail {
@@ -14,7 +14,22 @@ bool supports(Device device, DType dtype) {
 /// Whether `device` queues its tasks. A launch is then dear, and the host does not see its result.
 inline bool queues_tasks(Device device) { return device.is_cuda(); }
 
-/// The only way to a tensor's elements. Runs the task or enqueues it, unless it is empty. It counts
+/// Puts the task off, or else runs the windows that it has to follow. True if it is put off.
+template <class Kind>
+[[gnu::noinline]] bool joins_window(const Kind& task) {
+  std::string_view op = std::is_same_v<Kind, task::Download> ? "a read by the host"
+                        : std::is_same_v<Kind, task::Matmul> ? "matmul"
+                                                             : "an op that cannot be fused";
+  if constexpr (std::is_same_v<Kind, task::Map> || std::is_same_v<Kind, task::FoldLanes>) {
+    if (fusion::defer(task)) return true;
+  }
+  if constexpr (std::is_same_v<Kind, task::Map>) op = task.kernel.name;
+  fusion::finish_before(task.reads(), task.writes(),
+                        composite_name != nullptr ? *composite_name : op);
+  return false;
+}
+
+/// The only way to a tensor's elements. Runs the task, now or later, unless it is empty. It counts
 /// the writes in their storages' versions, and tells the observers.
 template <class Kind>
 void launch(const Kind& task) {
@@ -34,7 +49,12 @@ void launch(const Kind& task) {
     is_empty = is_empty && view->numel == 0;
   }
   if constexpr (requires { task.is_empty(); }) is_empty = task.is_empty();
-  if (!is_empty) backend_of((writes.empty() ? reads[0] : writes[0])->device).run(&task);
+  bool concerns_windows = fusion::open_windows.load(std::memory_order_acquire) != 0;
+  if constexpr (std::is_same_v<Kind, task::Map>)
+    concerns_windows =
+        concerns_windows || task.numel >= fusion::threshold.load(std::memory_order_relaxed);
+  if (!is_empty && !(concerns_windows && joins_window(task)))
+    backend_of((writes.empty() ? reads[0] : writes[0])->device).run(&task);
   for (std::size_t i = 0; observers != nullptr && i < writes.size(); ++i) {
     if (writes[i] != nullptr) Observer::tell(&Observer::wrote, *writes[i]);
   }

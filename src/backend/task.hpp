@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/view.hpp"
+#include "core/iteration.hpp"
 #include "core/window.hpp"
 #include "program/kernel.hpp"
 
@@ -28,6 +28,11 @@ struct Lanes {
 };
 
 enum class Fold : std::uint8_t { sum, max, min, prod };
+
+/// For any but a product.
+constexpr Reduce reduce_of(Fold fold) {
+  return fold == Fold::max ? Reduce::max : fold == Fold::min ? Reduce::min : Reduce::sum;
+}
 
 /// The dtype of a fold of elements of `dtype`.
 DType fold_type(Fold fold, DType dtype);
@@ -75,7 +80,15 @@ struct Map {
   std::span<const View* const> operands;
   const Scalar* scalars;
   Mask folded = 0;  ///< The dimensions of a staged program's rows.
+  /// What owns the kernel, unless that lives for ever.
+  SharedKernel* owner = nullptr;
+  /// The loops nest as the dimensions do, however the operands are laid out.
+  bool is_in_order = false;
 
+  /// The dimensions larger than 1, innermost first.
+  Shape loop_order() const {
+    return detail::loop_order(shape, operands.first(is_in_order ? 0 : operands.size()));
+  }
   auto reads() const { return operands.subspan(kernel.program.outputs.size()); }
   auto writes() const { return operands.first(kernel.program.outputs.size()); }
 };

@@ -24,9 +24,10 @@ void* Allocator::allocate(std::size_t bytes) {
     cached_ -= size;
   } else {
     // When sizes keep changing, the footprint stays near the most that was ever in use at once.
-    constexpr std::size_t slack = std::size_t{64} << 20;
-    const std::size_t most = std::max(most_lent_, lent_ + size);
-    shrink_cache(most - (lent_ + size) + most / 2 + slack);
+    const auto request = static_cast<std::int64_t>(std::min<std::size_t>(size, INT64_MAX / 4));
+    const std::int64_t most = std::max(most_needed_.load(), live_bytes() + request);
+    shrink_cache(std::max<std::int64_t>(
+        footprint_for(most) - request - static_cast<std::int64_t>(lent_), 0));
     block = system_allocate(size);
     if (block == nullptr) {
       shrink_cache(0);
@@ -37,7 +38,6 @@ void* Allocator::allocate(std::size_t bytes) {
            live_bytes_.load(), " in use");
   }
   lent_ += size;
-  most_lent_ = std::max(most_lent_, lent_);
   return block;
 }
 
@@ -71,7 +71,7 @@ void Allocator::shrink_cache(std::size_t limit) noexcept {
 void Allocator::empty_cache() {
   const std::lock_guard lock(mutex_);
   shrink_cache(0);
-  most_lent_ = lent_;
+  most_needed_ = live_bytes();
 }
 
 MemoryStats Allocator::stats() {

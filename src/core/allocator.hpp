@@ -22,15 +22,25 @@ class Allocator {
   virtual void release(void* block, std::size_t bytes) noexcept;
   virtual void empty_cache();
 
+  /// Whether the block for one of two requests would serve the other.
+  virtual bool share_blocks(std::size_t a, std::size_t b) const {
+    return block_size(a) == block_size(b);
+  }
+  /// How much memory is kept, in use or cached, by a program that has used `most` bytes at once.
+  static std::int64_t footprint_for(std::int64_t most) { return most + most / 2 + (64 << 20); }
+
   Device device() const { return device_; }
   /// Notes that tensors now hold `bytes` more, or fewer if negative.
   void count(std::int64_t bytes) noexcept {
-    const std::int64_t live = live_bytes_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
-    std::int64_t peak = peak_bytes_.load(std::memory_order_relaxed);
-    while (live > peak &&
-           !peak_bytes_.compare_exchange_weak(peak, live, std::memory_order_relaxed)) {
-    }
+    raise_peak(live_bytes_.fetch_add(bytes, std::memory_order_relaxed) + bytes);
   }
+  std::int64_t live_bytes() const { return live_bytes_.load(std::memory_order_relaxed); }
+  void raise_peak(std::int64_t live) noexcept {
+    raise(peak_bytes_, live);
+    expect(live);
+  }
+  /// Notes that the program has a use for so many bytes at once, which the cache is sized by.
+  void expect(std::int64_t bytes) noexcept { raise(most_needed_, bytes); }
   MemoryStats stats();
   void reset_peak() { peak_bytes_ = live_bytes_.load(); }
 
@@ -48,19 +58,24 @@ class Allocator {
     std::uint64_t last_use = 0;
   };
 
+  static void raise(std::atomic<std::int64_t>& most, std::int64_t value) noexcept {
+    std::int64_t old = most.load(std::memory_order_relaxed);
+    while (value > old && !most.compare_exchange_weak(old, value, std::memory_order_relaxed)) {
+    }
+  }
   void shrink_cache(std::size_t limit) noexcept;
 
   Device device_;
   std::size_t cache_limit_;
   std::atomic<std::int64_t> live_bytes_{0};
   std::atomic<std::int64_t> peak_bytes_{0};
+  std::atomic<std::int64_t> most_needed_{0};  ///< Since the cache was last emptied.
 
   std::mutex mutex_;
   std::map<std::size_t, Bin> bins_;
   std::uint64_t clock_ = 0;
   std::size_t cached_ = 0;
   std::size_t lent_ = 0;
-  std::size_t most_lent_ = 0;
 };
 
 }  // namespace spool::detail

@@ -3,15 +3,7 @@
 #include <algorithm>
 
 namespace spool::detail {
-namespace {
 
-std::int64_t broadcast_stride(const View& view, std::size_t dim, std::size_t rank) {
-  if (dim + view.rank() < rank) return 0;
-  const std::size_t own = dim + view.rank() - rank;
-  return view.shape[own] == 1 ? 0 : view.strides[own];
-}
-
-/// The dimensions larger than 1, innermost first.
 Shape loop_order(const Shape& shape, std::span<const View* const> operands) {
   Shape order;
   for (std::size_t d = shape.size(); d-- > 0;) {
@@ -28,13 +20,23 @@ Shape loop_order(const Shape& shape, std::span<const View* const> operands) {
   return order;
 }
 
-}  // namespace
+bool has_transposed_operand(const Shape& shape, const Shape& order,
+                            std::span<const View* const> operands) {
+  return order.size() > 1 && std::ranges::any_of(operands, [&](const View* view) {
+           const auto stride = [&](std::int64_t d) {
+             return broadcast_stride(*view, d, shape.size());
+           };
+           return stride(order[0]) > 1 && std::ranges::count(order, 1, stride) != 0;
+         });
+}
 
 // Members start uninitialised: only the first rank_ rows are read, and clearing 8 KB is slow.
-Iteration::Iteration(const Shape& shape, std::span<const View* const> operands)
+Iteration::Iteration(const Shape& shape, std::span<const View* const> operands, const Shape& order,
+                     std::size_t inner)
     : operands_(operands.size()) {
-  for (const std::int64_t dim : loop_order(shape, operands)) {
-    bool continues_previous = rank_ > 0;
+  for (std::size_t d = 0; d < order.size(); ++d) {
+    const std::int64_t dim = order[d];
+    bool continues_previous = rank_ > 0 && d != inner;
     for (std::size_t i = 0; i < operands_; ++i) {
       strides_[rank_][i] = broadcast_stride(*operands[i], dim, shape.size());
       continues_previous =

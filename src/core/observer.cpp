@@ -14,6 +14,12 @@ Observer* Observer::replaying() {
   return each;
 }
 
+bool Observer::any_times_ops() {
+  const Observer* each = observers;
+  while (each != nullptr && !each->times_ops()) each = each->next_;
+  return each != nullptr;
+}
+
 void OpScope::open(std::string_view name, const Pass* pass) {
   for (Observer* each = observers; each != nullptr; each = each->next_) {
     if (each->depth_ == 0) each->begin(name, pass);

@@ -23,6 +23,9 @@ class Pass;
 /// The first of this thread's observers. With none, the hot path tests this and does no more.
 SPOOL_THREAD_LOCAL inline Observer* observers = nullptr;
 
+/// The outermost composite that this thread is in, if any. It names the nodes that are made.
+SPOOL_THREAD_LOCAL inline const std::string_view* composite_name = nullptr;
+
 /// Is told what its thread does while it lives. This is how transforms plug into the engine.
 class Observer : Pinned {
  public:
@@ -38,6 +41,7 @@ class Observer : Pinned {
   }
   /// The first of them that `replays`, or null.
   static Observer* replaying();
+  static bool any_times_ops();
 
   /// An outermost op starts. With a `pass`, it is the node that the pass is running.
   virtual void begin(std::string_view /*op*/, const Pass* /*pass*/) {}
@@ -72,6 +76,8 @@ class Observer : Pinned {
   virtual void will_change_host_state(std::string_view /*op*/) {}
   /// Which ops run depends on this flag of the host's.
   virtual void read_flag(const std::shared_ptr<const bool>& /*flag*/) {}
+  /// Whether each op has to do its own work before it ends.
+  virtual bool times_ops() const { return false; }
   /// Whether the launches that it sees may run again, without the host's code between them.
   virtual bool replays() const { return false; }
   /// For one that does: a vector that `produce` fills before each run, or undefined if it is to be

@@ -2,6 +2,8 @@
 
 #include "core/pool.hpp"
 
+#include <algorithm>
+
 namespace spool::detail {
 namespace {
 
@@ -12,7 +14,7 @@ bool is_inline(const Allocator& allocator, std::size_t bytes) {
 
 }  // namespace
 
-Ref<Storage> Storage::allocate(Allocator& allocator, std::size_t bytes) {
+inline Storage* Storage::make(Allocator& allocator, std::size_t bytes, std::uint64_t state) {
   std::byte* header = nullptr;
   std::byte* data = nullptr;
   if (is_inline(allocator, bytes)) {
@@ -27,8 +29,34 @@ Ref<Storage> Storage::allocate(Allocator& allocator, std::size_t bytes) {
       throw;
     }
   }
+  return new (header) Storage(&allocator, data, bytes, state);
+}
+
+Ref<Storage> Storage::allocate(Allocator& allocator, std::size_t bytes) {
+  Ref storage(make(allocator, bytes, 0));
   allocator.count(static_cast<std::int64_t>(bytes));
-  return Ref(new (header) Storage(&allocator, data, bytes));
+  return storage;
+}
+
+Ref<Storage> Storage::reserve(Allocator& allocator, std::size_t bytes) {
+  return Ref(make(allocator, bytes, uncounted));
+}
+
+bool Storage::can_revive(std::size_t bytes) const {
+  return holders() == 1 && (bytes == bytes_ || (!is_inline(*allocator_, std::min(bytes, bytes_)) &&
+                                                allocator_->share_blocks(bytes, bytes_)));
+}
+
+Ref<Storage> Storage::revive(Storage* storage, std::size_t bytes) {
+  return Ref(new (storage) Storage(storage->allocator_, storage->data_, bytes,
+                                   storage->state() % exposed | uncounted));
+}
+
+void Storage::let_go(Storage* storage, bool was_awaited) noexcept {
+  if (!storage->is_counted() && (storage->state_.fetch_and(~uncounted) & abandoned) == 0)
+    storage->allocator_->count(static_cast<std::int64_t>(storage->bytes_));
+  const std::uint64_t left = storage->state_ -= holder + (was_awaited ? writer : 0);
+  if (left % writer == 0 && (left & abandoned) != 0) release(storage);
 }
 
 Ref<Storage> Storage::borrow(void* data, Lender lender) {
@@ -40,9 +68,18 @@ Ref<Storage> Storage::borrow(void* data, Lender lender) {
 }
 
 void Storage::destroy(Storage* storage) noexcept {
+  // Once it is marked, a window may free it.
+  Allocator* const allocator = storage->allocator_;
+  const auto bytes = static_cast<std::int64_t>(storage->bytes_);
+  std::uint64_t state = storage->state();
+  if (state % writer != 0) state = storage->state_.fetch_or(abandoned);
+  if (allocator != nullptr && (state & uncounted) == 0) allocator->count(-bytes);
+  if (state % writer == 0) release(storage);
+}
+
+void Storage::release(Storage* storage) noexcept {
   std::size_t footprint = sizeof(Storage);
   if (Allocator* allocator = storage->allocator_) {
-    allocator->count(-static_cast<std::int64_t>(storage->bytes_));
     if (is_inline(*allocator, storage->bytes_)) {
       footprint += storage->bytes_;
     } else {

@@ -18,11 +18,14 @@ struct Lender {
 class alignas(16) Storage : public Counted {
  public:
   static Ref<Storage> allocate(Allocator& allocator, std::size_t bytes);
+  /// The same for a window to hold. Its bytes count as live from when that lets go of it.
+  static Ref<Storage> reserve(Allocator& allocator, std::size_t bytes);
   /// Wraps memory that the caller owns.
   static Ref<Storage> borrow(void* data, Lender lender = {});
   static void destroy(Storage* storage) noexcept;
 
   std::byte* data() const { return data_; }
+  std::size_t bytes() const { return bytes_; }
   bool is_borrowed() const { return allocator_ == nullptr; }
   /// Whether nothing but the one view that holds it can see this memory.
   bool exclusive() const { return allocator_ != nullptr && unique(); }
@@ -35,25 +38,53 @@ class alignas(16) Storage : public Counted {
     version_.fetch_add(1, std::memory_order_relaxed);
   }
   /// Notes that the caller has a pointer to this memory.
-  void expose() { is_exposed_.store(true, std::memory_order_relaxed); }
-  /// Whether the version counts every write.
-  bool sees_all_writes() const {
-    return !is_borrowed() && !is_exposed_.load(std::memory_order_relaxed);
+  void expose() {
+    if (!is(exposed)) state_ |= exposed;
   }
+  /// Whether the version counts every write.
+  bool sees_all_writes() const { return !is_borrowed() && !is(exposed); }
   /// Counts the writes that the tape recorded.
   std::uint32_t rewrites() const { return rewrites_.load(std::memory_order_relaxed); }
   void bump_rewrites() { rewrites_.fetch_add(1, std::memory_order_relaxed); }
 
+  /// @name For the windows of auto-fusion
+  /// A window that holds a storage keeps its memory, but is no owner.
+  /// @{
+  void hold() { state_ += holder; }
+  /// Notes that a window which holds it has a write to make.
+  void await() { state_ += writer; }
+  static void let_go(Storage* storage, bool was_awaited) noexcept;
+  std::uint64_t holders() const { return state() % writer; }
+  std::uint64_t writers() const { return state() % exposed / writer; }
+  bool is_held() const { return holders() != 0; }
+  bool is_awaited() const { return writers() != 0; }
+  bool is_counted() const { return !is(uncounted); }
+  /// Whether its last owner has gone.
+  bool is_abandoned() const { return is(abandoned); }
+  /// For the one window that holds an abandoned storage: whether it can serve a new tensor.
+  bool can_revive(std::size_t bytes) const;
+  /// Makes it one that is reserved, and held as before.
+  static Ref<Storage> revive(Storage* storage, std::size_t bytes);
+  /// @}
+
  private:
-  Storage(Allocator* allocator, std::byte* data, std::size_t bytes)
-      : allocator_(allocator), data_(data), bytes_(bytes) {}
+  // Two counts and three flags share a word, so that the last to let go knows that it is.
+  static constexpr std::uint64_t holder = 1, writer = holder << 30, exposed = writer << 30,
+                                 abandoned = exposed << 1, uncounted = exposed << 2;
+
+  Storage(Allocator* allocator, std::byte* data, std::size_t bytes, std::uint64_t state = 0)
+      : allocator_(allocator), data_(data), bytes_(bytes), state_(state) {}
+  static Storage* make(Allocator& allocator, std::size_t bytes, std::uint64_t state);
+  static void release(Storage* storage) noexcept;
+  std::uint64_t state() const { return state_.load(std::memory_order_acquire); }
+  bool is(std::uint64_t flag) const { return (state() & flag) != 0; }
 
   std::atomic<std::uint32_t> rewrites_{0};
   Allocator* allocator_;
   std::byte* data_;
   std::size_t bytes_;
   std::atomic<std::uint64_t> version_{0};
-  std::atomic<bool> is_exposed_{false};
+  std::atomic<std::uint64_t> state_;
 };
 
 }  // namespace spool::detail

@@ -12,6 +12,7 @@
 //             a new Tensor, or a View or Views of its one input.
 //   backward  takes the result's gradient, an Input for each input, what forward kept, and the
 //             result if it `saves_result`. It is written in Tensor ops, and so has a gradient too.
+//   part_of   for a view of some of the elements: see `Node::part_of`.
 // An op holds no Tensor, which could own its node.
 
 namespace spool::detail {
@@ -182,7 +183,7 @@ inline Tensor feed(Device device, DType dtype, std::int64_t count,
     if (Tensor fed = replaying->feed(device, dtype, count, produce); fed.defined()) return fed;
   }
   Tensor values = allocate({count}, dtype, cpu);
-  produce(impl(values).data);
+  produce(fusion::settled(impl(values), "a write by the host"));
   if (device.is_cpu()) return values;
   Tensor uploaded = allocate({count}, dtype, device);
   launch(task::Upload{impl(values).data, impl(uploaded)});

@@ -12,13 +12,14 @@ namespace {
 /// Views by the graph's numbering of inputs. Only those that a kernel reads are set.
 using Inputs = std::array<const View*, max_operands>;
 
-void launch_map(const Kernel& kernel, const Shape& shape, std::int64_t numel, const Inputs& inputs,
-                std::span<const Tensor> outputs, const Scalar* scalars, Mask folded = 0) {
+void launch_map(const Kernel& kernel, SharedKernel* owner, const Shape& shape, std::int64_t numel,
+                const Inputs& inputs, std::span<const Tensor> outputs, const Scalar* scalars,
+                Mask folded = 0) {
   std::array<const View*, max_operands> operands;
   std::size_t count = 0;
   for (const Tensor& output : outputs) operands[count++] = Access::get(output);
   for (const std::size_t input : kernel.program.inputs) operands[count++] = inputs[input];
-  launch(task::Map{kernel, shape, numel, {operands.data(), count}, scalars, folded});
+  launch(task::Map{kernel, shape, numel, {operands.data(), count}, scalars, folded, owner});
 }
 
 /// The input whose layout a result copies, so that both are walked in memory order; or null.
@@ -229,7 +230,8 @@ class KernelNode final : public Node {
         outputs[k] = spare_buffer(pass, gradient, output);
       if (!outputs[k].defined()) outputs[k] = allocate_output(output, shape_, device_, model);
     }
-    launch_map(kernel, shape_, numel(), inputs, outputs, scalars_for(gradient).data(), folded_);
+    launch_map(kernel, owner_.get(), shape_, numel(), inputs, outputs, scalars_for(gradient).data(),
+               folded_);
 
     // A reused buffer must have one owner again before anything is added to it.
     if (!pass.retain_graph()) free_saved();
@@ -278,6 +280,19 @@ Tensor take_temporary(const Invocation& call, const ProgramOutput& output, const
   return {};
 }
 
+/// A smaller temporary is not worth dropping early.
+constexpr std::int64_t least_dropped = 4096;
+
+/// A temporary lasts to the end of the caller's whole expression, and a window that ended before
+/// that would have to store it.
+void drop_temporaries(const Invocation& call) {
+  for (Mask rest = call.temporaries; rest != 0; rest &= rest - 1) {
+    auto& temporary = const_cast<Tensor&>(*call.inputs[lowest(rest)]);  // An rvalue.
+    const TensorImpl* tensor = Access::get(temporary);
+    if (tensor != nullptr && tensor->unique() && !tensor->leaf) temporary = Tensor();
+  }
+}
+
 }  // namespace
 
 Shape broadcast_shape(const Invocation& call, Mask inputs) {
@@ -323,8 +338,9 @@ void evaluate(const Invocation& call, std::span<Tensor> outputs) {
       outputs[k] = allocate_output(output, is_whole(output) ? shape : call.output_shapes[k],
                                    widest.device, model);
   }
-  launch_map(kernel, shape, numel, inputs, outputs, call.scalars.data(), call.folded);
+  launch_map(kernel, call.owner, shape, numel, inputs, outputs, call.scalars.data(), call.folded);
   scope.finish(outputs);
+  if (call.temporaries != 0 && numel >= least_dropped) drop_temporaries(call);
 
   if (!node) return;
   if (node->slots.back().is_output) node->slots.back().save(impl(outputs[0]));
@@ -352,7 +368,7 @@ void evaluate_into(const Invocation& call, std::span<const Tensor> targets) {
     }
     inputs[lowest(rest)] = input;
   }
-  launch_map(call.kernel, lead.shape, lead.numel, inputs, targets, call.scalars.data());
+  launch_map(call.kernel, call.owner, lead.shape, lead.numel, inputs, targets, call.scalars.data());
   scope.finish(targets);
 }
 

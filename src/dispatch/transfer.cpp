@@ -18,7 +18,8 @@ struct Transfer {
     Observer::tell(&Observer::will_transfer, info.name, device.is_cuda() ? device : x.device());
     const Tensor packed = x.contiguous();
     Tensor moved = allocate(x.shape(), x.dtype(), device);
-    if (device.is_cpu()) launch(task::Download{impl(packed), impl(moved).data});
+    if (device.is_cpu())
+      launch(task::Download{impl(packed), fusion::settled(impl(moved), info.name)});
     if (device.is_cuda()) launch(task::Upload{impl(packed).data, impl(moved), &impl(packed)});
     return moved;
   }

@@ -1,5 +1,6 @@
 #include "distributed/averager.hpp"
 
+#include "backend/fusion/deferral.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/factories.hpp>
@@ -28,7 +29,8 @@ Tensor separated(const Tensor& part) {
   const Tensor result = part.detach();
   auto owner = std::make_unique<Tensor>(part);
   const auto give_back = [](void* held) noexcept { delete static_cast<Tensor*>(held); };
-  impl(result).storage = Storage::borrow(impl(part).data, {give_back, owner.get()});
+  impl(result).storage =
+      Storage::borrow(fusion::exposed(impl(part), "all_reduce"), {give_back, owner.get()});
   std::ignore = owner.release();
   return result;
 }

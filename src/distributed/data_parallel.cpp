@@ -1,4 +1,5 @@
 // The wrapper: its start, its weighted backward, and its checkpoints.
+#include "backend/fusion/deferral.hpp"
 #include "core/philox.hpp"
 #include "distributed/averager.hpp"
 #include "io/checkpoint.hpp"
@@ -81,6 +82,7 @@ void check_same_weights(const std::string& path, const TensorMap& weights) {
   std::size_t hash = 0;
   for (const auto& entry : weights) {
     const Tensor packed = entry.second.to(cpu).contiguous();
+    fusion::settled(impl(packed), "load_checkpoint");
     hash =
         31 * hash + std::hash<std::string_view>()({impl(packed).as<char>(), impl(packed).bytes()});
   }

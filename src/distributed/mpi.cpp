@@ -1,4 +1,5 @@
 // The transport of CPU tensors, and MPI's start and end.
+#include "backend/fusion/deferral.hpp"
 #include "core/log.hpp"
 #include "distributed/transport.hpp"
 #include "tape/tensor_impl.hpp"
@@ -72,7 +73,8 @@ class MpiTransport final : public HostTransport {
   // Open MPI keeps its algorithms that scale for reductions that are not in place.
   void all_reduce(const Tensor& in, const Tensor& out, ReduceOp reduction) override {
     const View from = as_real(impl(in));
-    std::byte* const to = impl(out).data;
+    fusion::settled(from, "all_reduce");
+    std::byte* const to = fusion::settled(impl(out), "all_reduce");
     const auto bytes = static_cast<std::int64_t>(from.bytes());
     for (std::int64_t at = 0; at < bytes; at += piece_bytes) {
       const auto size = static_cast<int>(std::min(piece_bytes, bytes - at));
@@ -84,7 +86,7 @@ class MpiTransport final : public HostTransport {
   }
 
   void broadcast(const Tensor& tensor, int source) override {
-    std::byte* const data = impl(tensor).data;
+    std::byte* const data = fusion::settled(impl(tensor), "broadcast");
     const auto bytes = static_cast<std::int64_t>(impl(tensor).bytes());
     for (std::int64_t at = 0; at < bytes; at += piece_bytes) {
       const auto size = static_cast<int>(std::min(piece_bytes, bytes - at));
@@ -99,9 +101,10 @@ class MpiTransport final : public HostTransport {
       out[rank_].copy_(in);
       for (int source = 0; source < out.size(0); ++source) broadcast(out[source], source);
     } else if (const auto size = static_cast<int>(impl(in).bytes()); size != 0) {
+      std::byte* const from = fusion::settled(impl(in), "all_gather");
+      std::byte* const to = fusion::settled(impl(out), "all_gather");
       enqueue({.name = "all_gather", .held = {in, out}, .start = [=, this] {
-                 return MPI_Iallgather(in.data_ptr(), size, MPI_BYTE, out.data_ptr(), size,
-                                       MPI_BYTE, ranks_, &request_);
+                 return MPI_Iallgather(from, size, MPI_BYTE, to, size, MPI_BYTE, ranks_, &request_);
                }});
     }
   }

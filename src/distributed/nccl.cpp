@@ -1,5 +1,6 @@
 // The transport of CUDA tensors.
 #include "backend/cuda/stream.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/late_library.hpp"
 #include "core/log.hpp"
 #include "distributed/transport.hpp"
@@ -80,21 +81,21 @@ class NcclTransport final : public Transport {
   void all_reduce(const Tensor& in, const Tensor& out, ReduceOp reduction) override {
     const View from = as_real(impl(in));
     enqueue("all_reduce", in, out, [&] {
-      return library().ncclAllReduce(from.data, out.data_ptr(), from.numel, nccl_type(from.dtype),
+      return library().ncclAllReduce(from.data, impl(out).data, from.numel, nccl_type(from.dtype),
                                      nccl_op(reduction), ranks_, stream_);
     });
   }
 
   void broadcast(const Tensor& tensor, int source) override {
     enqueue("broadcast", tensor, tensor, [&] {
-      return library().ncclBroadcast(tensor.data_ptr(), tensor.data_ptr(), impl(tensor).bytes(),
+      return library().ncclBroadcast(impl(tensor).data, impl(tensor).data, impl(tensor).bytes(),
                                      ncclUint8, source, ranks_, stream_);
     });
   }
 
   void all_gather(const Tensor& in, const Tensor& out) override {
     enqueue("all_gather", in, out, [&] {
-      return library().ncclAllGather(in.data_ptr(), out.data_ptr(), impl(in).bytes(), ncclUint8,
+      return library().ncclAllGather(impl(in).data, impl(out).data, impl(in).bytes(), ncclUint8,
                                      ranks_, stream_);
     });
   }
@@ -148,6 +149,7 @@ class NcclTransport final : public Transport {
                const std::function<ncclResult_t()>& collective) {
     throw_failure();
     if (in.numel() == 0) return;
+    for (const Tensor& each : {in, out}) fusion::settled(impl(each), name);
     backend_of(device_).with_stream({}, [&](void* compute) {
       held_.insert(held_.end(), {in, out});
       // A wait refers to the event's latest record, so one event serves.

@@ -1,4 +1,4 @@
-#include "backend/backend.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
 #include "io/dlpack_versioned.hpp"
@@ -83,8 +83,8 @@ Managed* exported(const Tensor& tensor) {
   };
   const View& view = impl(tensor, "to_dlpack");
   Observer::tell(&Observer::will_transfer, "to_dlpack", view.device);
+  fusion::exposed(view, "to_dlpack");
   synchronize(view.device);
-  view.storage->expose();
   auto* kept = new Export{view};
   DLTensor& out = kept->managed.dl_tensor;
   out.data = view.numel == 0 ? nullptr : view.data;

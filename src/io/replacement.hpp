@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/fusion/deferral.hpp"
 #include "io/source.hpp"
 #include "tape/tensor_impl.hpp"
 
@@ -40,7 +41,7 @@ class HostBytes {
  public:
   explicit HostBytes(const Tensor& tensor) : packed_(tensor.detach().to(cpu).contiguous()) {}
   std::string_view view() const {
-    return {impl(packed_).as<const char>(),
+    return {reinterpret_cast<const char*>(fusion::settled(impl(packed_), "saving")),
             static_cast<std::size_t>(packed_.numel() * element_size(packed_.dtype()))};
   }
 

@@ -1,5 +1,6 @@
 #include "io/source.hpp"
 
+#include "backend/fusion/deferral.hpp"
 #include "core/dtype.hpp"
 #include "tape/tensor_impl.hpp"
 
@@ -97,7 +98,7 @@ void Source::read_elements(const Tensor& target, const Encoding& encoding) {
   if (target.is_contiguous()) {
     const ForeignType* foreign = encoding.foreign;
     const std::size_t stored = foreign != nullptr ? count * foreign->bits / 8 : bytes;
-    auto* data = impl(target).as<std::uint8_t>();
+    auto* data = reinterpret_cast<std::uint8_t*>(fusion::settled(impl(target), "loading"));
     read(data, stored, "data");
     const int word =
         foreign != nullptr ? foreign->bits / 8 : element_size(real_type(target.dtype()));

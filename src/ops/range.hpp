@@ -28,14 +28,19 @@ inline bool known_finite(const Tensor& x) { return known_within(x, 0, HUGE_VAL);
 /// The new tensor `quick`, with the elements of `careful()` where its own are not finite. It keeps
 /// its history, so the gradient is that of the quick formula.
 template <class Careful>
-Tensor without_overflow(Tensor quick, Careful careful) {
-  if (known_finite(quick)) return quick;
+Tensor mended(Tensor quick, Careful careful) {
   const GradMode mode(false);
   const Tensor values = quick.detach();
   fuse([](Expr first, Expr second) {
     return where(isfinite(first), first, second);
   }).assign({values}, values, careful());
   return quick;
+}
+
+/// The same, with no call of `careful` where that is known to change nothing.
+template <class Careful>
+Tensor without_overflow(Tensor quick, Careful careful) {
+  return known_finite(quick) ? std::move(quick) : mended(std::move(quick), careful);
 }
 
 /// A power of two under which `count` finite numbers have a finite sum.

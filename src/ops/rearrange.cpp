@@ -67,6 +67,12 @@ struct Margins {
   std::int64_t after;
 };
 
+/// x without those of its margins that are positive.
+Tensor inside(const Tensor& x, const Margins& margins) {
+  return x.slice(margins.dim, std::max<std::int64_t>(margins.before, 0),
+                 x.size(margins.dim) - std::max<std::int64_t>(margins.after, 0));
+}
+
 struct PadWithConstant {
   static constexpr Info info{"pad"};
   std::vector<Margins> margins;
@@ -78,23 +84,27 @@ struct PadWithConstant {
     Tensor out = allocate(shape, x.dtype(), x.device());
     Tensor source = x;
     Tensor target = out;
+    Vector<Tensor> borders;
     for (const auto& [dim, before, after] : margins) {
-      const auto inside = [d = dim](const Tensor& whole, std::int64_t first, std::int64_t last) {
-        return whole.slice(d, std::max<std::int64_t>(first, 0),
-                           whole.size(d) - std::max<std::int64_t>(last, 0));
-      };
-      if (before > 0) target.slice(dim, 0, before).fill_(value);
-      if (after > 0) target.slice(dim, -after).fill_(value);
-      target = inside(target, before, after);
-      source = inside(source, -before, -after);
+      if (before > 0) borders.push_back(target.slice(dim, 0, before));
+      if (after > 0) borders.push_back(target.slice(dim, -after));
+      target = inside(target, {dim, before, after});
+      source = inside(source, {dim, -before, -after});
     }
+    // This comes first, to be spliced with the ops that make x.
     write(info.name, target, source);
+    for (const Tensor& border : borders) border.fill_(value);
     return out;
   }
-  void backward(const Tensor& g, Input x) const {
-    PadWithConstant undoing{margins};
-    for (Margins& each : undoing.margins) each = {each.dim, -each.before, -each.after};
-    x.send(apply(undoing, g));
+  void backward(Tensor g, Input x) const {
+    PadWithConstant uncropping;
+    for (const auto& [dim, before, after] : margins) {
+      g = inside(g, {dim, before, after});
+      if (before < 0 || after < 0)
+        uncropping.margins.push_back(
+            {dim, std::max<std::int64_t>(-before, 0), std::max<std::int64_t>(-after, 0)});
+    }
+    x.send(uncropping.margins.empty() ? std::move(g) : apply(uncropping, g));
   }
 };
 

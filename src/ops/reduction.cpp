@@ -33,6 +33,8 @@ Tensor Reduction::broadcast_result(const Tensor& lanes) const {
 
 namespace {
 
+constexpr std::int64_t least_mapped = 8192;
+
 /// The fold of `copies` of each of the values, which are in `fold_type`.
 Tensor fold_copies(Fold fold, const Tensor& values, std::int64_t copies) {
   if (fold == Fold::sum) {
@@ -44,7 +46,41 @@ Tensor fold_copies(Fold fold, const Tensor& values, std::int64_t copies) {
   return pow(values.to(natural_type(values.dtype())), copies).to(values.dtype());
 }
 
+/// Folds x as a Map, which can be spliced with the ops that make x. Undefined where `FoldLanes` is
+/// better: x is small, or it is wide columns, which that takes several rows at a time.
+Tensor fold_as_map(const Reduction& reduction, Fold fold, const Tensor& x, DType dtype) {
+  const View& in = impl(x);
+  if (in.numel < least_mapped || queues_tasks(in.device) || fold == Fold::prod ||
+      is_complex(in.dtype) || (fold != Fold::sum && !is_floating_point(in.dtype)))
+    return {};
+  const Reduce reduce =
+      fold == Fold::sum && sum_type(in.dtype) == float32 ? Reduce::quick_sum : reduce_of(fold);
+  const Shape order = memory_order(in);
+  std::int64_t columns = 1;
+  for (std::size_t d = order.size(); d-- > 0 && reduction.kept[order[d]] == in.shape[order[d]];)
+    columns *= in.shape[order[d]];
+  if (columns >= 64 && in.dense()) return {};
+  View out;
+  out.dtype = dtype;
+  out.set_packed(permuted(reduction.kept, order));
+  out = out.restrided(reduction.kept, permuted(out.strides, inverse_of(order)));
+  std::array<const View*, 2> operands{&out, &in};
+  const task::Map map{fold_kernel(reduce, in.dtype, dtype), in.shape, in.numel, operands, nullptr};
+  if (backend_of(in.device).deferral_of(map) != Deferral::spliced) return {};
+  const Tensor kept = allocate_like(out, dtype);
+  operands[0] = &impl(kept);
+  launch(map);
+  return make_tensor(impl(kept).restrided(reduction.result, reduction.result_strides(out.strides)));
+}
+
 }  // namespace
+
+Shape Reduction::result_strides(Shape strides) const {
+  for (std::size_t d = kept.size(); result.size() != kept.size() && d-- > 0;) {
+    if (has(mask, d)) strides = erased(strides, d);
+  }
+  return strides;
+}
 
 // Works in memory order, and folds each run of adjacent dimensions with one kernel.
 Tensor Reduction::fold(Fold fold, const Tensor& x) const {
@@ -55,6 +91,7 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
     const auto [part, values, copies] = distinct(x);
     return broadcast_result(fold_copies(fold, part.fold(fold, values), copies));
   }
+  if (Tensor folded = fold_as_map(*this, fold, x, dtype); folded.defined()) return folded;
   Tensor values = impl(x).dense() ? x : x.clone();
   const View source = impl(values);
   Shape order = memory_order(source);
@@ -82,10 +119,7 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
     lanes.outer /= size;
     (folded ? lanes.length : lanes.inner) *= size;
   }
-  for (std::size_t d = kept.size(); result.size() != kept.size() && d-- > 0;) {
-    if (has(mask, d)) strides = erased(strides, d);
-  }
-  return make_tensor(impl(values).restrided(result, strides));
+  return make_tensor(impl(values).restrided(result, result_strides(strides)));
 }
 
 namespace {
@@ -295,10 +329,28 @@ Tensor Reduction::mean(const Tensor& x) const {
   if (queues_tasks(x.device()) && compute_type(x.dtype()) == float32)
     return fuse([&](Expr value) { return spool::mean(widened(value), dims, true); })(x).reshape(
         result);
-  return without_overflow(wide_sum(*this, x) / count, [&] {
-    const double scale = summable_scale(static_cast<double>(count));
+  // Neither of the next two looks at its result, which would end a window of auto-fusion.
+  if (compute_type(x.dtype()) == float32) {
+    if (Tensor total = fold_as_map(*this, Fold::sum, x, float64); total.defined())
+      return (std::move(total) / count).to(float32);
+  }
+  const double scale = summable_scale(static_cast<double>(count));
+  if (x.dtype() == float64 && x.numel() >= least_mapped) {
+    const auto [quick, scaled] = fuse([&](Expr value) {
+      return std::array{sum(value, dims, true), sum(value * scale, dims, true)};
+    })(x);
+    return as_result(fuse([&](Expr first, Expr second) {
+                       return where(isfinite(first), first / count, second / (count * scale));
+                     })(quick, scaled)
+                         .reshape(result));
+  }
+  const auto careful = [&] {
     return wide_sum(*this, widened(x) * scale) / (static_cast<double>(count) * scale);
-  });
+  };
+  // A few more small ops cost less than ending the window that makes x.
+  if (x.numel() < least_mapped && impl(x).storage->is_awaited())
+    return mended(wide_sum(*this, x) / count, careful);
+  return without_overflow(wide_sum(*this, x) / count, careful);
 }
 
 }  // namespace detail

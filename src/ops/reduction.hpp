@@ -43,6 +43,8 @@ struct Reduction {
   Distinct distinct(const Tensor& x) const;
   /// A new tensor of the result's shape, from one that broadcasts to `kept`.
   Tensor broadcast_result(const Tensor& lanes) const;
+  /// The result's strides, from those of the shape `kept`.
+  Shape result_strides(Shape strides) const;
   /// Throws if there is nothing to fold, for ops that have no value then.
   void check_not_empty() const;
 

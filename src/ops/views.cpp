@@ -45,16 +45,10 @@ std::optional<Shape> strides_for(const View& source, const Shape& shape) {
   return strides;
 }
 
-/// The backward of a view of some of the elements.
-template <class Op>
-void send_part(const Op& op, const Tensor& g, Input x) {
-  if (const Tensor total = x.existing_grad(); total.defined()) {
-    apply(op, total).add_(g);
-    return;
-  }
-  Tensor whole = zeros(x.shape(), {.dtype = g.dtype(), .device = g.device()});
-  apply(op, whole).copy_(g);
-  x.send(std::move(whole));
+/// Sets the elements to 0 that lie before `start`, or from `stop` on, along a dimension.
+void clear_outside(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t stop) {
+  if (start > 0) x.slice(dim, 0, start).zero_();
+  if (stop < x.size(dim)) x.slice(dim, stop).zero_();
 }
 
 struct Reshape {
@@ -143,7 +137,12 @@ struct Select {
     const std::int64_t offset = (index < 0 ? index + size : index) * x.strides[d];
     return x.restrided(erased(x.shape, d), erased(x.strides, d), offset);
   }
-  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+  Tensor part_of(const Tensor& whole, bool clears_rest) const {
+    const std::int64_t start = index < 0 ? index + whole.size(dim) : index;
+    if (clears_rest) clear_outside(whole, dim, start, start + 1);
+    return apply(*this, whole);
+  }
+  static void backward(const Tensor& g, Input x) { x.send_part(g); }
 };
 
 struct Slice {
@@ -153,20 +152,26 @@ struct Slice {
   std::int64_t stop;
   std::int64_t step = 1;
 
+  static std::int64_t clamped(std::int64_t index, std::int64_t size) {
+    return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
+  }
   View forward(const View& x) const {
     const std::size_t d = existing_dim(info.name, dim, x.rank());
     if (step <= 0) fail(info.name, "the step must be positive, not ", step);
-    const auto clamped = [size = x.shape[d]](std::int64_t index) {
-      return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
-    };
-    const std::int64_t span = clamped(stop) - clamped(start);
+    const std::int64_t first = clamped(start, x.shape[d]), span = clamped(stop, x.shape[d]) - first;
     Shape shape = x.shape;
     Shape strides = x.strides;
     shape[d] = span <= 0 ? 0 : (span - 1) / step + 1;
     if (shape[d] > 1) strides[d] *= step;
-    return x.restrided(shape, strides, clamped(start) * x.strides[d]);
+    return x.restrided(shape, strides, first * x.strides[d]);
   }
-  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+  Tensor part_of(const Tensor& whole, bool clears_rest) const {
+    const std::int64_t size = whole.size(dim);
+    if (clears_rest)
+      clear_outside(whole, dim, clamped(start, size), step == 1 ? clamped(stop, size) : 0);
+    return apply(*this, whole);
+  }
+  static void backward(const Tensor& g, Input x) { x.send_part(g); }
 };
 
 struct Diagonal {
@@ -187,7 +192,10 @@ struct Diagonal {
     strides.push_back(x.strides[a] + x.strides[b]);
     return x.restrided(shape, strides, row * x.strides[a] + column * x.strides[b]);
   }
-  void backward(const Tensor& g, Input x) const { send_part(*this, g, x); }
+  Tensor part_of(const Tensor& whole, bool clears_rest) const {
+    return apply(*this, clears_rest ? whole.zero_() : whole);
+  }
+  static void backward(const Tensor& g, Input x) { x.send_part(g); }
 };
 
 /// One node for all parts, so that backward joins their gradients with no sum.

@@ -1,5 +1,6 @@
 #include "program/kernel.hpp"
 
+#include "core/dtype.hpp"
 #include "core/fork.hpp"
 #include "core/log.hpp"
 #include "program/folds.hpp"
@@ -117,7 +118,8 @@ Gradient differentiate(const Kernel& forward, const GradientRequest& request) {
   for (Mask rest = request.inputs; rest != 0; rest &= rest - 1) {
     const std::size_t i = lowest(rest);
     Expr g = grads[i];
-    if (const auto seed = std::find(seeds.begin(), seeds.end(), trace.id(g)); seed != seeds.end()) {
+    const auto seed = std::find(seeds.begin(), seeds.end(), trace.id(g));
+    if (seed != seeds.end() && !has(request.summed, i)) {
       passed_on.emplace_back(i, seed - seeds.begin());
       continue;
     }
@@ -154,6 +156,17 @@ const Kernel& conversion_kernel(DType from, DType to, bool of_scalar) {
 
 const Kernel& cast_kernel(DType from, DType to) { return conversion_kernel(from, to, false); }
 const Kernel& fill_kernel(DType from, DType to) { return conversion_kernel(from, to, true); }
+
+const Kernel& fold_kernel(Reduce reduce, DType from, DType to) {
+  const auto& kernels =
+      made_once([] { return Memo<std::tuple<Reduce, DType, DType>, Kernel, 8>(); });
+  return kernels.get({reduce, from, to}, mix(0, static_cast<std::uint64_t>(from)), [&] {
+    Program program = cast_kernel(from, sum_type(from)).program;
+    program.outputs[0].dtype = to;
+    program.outputs[0].reduce = reduce;
+    return Kernel("fold", std::move(program));
+  });
+}
 
 Kernel::Kernel(std::string_view name, Graph graph, bool reuses_output)
     : name(name),

@@ -49,6 +49,8 @@ struct Kernel {
   }
 
   std::string_view name;
+  /// No other kernel has had this, though one may have had its address.
+  std::uint64_t serial = ++kernels_made;
   Graph graph;
   Program program;
   bool reuses_output = false;
@@ -59,6 +61,7 @@ struct Kernel {
   std::vector<Mask> output_differentiable;  ///< `differentiable`, for each output.
 
  private:
+  static inline constinit std::atomic<std::uint64_t> kernels_made = 0;
   template <class T>
   static inline char key_of;
 
@@ -73,11 +76,14 @@ struct Kernel {
 const Kernel& cast_kernel(DType from, DType to);
 /// The kernel that casts its one scalar.
 const Kernel& fill_kernel(DType from, DType to);
+/// The kernel that reduces its one real input onto its output.
+const Kernel& fold_kernel(Reduce reduce, DType from, DType to);
 
 /// A kernel that lives, with all that was derived from it, while a cache, a call or a node holds
 /// it.
 struct SharedKernel : Counted {
   SharedKernel(std::string_view name, const Graph& graph) : kernel(name, graph) {}
+  SharedKernel(std::string_view name, Program program) : kernel(name, std::move(program)) {}
   static void destroy(SharedKernel* shared) noexcept { delete shared; }
 
   Kernel kernel;

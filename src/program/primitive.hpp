@@ -44,7 +44,14 @@ enum class Prim : std::uint8_t {
   detach,     ///< In a Graph only: its operand, with no gradient.
 };
 
-enum class Reduce : std::uint8_t { none, sum, mean, max, min };
+enum class Reduce : std::uint8_t {
+  none,
+  sum,
+  mean,
+  max,
+  min,
+  quick_sum  ///< On the CPU only: of float32, which each tile sums as that unless it overflows.
+};
 
 enum class Category : std::uint8_t {
   leaf,        ///< No primitive: it computes nothing.

@@ -45,7 +45,14 @@ void Program::keep_live_code() {
   for (ProgramOutput& output : outputs) output.value = renamed[output.value];
 
   is_staged = needs_stages(*this);
+  may_fault = false;
+  scalar_count = 0;
   for (Instruction& instruction : code) {
+    if (instruction.prim == Prim::narrow ||
+        (is(Category::division, instruction.prim) && instruction.dtype <= int64))
+      may_fault = true;
+    if (instruction.prim == Prim::scalar)
+      scalar_count = std::max<std::size_t>(scalar_count, instruction.payload / 2 + 1);
     if (!is_staged && instruction.level == Level::row) instruction.level = Level::element;
   }
   // The rows count as an operand.

@@ -40,6 +40,8 @@ struct Program {
   std::vector<ProgramOutput> outputs;
   std::vector<std::size_t> inputs;  ///< For each input, its number in the Graph.
   bool is_staged = false;           ///< It has values of `Level::row`, or outputs for each row.
+  bool may_fault = false;           ///< Some elements would make it report an error.
+  std::size_t scalar_count = 0;     ///< It reads no more of a launch's scalars than these.
 
   /// Removes what no output needs, and numbers the inputs that remain.
   void keep_live_code();

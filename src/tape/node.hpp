@@ -1,8 +1,6 @@
 #pragma once
 
-#include "core/pool.hpp"
-#include "core/scoped.hpp"
-#include "core/view.hpp"
+#include "core/observer.hpp"
 
 #include <spool/tensor.hpp>
 
@@ -71,9 +69,6 @@ struct NodeExtras {
   bool runs_user_code = false;  ///< Its backward may do anything, such as start another pass.
 };
 
-/// The outermost composite that this thread is in, if any. It names the nodes that are made.
-SPOOL_THREAD_LOCAL inline const std::string_view* composite_name = nullptr;
-
 /// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
 class Node : public Counted, Pinned {
  public:
@@ -87,6 +82,11 @@ class Node : public Counted, Pinned {
 
   /// Sends gradients to the slots' edges.
   virtual void backward(Pass& pass) = 0;
+
+  /// Whether its result is some of the elements of its one input.
+  virtual bool takes_part() const { return false; }
+  /// For one that does: those of `whole`. With `clears_rest` it sets the others to 0.
+  virtual Tensor part_of(const Tensor& whole, bool /*clears_rest*/) const { return whole; }
 
   /// Gives the node its place on the tape, after every node that its slots lead to, and
   /// makes it the history of `results`.

@@ -23,6 +23,8 @@ class Input {
   Tensor value() const { return pass_->node().unpack(slot_); }
   /// Adds to its gradient, summing over any dimensions that it was broadcast to.
   void send(Tensor gradient) const { pass_->send(slot_, std::move(gradient)); }
+  /// For an op with a `part_of`: adds to that part of its gradient.
+  void send_part(const Tensor& gradient) const { pass_->send_part(gradient); }
   /// Its gradient so far, if a kernel may add to that in place of a `send`.
   Tensor existing_grad() const { return pass_->existing(slot_); }
 
@@ -62,7 +64,14 @@ class OpNode final : public Node {
     }
   }
 
+  bool takes_part() const override { return has_part; }
+  Tensor part_of(const Tensor& whole, [[maybe_unused]] bool clears_rest) const override {
+    if constexpr (has_part) return op_.part_of(whole, clears_rest);
+    return whole;
+  }
+
  private:
+  static constexpr bool has_part = requires { &Op::part_of; };
   static constexpr bool is_listed = Count == std::dynamic_extent;
 
   template <std::size_t... Inputs, std::size_t... Kept>

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <ranges>
 
 namespace spool {
 namespace detail {
@@ -132,12 +133,34 @@ void Pass::send(std::size_t slot, Tensor gradient) {
   if (needs(slot)) deliver(target.edge, sum_to(std::move(gradient), target.value.shape));
 }
 
-Tensor Pass::existing(std::size_t slot) {
+bool Pass::can_bypass(const Edge& edge) const {
+  const Node& node = *edge.node;
+  return node.takes_part() && !node.extras && !targets_.contains(&node) &&
+         !waiting_.contains(Place(edge));
+}
+
+void Pass::send_part(const Tensor& gradient) {
+  Vector<const Node*> parts{node_};
+  while (can_bypass(parts.back()->slots[0].edge))
+    parts.push_back(parts.back()->slots[0].edge.node.get());
+  const Slot& target = parts.back()->slots[0];
+  Tensor whole = existing(target);
+  const bool is_new = !whole.defined();
+  if (is_new) whole = allocate(target.value.shape, gradient.dtype(), gradient.device());
+  {
+    Tensor part = whole;
+    for (const Node* node : parts | std::views::reverse) part = node->part_of(part, is_new);
+    is_new ? part.copy_(gradient) : part.add_(gradient);
+  }
+  if (is_new) deliver(target.edge, std::move(whole));
+}
+
+Tensor Pass::existing(const Slot& slot) {
   if (create_graph_) return {};
-  const auto entry = waiting_.find(Place(node_->slots[slot].edge));
+  const auto entry = waiting_.find(Place(slot.edge));
   if (entry == waiting_.end()) return {};
   const TensorImpl& total = impl(entry->second);
-  const View& expected = node_->slots[slot].value;
+  const View& expected = slot.value;
   const bool matches = total.shape == expected.shape && total.dtype == expected.dtype &&
                        total.device == expected.device;
   return matches && is_scratch(total) ? entry->second : Tensor();
@@ -278,6 +301,7 @@ std::vector<Tensor> Pass::gradients_at(std::span<const Edge> targets, bool allow
   for (std::size_t i = 0; i < targets.size(); ++i) {
     positions.emplace(targets[i].node.get(), i);
     needed_.insert(targets[i].node.get());
+    if (targets[i].node->takes_part()) targets_.insert(targets[i].node.get());
   }
   const std::vector<Node*> nodes = reachable_nodes(roots_);
   std::vector<bool> is_reached(targets.size());

@@ -51,9 +51,11 @@ class Pass {
   }
   /// This pass's gradient so far of a slot's tensor, if a kernel may add to it in place of a
   /// `send`.
-  Tensor existing(std::size_t slot);
+  Tensor existing(std::size_t slot) { return existing(node_->slots[slot]); }
   /// Adds to the gradient of a slot's tensor, summing over any dimensions that it was broadcast to.
   void send(std::size_t slot, Tensor gradient);
+  /// For a node that `takes_part`: adds to that part of its input's gradient.
+  void send_part(const Tensor& gradient);
   /// @}
 
   /// @name For plugins and observers
@@ -108,6 +110,9 @@ class Pass {
   class Running;
 
   void deliver(const Edge& edge, Tensor gradient);
+  Tensor existing(const Slot& slot);
+  /// Whether the gradient of a part of this may go straight to what this is a part of.
+  bool can_bypass(const Edge& edge) const;
   /// Makes the latest waiting node the running one, and moves its gradients to `grads_`.
   void advance();
   /// Calls the running node's hooks, and unless the pass is selective serves `retain_grad`.
@@ -127,7 +132,8 @@ class Pass {
 
   bool selective_ = false;
   std::unordered_set<const Node*> needed_;
-  const Share* share_ = nullptr;  ///< If the running node is a leaf.
+  std::unordered_set<const Node*> targets_;  ///< Of those, the ones whose gradient is asked for.
+  const Share* share_ = nullptr;             ///< If the running node is a leaf.
   /// With plugins: the leaves that have run, and the gradients that they had.
   std::vector<Share> replaced_;
 

@@ -1,5 +1,5 @@
 // Tensor as a handle: its properties, and its place on the tape.
-#include "backend/backend.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
 #include "tape/tensor_impl.hpp"
@@ -12,8 +12,11 @@ namespace {
 
 void give_storage(const Tensor& tensor, std::int64_t elements) {
   View& view = *Access::get(tensor);
-  view.storage =
-      Storage::allocate(backend_of(view.device).allocator(), elements * element_size(view.dtype));
+  const auto bytes = static_cast<std::size_t>(elements * element_size(view.dtype));
+  view.storage = fusion::open_windows.load(std::memory_order_relaxed) == 0 &&
+                         elements < fusion::threshold.load(std::memory_order_relaxed)
+                     ? Storage::allocate(backend_of(view.device).allocator(), bytes)
+                     : fusion::allocate(view.device, elements, bytes);
   view.data = view.storage->data();
   Observer::tell(&Observer::allocated, view);
 }
@@ -97,8 +100,8 @@ bool Tensor::is_contiguous() const { return impl(*this, "is_contiguous").contigu
 
 void* Tensor::data_ptr() const {
   const TensorImpl& self = impl(*this, "data_ptr");
-  self.storage->expose();
-  return detail::observers == nullptr ? self.data : exposed().impl_->data;
+  std::byte* const own = detail::fusion::exposed(self, "data_ptr");
+  return detail::observers == nullptr ? own : detail::fusion::exposed(*exposed().impl_, "data_ptr");
 }
 
 Tensor Tensor::exposed() const {

@@ -167,8 +167,10 @@ void record_step(StepGraph& graph, const Tensors& arguments, const Step& step) {
   }
   graph.warmed_up = false;  // If recording throws, the next call starts over.
   const InStep scope(graph, true);
+  const fusion::GraphScope windows(graph.device);
   graph.replay = backend_of(graph.device).capture([&] {
     graph.results = run_step(step, graph.arguments, graph);
+    fusion::finish_all(graph.device, "capture");
   });
   log_event(LogLevel::info, graph.device, ": captured a step of ", arguments.size(), " arguments");
 }
@@ -187,6 +189,7 @@ Tensors replay_step(StepGraph& graph, const Tensors& arguments) {
     for (const StepGraph::Feed& feed : graph.feeds) feed.produce(&values[feed.offset]);
     launch(task::Upload{values.data(), impl(graph.fed)});
   }
+  fusion::finish_all(graph.device, "capture");
   graph.replay->launch();
   for (const auto& each : graph.gradients) {
     if (each.after.defined()) impl(each.after).storage->bump_version();

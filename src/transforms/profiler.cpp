@@ -1,3 +1,4 @@
+#include "backend/fusion/deferral.hpp"
 #include "core/observer.hpp"
 #include "tape/tensor_impl.hpp"
 
@@ -25,6 +26,10 @@ class Timeline final : public Observer {
     double seconds = 0;
     std::int64_t bytes = 0;
   };
+
+  Timeline() { fusion::finish_all(cpu, "a profiler"); }
+
+  bool times_ops() const override { return true; }
 
   void begin(std::string_view op, const Pass* pass) override {
     name_.assign(op).append(pass != nullptr ? " backward" : "");

@@ -62,6 +62,7 @@ TEST_CASE("long checkpointed runs keep nothing for each step") {
   const Tensor x = ones({8}, on(float32, true));
   const auto segment = [](Tensor h) {
     for (int i = 0; i < 500; ++i) h = sin(h);
+    synchronize(device);  // If these fuse, each run then makes the same kernels.
     return h;
   };
   Tensor h = checkpoint(segment, x);

@@ -86,15 +86,19 @@ struct Step {
   std::vector<std::size_t> places;
 };
 
-/// A Step for blocks of one size.
+/// A Step for blocks of one size, of which a thread runs so many `repeats`.
 struct Sweep {
   Sweep(const Step& step, const Shape& shape, std::span<const View> views, const Scalar* scalars,
-        Mask streamed)
+        Mask streamed, std::int64_t repeats)
       : shape(shape),
         operands(pick(views, step.places)),
         launch{*step.kernel, this->shape, count_elements(shape), operands, scalars},
         schedule(step.kernel->prepared<Schedule>()),
-        tiling(launch, schedule, streamed) {}
+        order(launch),
+        tiling(launch, schedule,
+               {.order = order.reduced != 0 ? &order : nullptr,
+                .streamed = streamed,
+                .positions = launch.numel * repeats}) {}
 
   static Vector<const View*> pick(std::span<const View> views,
                                   std::span<const std::size_t> places) {
@@ -107,6 +111,7 @@ struct Sweep {
   Vector<const View*> operands;
   task::Map launch;
   const Schedule& schedule;
+  SumOrder order;
   Tiling tiling;
   std::int64_t offset = 0;  ///< Of its registers, in a thread's scratch.
 };
@@ -222,13 +227,11 @@ class BlockedRun {
       Mask own = 0;
       for (std::size_t k = 0; k < step.kernel->program.outputs.size(); ++k)
         own |= !is_buffer(step.places[k]) && has(streamed, step.places[k]) ? bit(k) : 0;
-      Sweep& sweep = layout.sweeps.emplace_back(step, shape_of(sizes, step.dims), layout.views,
-                                                launch_.scalars, own);
       const std::int64_t repeats =
           &layout == &usual_ ? blocks_.count : blocks_.count / blocks_.along_cut;
-      sweep.tiling.find_machine_code(sweep.launch, sweep.schedule,
-                                     sweep.launch.numel * ceil_div(repeats, threads_));
-      sweep.offset = reserve(static_cast<std::int64_t>(sweep.tiling.scratch_bytes));
+      Sweep& sweep = layout.sweeps.emplace_back(step, shape_of(sizes, step.dims), layout.views,
+                                                launch_.scalars, own, ceil_div(repeats, threads_));
+      sweep.offset = reserve(sweep.tiling.scratch_bytes);
     }
   }
 
@@ -265,22 +268,14 @@ class BlockedRun {
 
 }  // namespace
 
-bool run_in_blocks(const task::Map& launch) {
+bool run_in_blocks(const task::Map& launch, const SumOrder& order) {
   const Program& program = launch.kernel.program;
   std::int64_t cost = 2;
   for (const Instruction& instruction : program.code)
     cost += instruction.is_uniform() ? 0 : traits_of(instruction.prim).cost;
-  const int threads = threads_for(launch.numel * cost);
-  // A copy of these for each thread would be too much to clear, to hold and to add up.
-  Mask reduced = 0, large = 0;
-  for (std::size_t k = 0; k < program.outputs.size(); ++k) {
-    if (program.outputs[k].reduce == Reduce::none) continue;
-    reduced |= bit(k);
-    if (launch.operands[k]->numel > std::max(launch.numel / 64 / threads, usual_block / 4))
-      large |= bit(k);
-  }
-  if (!program.is_staged && large == 0) return false;
-
+  // A launch that was put off has the same sums wherever it then runs.
+  const int threads = parts_for(launch.numel * cost);
+  const Mask large = order.large;
   const Iteration loops = loops_with_rows(launch);
   const Mask row_dims =
       program.is_staged ? moves_along(loops, launch.operands.size()) : first(loops.rank());
@@ -290,7 +285,7 @@ bool run_in_blocks(const task::Map& launch) {
   const bool shares_evenly = blocks.count % threads == 0 || blocks.count >= 3L * threads;
   if (blocks.count == 1 || blocks.positions > largest_block || !shares_evenly) return false;
   if (const unsigned fault =
-          BlockedRun(launch, blocks, row_dims, large, threads).run(reduced & ~large))
+          BlockedRun(launch, blocks, row_dims, large, threads).run(order.reduced & ~large))
     throw_fault(launch.kernel.name, fault);
   return true;
 }

@@ -74,6 +74,8 @@ class CpuBackend final : public Backend {
     std::visit([](const auto* each) { host::run(*each); }, task);
   }
 
+  Deferral deferral_of(const task::Map& task) override { return host::deferral_of(task); }
+
  private:
   HostAllocator allocator_;
 };

@@ -1,7 +1,8 @@
 // Folds the tiles of a Program into totals. Highway compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
 
-#include <utility>
+#include <cfloat>
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/fold_loops.cpp"
@@ -14,10 +15,10 @@ namespace spool::detail::host::HWY_NAMESPACE {
 namespace {
 
 /// A tile's terms, each of which is read as a `Total`.
-template <class T>
+template <class T, class As = std::conditional_t<std::is_same_v<T, float>, double, T>>
 struct Terms {
   using Element = T;
-  using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  using Total = As;
   const T* first;
 
   Terms from(std::int64_t i) const { return {first + i}; }
@@ -65,6 +66,18 @@ HWY_NOINLINE void sum_rows(Total* sums, Source terms, std::int64_t rows, std::in
   if (columns == 4) return sum_short_rows<4>(sums, terms, rows);
   const hn::ScalableTag<Total> tag;
   constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  if (std::is_same_v<Total, float> && columns < least_wide_row && columns % lanes != 0) {
+    for (std::int64_t r = 0; r < rows; ++r, terms = terms.from(columns)) {
+      Total even = terms[0], odd = columns % 2 == 0 ? terms[columns - 1] : 0;
+#pragma GCC unroll 1
+      for (std::int64_t c = 1; c + 1 < columns; c += 2) {
+        odd += terms[c];
+        even += terms[c + 1];
+      }
+      sums[r] = even + odd;
+    }
+    return;
+  }
   for (std::int64_t r = 0; r < rows; ++r, terms = terms.from(columns)) {
     auto s0 = hn::Zero(tag), s1 = s0, s2 = s0, s3 = s0;
     std::int64_t c = 0;
@@ -154,14 +167,26 @@ void merge(Total* totals, std::int64_t stride, [[maybe_unused]] std::int64_t err
   fold_columns<Op>(totals, stride, terms, 1, count);
 }
 
+/// `row` has room for half of the terms, of which there are two rows or more.
+template <class Op, class Total, class Source>
+void fold_into_one_row(Total* row, Source terms, std::int64_t rows, std::int64_t columns) {
+  // Short rows go together as one, to fill the vectors.
+  const std::int64_t group = columns < least_wide_row && rows >= 64 ? 32 : 1,
+                     width = group * columns, whole = rows / group;
+  for (std::int64_t i = 0; i < width; ++i) row[i] = terms[i];
+  fold_columns<Op>(row, 1, terms.from(width), whole - 1, width);
+  fold_columns<Op>(row, 1, terms.from(whole * width), 1, rows % group * columns);
+  for (std::int64_t half = width / 2; half >= columns; half /= 2)
+    fold_columns<Op>(row, 1, Terms<Total, Total>{row + half}, 1, half);
+}
+
 template <class Op, class Source>
 void fold_tile(const TileFold& fold) {
   using T = typename Source::Element;
   using Total = typename Source::Total;
   auto* const totals = static_cast<Total*>(fold.totals);
   const Source terms{static_cast<const T*>(fold.terms)};
-  std::int64_t rows = fold.rows, columns = fold.columns;
-  if (fold.row_stride == columns * fold.column_stride) columns *= std::exchange(rows, 1);
+  const std::int64_t rows = fold.rows, columns = fold.columns;
 
   if (fold.column_stride == 0) {
     using Result = std::conditional_t<std::is_same_v<Op, Add>, Total, T>;
@@ -181,17 +206,46 @@ void fold_tile(const TileFold& fold) {
   }
   if (columns >= least_wide_row && fold.column_stride == 1 && fold.errors == 0)
     return fold_columns<Op>(totals, 1, terms, rows, columns);
-
-  // Short rows go together as one, to fill the vectors.
-  const std::int64_t group = columns < least_wide_row && rows >= 64 ? 32 : 1,
-                     width = group * columns, whole = rows / group;
   std::array<Total, max_tile / 2> partial;
-  for (std::int64_t i = 0; i < width; ++i) partial[i] = terms[i];
-  fold_columns<Op>(partial.data(), 1, terms.from(width), whole - 1, width);
-  fold_columns<Op>(partial.data(), 1, terms.from(whole * width), 1, rows % group * columns);
-  for (std::int64_t half = width / 2; half >= columns; half /= 2)
-    fold_columns<Op>(partial.data(), 1, Terms<Total>{&partial[half]}, 1, half);
+  fold_into_one_row<Op>(partial.data(), terms, rows, columns);
   merge<Op>(totals, fold.column_stride, fold.errors, Terms<Total>{partial.data()}, columns);
+}
+
+// Widening every term would halve the speed of a plain sum. So these add float32 as it is, and take
+// float64 only where that does not stay finite.
+
+bool are_finite(const float* values, std::int64_t count) {
+  int all = 1;
+  for (std::int64_t i = 0; i < count; ++i) all &= int{std::abs(values[i]) <= FLT_MAX};
+  return all != 0;
+}
+
+void sum_rows_quickly(const TileFold& fold) {
+  const auto* terms = static_cast<const float*>(fold.terms);
+  auto* totals = static_cast<double*>(fold.totals);
+  std::array<float, max_tile> sums;
+  sum_rows(sums.data(), Terms<float, float>{terms}, fold.rows, fold.columns);
+  if (fold.row_stride == 1 && are_finite(sums.data(), fold.rows))
+    return fold_columns<Add>(totals, 1, Terms<float>{sums.data()}, 1, fold.rows);
+  for (std::int64_t r = 0; r < fold.rows; ++r) {
+    double sum = sums[r];
+    if (!std::isfinite(sum))
+      sum_rows(&sum, Terms<float>{terms + r * fold.columns}, 1, fold.columns);
+    totals[r * fold.row_stride] += sum;
+  }
+}
+
+void sum_tile_quickly(const TileFold& fold) {
+  if (fold.column_stride == 0) return sum_rows_quickly(fold);
+  if (fold.row_stride == 0 && fold.rows > 1) {
+    const auto* terms = static_cast<const float*>(fold.terms);
+    std::array<float, max_tile / 2> sums;
+    fold_into_one_row<Add>(sums.data(), Terms<float, float>{terms}, fold.rows, fold.columns);
+    if (are_finite(sums.data(), fold.columns))
+      return fold_columns<Add>(static_cast<double*>(fold.totals), fold.column_stride,
+                               Terms<float>{sums.data()}, 1, fold.columns);
+  }
+  fold_tile<Add, Terms<float>>(fold);
 }
 
 /// Integers are summed as `Wrapping`.
@@ -209,6 +263,8 @@ void fill_folds(Loops& loops) {
   add_tile_folds<float>(loops, float32);
   add_tile_folds<double>(loops, float64);
   add_tile_folds<std::int64_t, std::uint64_t>(loops, int64);
+  loops.fold_tile[Reduce::quick_sum][float32] = sum_tile_quickly;
+  loops.fold_tile[Reduce::quick_sum][float64] = loops.fold_tile[Reduce::sum][float64];
 }
 
 }  // namespace spool::detail::host::HWY_NAMESPACE

@@ -26,6 +26,8 @@ void run(const task::Convolve& task, Allocator& scratch = cpu_backend().allocato
 void run(const task::Pool& task);
 void run(const task::Attend& task);
 
+Deferral deferral_of(const task::Map& task);
+
 /// Slow, but it needs no library.
 void convolve_plainly(const task::Convolve& task);
 

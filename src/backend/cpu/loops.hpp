@@ -110,7 +110,7 @@ struct Loops {
   /// Folds four operands, element by element.
   Table<PerType<Loop>, 4> fold_four;
   /// By Reduce, then by the dtype of the terms.
-  Table<PerType<FoldLoop>, 5> fold_tile;
+  Table<PerType<FoldLoop>, 6> fold_tile;
   /// One row of the output of `task::Pool`, counting through the batch.
   PerType<void (*)(const task::Pool& task, std::int64_t row)> max_pool;
   void (*attend)(const task::Attend& task, AttentionShare share, float* scratch) = nullptr;

@@ -14,19 +14,27 @@ namespace spool::detail::host {
 /// How many threads to give `cost`, counted in additions of floats that are in the cache. Each must
 /// get several microseconds' worth, which is what waking it and moving data to its core take, and
 /// at least one of the `items` that the work comes in.
-inline int threads_for(std::int64_t cost, std::int64_t items = INT64_MAX) {
+inline int parts_for(std::int64_t cost, std::int64_t items = INT64_MAX) {
   constexpr std::int64_t per_thread = 24 << 10;
-  if (cost < 2 * per_thread || omp_in_parallel() != 0) return 1;
+  if (cost < 2 * per_thread) return 1;
   return static_cast<int>(std::min<std::int64_t>({get_num_threads(), cost / per_thread, items}));
+}
+
+/// The same, but 1 within a parallel region.
+inline int threads_for(std::int64_t cost, std::int64_t items = INT64_MAX) {
+  const int parts = parts_for(cost, items);
+  return parts == 1 || omp_in_parallel() != 0 ? 1 : parts;
+}
+
+/// Where one of `parts` even shares of [0, count) starts.
+inline std::int64_t start_of_part(std::int64_t part, int parts, std::int64_t count) {
+  return count / parts * part + std::min(part, count % parts);
 }
 
 /// Calls `body(part, begin, end)` for each of `parts` even shares of [0, count). It must not throw.
 template <class Body>
 void parallel_parts(int parts, std::int64_t count, const Body& body) {
   if (parts <= 1) return body(0, std::int64_t{0}, count);
-  const auto edge = [&](std::int64_t part) {
-    return count / parts * part + std::min(part, count % parts);
-  };
   const auto flushing = QuietFloats::current_flushing();
   // The team always has one size, or OpenMP would stop and start threads between regions. Any size
   // gives the same result.
@@ -34,7 +42,7 @@ void parallel_parts(int parts, std::int64_t count, const Body& body) {
 #pragma omp parallel for schedule(static, 1) num_threads(threads)
   for (int part = 0; part < parts; ++part) {
     const QuietFloats quiet(flushing);
-    body(part, edge(part), edge(part + 1));
+    body(part, start_of_part(part, parts, count), start_of_part(part + 1, parts, count));
   }
 }
 

@@ -179,7 +179,7 @@ void run(const task::FoldLanes& task) {
   const std::int64_t out_size = element_size(out.dtype);
   const std::int64_t strips = ceil_div(lanes.inner, strip);
   const std::int64_t blocks = lanes.outer * strips;
-  const int threads = threads_for(in.numel / 2);
+  const int threads = parts_for(in.numel / 2);
 
   // Folds rows [from, to) of the lanes of some blocks.
   const auto fold_rows = [&](std::byte* result, std::int64_t begin, std::int64_t end,

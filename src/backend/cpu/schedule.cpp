@@ -115,8 +115,9 @@ class Selection {
 constexpr Register unassigned = -1;
 
 /// Gives each output that is not reduced a tile that a step of the body computes for it alone, in
-/// the output's register.
-std::vector<Register> place_outputs(const Program& program, Selection& selection) {
+/// the output's register. The terms of a fold go into some operand's.
+std::vector<Register> place_outputs(const Program& program, Selection& selection,
+                                    std::span<Schedule::FoldStep> folds) {
   std::vector<Register> registers(selection.tiles.size(), unassigned);
   for (std::size_t k = 0; k < program.outputs.size(); ++k) {
     if (program.outputs[k].reduce != Reduce::none) continue;
@@ -130,6 +131,17 @@ std::vector<Register> place_outputs(const Program& program, Selection& selection
       selection.tiles[tile].uniform = false;
     }
     registers[tile] = static_cast<Register>(k);
+  }
+  for (Schedule::FoldStep& fold : folds) {
+    if (selection.tiles[fold.terms].uniform) {
+      const ValueId value = selection.tiles[fold.terms].value;
+      const DType dtype = program.code[value].dtype;
+      fold.terms = selection.add(loops().cast[dtype][dtype], {fold.terms}, value);
+      selection.tiles[fold.terms].uniform = false;
+    }
+    registers.resize(selection.tiles.size() + 1, unassigned);
+    if (selection.tiles[fold.terms].loop != nullptr && registers[fold.terms] == unassigned)
+      registers[fold.terms] = static_cast<Register>(fold.output);
   }
   return registers;
 }
@@ -165,7 +177,7 @@ Schedule::Schedule(const Program& program)
     if (program.outputs[k].reduce != Reduce::none)
       folds.push_back(selection.fold_of(k, program.outputs[k]));
   }
-  std::vector<Register> assigned = place_outputs(program, selection);
+  std::vector<Register> assigned = place_outputs(program, selection, folds);
   const std::vector<Tile>& tiles = selection.tiles;
   const std::vector<int> last = last_readers(tiles, assigned, folds);
   const auto outputs = static_cast<Register>(program.outputs.size());

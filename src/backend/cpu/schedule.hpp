@@ -16,9 +16,27 @@ struct Step {
   std::array<Register, 4> in{};
 };
 
+/// Runs steps on `n` elements of each register, and returns any fault bits.
+inline unsigned execute(std::span<const Step> steps, std::byte* const* r, std::int64_t n) {
+  unsigned fault = 0;
+  for (const Step& step : steps)
+    fault |= step.loop(r[step.out], r[step.in[0]], r[step.in[1]], r[step.in[2]], r[step.in[3]], n);
+  return fault;
+}
+
 /// A Program as calls of loops on tiles, with registers reused as soon as they are dead.
 struct Schedule {
   explicit Schedule(const Program& program);
+
+  /// Does the fills and the prologue, as `execute` does steps.
+  unsigned prepare(std::byte* const* r, const Scalar* scalars, std::int64_t n) const {
+    for (const Fill& fill : fills) {
+      std::uint64_t element = fill.source.payload;
+      if (fill.source.prim == Prim::scalar) store_scalar(fill.source, scalars, &element);
+      loops().copy_block[fill.source.dtype](r[fill.target], 0, 1, &element, 0, 0, 1, n);
+    }
+    return execute(prologue, r, n);
+  }
 
   struct Fill {
     Register target;
@@ -29,7 +47,7 @@ struct Schedule {
   struct FoldStep {
     FoldLoop loop;
     std::size_t output;
-    Register terms;
+    Register terms;  ///< An operand's.
   };
 
   std::vector<Fill> fills;

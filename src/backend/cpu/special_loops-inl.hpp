@@ -186,6 +186,20 @@ HWY_INLINE void copy_every(T* out, const T* in, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) out[OutStride * i] = in[InStride * i];
 }
 
+/// Copies rows of `Bytes` to twice as many, each in two moves that may overlap.
+template <std::size_t Bytes, class T>
+void copy_short_rows(T* out, std::int64_t out_row, const T* in, std::int64_t in_row,
+                     std::int64_t rows, std::size_t bytes) {
+  const std::size_t last = bytes - Bytes;
+  for (std::int64_t r = 0; r < rows; ++r, out += out_row, in += in_row) {
+    std::array<std::byte, Bytes> head, tail;
+    std::memcpy(head.data(), in, Bytes);
+    std::memcpy(tail.data(), reinterpret_cast<const std::byte*>(in) + last, Bytes);
+    std::memcpy(static_cast<void*>(out), head.data(), Bytes);
+    std::memcpy(reinterpret_cast<std::byte*>(out) + last, tail.data(), Bytes);
+  }
+}
+
 template <class T>
 void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const void* in,
                 std::int64_t in_row, std::int64_t in_column, std::int64_t rows,
@@ -203,6 +217,14 @@ void copy_block(void* out, std::int64_t out_row, std::int64_t out_column, const 
       }
       return;
     }
+  }
+  if (const std::size_t bytes = columns * sizeof(T);
+      out_column == 1 && in_column == 1 && bytes >= 4 && bytes <= 64) {
+    const auto copy = bytes > 32   ? copy_short_rows<32, T>
+                      : bytes > 16 ? copy_short_rows<16, T>
+                      : bytes >= 8 ? copy_short_rows<8, T>
+                                   : copy_short_rows<4, T>;
+    return copy(target, out_row, source, in_row, rows, bytes);
   }
   // A short row of one value takes one store, whose end the next row overwrites.
   constexpr std::int64_t pack = 32 / sizeof(T);

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/libraries.hpp"
 #include "backend/cpu/quiet_floats.hpp"
+#include "backend/fusion/deferral.hpp"
 #include "core/check.hpp"
 #include "core/fork.hpp"
 
@@ -102,6 +103,8 @@ ExactThreads::~ExactThreads() {
 void set_num_threads(int count) {
   if (count < 1 || count > 1024)
     detail::fail("set_num_threads", "the count must be from 1 to 1024, not ", count);
+  // The number of threads is part of the order of a sum.
+  detail::fusion::finish_all(cpu, "set_num_threads");
   detail::host::thread_count = count;
 }
 

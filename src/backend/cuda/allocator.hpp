@@ -22,6 +22,9 @@ class DeviceAllocator final : public Allocator {
   void* allocate(std::size_t bytes) override;
   void release(void* block, std::size_t bytes) noexcept override;
   void empty_cache() override;
+  bool share_blocks(std::size_t a, std::size_t b) const override {
+    return is_exact_ ? a == b : Allocator::share_blocks(a, b);
+  }
 
   /// @name With the mutex held
   /// @{

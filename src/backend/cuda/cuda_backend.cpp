@@ -101,6 +101,15 @@ class CudaBackend final : public Backend {
         task);
   }
 
+  /// The order of a sum follows a kernel's width and grid, which its other operands have a say in.
+  Deferral deferral_of(const task::Map& task) override {
+    const auto is_whole = [](const ProgramOutput& each) { return each.reduce == Reduce::none; };
+    const Program& program = task.kernel.program;
+    return has_compiled_ && !program.is_staged && std::ranges::all_of(program.outputs, is_whole)
+               ? Deferral::spliced
+               : Deferral::never;
+  }
+
   void with_stream(std::span<const View* const> touched,
                    const std::function<void(void*)>& work) override {
     const Scope scope(*this);
@@ -186,7 +195,8 @@ class CudaBackend final : public Backend {
   void touch(const View* view) {
     if (view == nullptr || !allocator_.recording()) return;
     allocator_.pin(view->data);
-    if (view->storage->is_borrowed()) recording_->borrowed.push_back(view->storage);
+    if (view->storage && view->storage->is_borrowed())
+      recording_->borrowed.push_back(view->storage);
   }
 
   void download(const task::Download& task) {
@@ -207,6 +217,7 @@ class CudaBackend final : public Backend {
   void enqueue(const task::Map& task) {
     if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
     const auto* module = mapper_.map(task);
+    if (module != nullptr) has_compiled_ = true;
     if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
   }
 
@@ -229,6 +240,7 @@ class CudaBackend final : public Backend {
   std::vector<Ref<Storage>> shared_;  ///< What `release_shared` was given during the recording.
   gpu::Stream stream_;
   gpu::Mapper mapper_{stream_};
+  std::atomic<bool> has_compiled_ = false;  ///< So NVRTC works, or was not needed.
   std::optional<gpu::StagingRing> staging_;
   std::optional<gpu::Blas> blas_;
 #if SPOOL_HAS_CUDNN

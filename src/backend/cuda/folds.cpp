@@ -2,7 +2,6 @@
 
 #include "backend/cuda/stream.hpp"
 #include "backend/split.hpp"
-#include "core/fork.hpp"
 
 namespace spool::detail::gpu {
 namespace {
@@ -16,16 +15,6 @@ void run_slice(const task::Map& launch, Mask outputs, Backend& backend) {
   const task::Map slice{kernel,   launch.shape,   launch.numel,
                         operands, launch.scalars, launch.folded};
   backend.run(&slice);
-}
-
-/// Folds an input of `total_type` into `dtype`.
-const Kernel& fold_kernel(Reduce reduce, DType dtype) {
-  const auto& kernels = made_once([] { return Memo<std::pair<Reduce, DType>, Kernel, 2>(); });
-  return kernels.get({reduce, dtype}, 0, [&] {
-    return Kernel("fold", Program{.code = {{.dtype = total_type(dtype)}},
-                                  .outputs = {{0, dtype, reduce}},
-                                  .inputs = {0}});
-  });
 }
 
 void run_with_partials(const task::Map& launch, Mask reduced, std::int64_t parts,
@@ -52,8 +41,9 @@ void run_with_partials(const task::Map& launch, Mask reduced, std::int64_t parts
     const View out = launch.operands[k]->repacked({launch.operands[k]->numel});
     const View in = partials[k].repacked({parts, out.numel});
     const std::array both{&out, &in};
-    const task::Map second{fold_kernel(launch.kernel.program.outputs[k].reduce, out.dtype),
-                           in.shape, in.numel, both, nullptr};
+    const task::Map second{
+        fold_kernel(launch.kernel.program.outputs[k].reduce, in.dtype, out.dtype), in.shape,
+        in.numel, both, nullptr};
     backend.run(&second);
   }
 }
