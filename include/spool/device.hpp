@@ -54,6 +54,10 @@ SPOOL_API int get_num_threads();
 /// Sets, for the whole process, whether large ops may be put off and then run as one kernel. They
 /// may unless SPOOL_AUTO_FUSION is 0. Results are the same either way.
 SPOOL_API void set_auto_fusion(bool enabled);
+/// Sets, for the whole process, whether a GPU may round the float32 factors of matrix products,
+/// convolutions and attention to 11 binary digits, and so use its tensor cores. At first it may
+/// not.
+SPOOL_API void set_allow_tf32(bool allowed);
 
 /// A device's tensor memory, in bytes.
 struct MemoryStats {

@@ -90,6 +90,8 @@ void throw_fault(std::string_view op, unsigned fault) {
 
 }  // namespace detail
 
+void set_allow_tf32(bool allowed) { detail::allows_tf32 = allowed; }
+
 bool cuda_available() { return detail::cuda_problem().empty(); }
 
 Device best_device() { return cuda_available() ? detail::usable_gpus().front() : cpu; }

@@ -8,6 +8,9 @@
 
 namespace spool::detail {
 
+/// As `set_allow_tf32` left it.
+inline constinit std::atomic<bool> allows_tf32 = false;
+
 /// Recorded device work that can be run again.
 class Replay {
  public:
@@ -18,6 +21,7 @@ class Replay {
 enum class Deferral : std::uint8_t {
   never,
   lanes,   ///< As the `FoldLanes` along its `folded` dimension that it stands for.
+  listed,  ///< In one launch with others of its kernel that it does not depend on.
   alone,   ///< As a kernel of its own.
   spliced  ///< In one kernel with others.
 };
@@ -43,6 +47,13 @@ class Backend {
   /// How a Map may run later. It must then give the same bits, and fail for no other reason than a
   /// lack of memory.
   virtual Deferral deferral_of(const task::Map& task) = 0;
+
+  /// Runs the first of these, and in the same launch as many of the next as it can. They have one
+  /// kernel, and none uses what another writes. Returns how many it ran.
+  virtual std::size_t run_list(std::span<const task::Map> tasks) {
+    run(tasks.data());
+    return 1;
+  }
 
   /// Lets another library enqueue work on this GPU's stream; `touched` is the memory that it uses.
   virtual void with_stream(std::span<const View* const> /*touched*/,

@@ -51,8 +51,8 @@ void launch(const Kind& task) {
   if constexpr (requires { task.is_empty(); }) is_empty = task.is_empty();
   bool concerns_windows = fusion::open_windows.load(std::memory_order_acquire) != 0;
   if constexpr (std::is_same_v<Kind, task::Map>)
-    concerns_windows =
-        concerns_windows || task.numel >= fusion::threshold.load(std::memory_order_relaxed);
+    concerns_windows = concerns_windows || queues_tasks(writes[0]->device) ||
+                       task.numel >= fusion::threshold.load(std::memory_order_relaxed);
   if (!is_empty && !(concerns_windows && joins_window(task)))
     backend_of((writes.empty() ? reads[0] : writes[0])->device).run(&task);
   for (std::size_t i = 0; observers != nullptr && i < writes.size(); ++i) {

@@ -70,9 +70,15 @@ SPOOL_PRIM To from_bits(From value) {
 SPOOL_PRIM float widen(Bfloat a) { return from_bits<float>(static_cast<unsigned>(a.bits) << 16); }
 
 SPOOL_PRIM Bfloat to_bfloat(float a) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  Bfloat result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(a));
+  return result;
+#else
   const auto bits = from_bits<unsigned>(a);
   return {
       static_cast<unsigned short>(is_nan(a) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+#endif
 }
 
 #ifdef __CUDA_ARCH__

@@ -221,7 +221,8 @@ struct Scatter : Gather {
 
 /// out = a b, or out += a b, for (batch, rows, columns) views. Each matrix of `a` and `b` has a
 /// `MatrixLayout`; the stride of a batch is free. Narrow floats are summed in float32, and integers
-/// wrap.
+/// wrap. A device that queues tasks also takes two dimensions of batches, if each matrix starts at
+/// a multiple of 16 bytes.
 struct Matmul {
   const View& a;
   const View& b;
@@ -256,6 +257,13 @@ struct Pool {
   auto writes() const { return views(&out, &pixels); }
 };
 
+/// The gradient of `Pool`, for a device on which scattering is dear: each element of `out` sums the
+/// elements of `in` whose window took its pixel.
+struct Unpool : Pool {
+  auto reads() const { return views(&in, &pixels); }
+  auto writes() const { return views(&out); }
+};
+
 /// How attention makes its weights from the products of queries and keys.
 struct Weighting {
   double scale;
@@ -268,12 +276,16 @@ struct Weighting {
 /// Attention that never holds all its scores, on (batch, heads, positions, features) with any
 /// strides. Each head of the keys and values serves an equal group of the queries' heads.
 struct Attend {
+  /// The most features of a query or a value, on a device that queues tasks.
+  static constexpr std::int64_t most_queued_features = 128;
+
   const View& query;
   const View& key;
   const View& value;
-  const View* mask;   ///< Boolean or float32, and expanded to (batch, heads, queries, keys).
-  const View& out;    ///< Written; or in backward its gradient, which is read.
-  const View& norms;  ///< Likewise, (batch, heads, 2, queries): peak scores, then 1 / sum(exp).
+  const View* mask;  ///< Boolean or float32, and expanded to (batch, heads, queries, keys).
+  const View& out;   ///< Written; or in backward its gradient, which is read.
+  const View&
+      norms;  ///< Likewise, float32 (batch, heads, 2, queries): peak scores, then 1 / sum(exp).
   Weighting weighting;
   std::array<const View*, 3> grads = {};  ///< Set for backward, which writes them.
 
@@ -287,8 +299,9 @@ struct Attend {
 
 template <class... Kinds>
 using AnyOf = std::variant<const Kinds*...>;
-using Any = AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments,
-                  Scan, FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Attend>;
+using Any =
+    AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments, Scan,
+          FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Unpool, Attend>;
 
 }  // namespace task
 

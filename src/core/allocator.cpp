@@ -68,6 +68,12 @@ void Allocator::shrink_cache(std::size_t limit) noexcept {
   }
 }
 
+bool Allocator::has_cached(std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto bin = bins_.find(block_size(bytes));
+  return bin != bins_.end() && !bin->second.blocks.empty();
+}
+
 void Allocator::empty_cache() {
   const std::lock_guard lock(mutex_);
   shrink_cache(0);

@@ -22,6 +22,8 @@ class Allocator {
   virtual void release(void* block, std::size_t bytes) noexcept;
   virtual void empty_cache();
 
+  /// Whether a request would be served without asking the system.
+  bool has_cached(std::size_t bytes);
   /// Whether the block for one of two requests would serve the other.
   virtual bool share_blocks(std::size_t a, std::size_t b) const {
     return block_size(a) == block_size(b);

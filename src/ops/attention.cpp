@@ -71,8 +71,8 @@ Tensor attend_by_matmul(const Tensor& query, const Tensor& key, const Tensor& va
 }
 
 /// Uninitialised, with the heads side by side in memory, which is how projections take them.
-Tensor allocate_heads(const Shape& shape, Device device) {
-  return allocate({shape[0], shape[2], shape[1], shape[3]}, float32, device)
+Tensor allocate_heads(const Shape& shape, const Tensor& model) {
+  return allocate({shape[0], shape[2], shape[1], shape[3]}, model.dtype(), model.device())
       .transpose(1, 2)
       .detach();
 }
@@ -95,7 +95,7 @@ struct AttendInBlocks {
                  const Tensor& mask) const {
     const Shape shape{query.size(0), query.size(1), query.size(2), value.size(3)};
     Tensor out =
-        packed ? allocate(shape, float32, query.device()) : allocate_heads(shape, query.device());
+        packed ? allocate(shape, query.dtype(), query.device()) : allocate_heads(shape, query);
     const Tensor norms = allocate({shape[0], shape[1], 2, shape[2]}, float32, query.device());
     launch(task::Attend{impl(query), impl(key), impl(value), Access::get(mask), impl(out),
                         impl(norms), weighting});
@@ -118,7 +118,7 @@ struct AttendInBlocks {
       const Tensor again = attend_by_matmul(inputs[0], inputs[1], inputs[2], mask, weighting);
       grads = grad({again}, inputs, {.grad_outputs = {g}, .create_graph = true});
     } else {
-      for (const Tensor& input : inputs) grads.push_back(allocate_heads(input.shape(), g.device()));
+      for (const Tensor& input : inputs) grads.push_back(allocate_heads(input.shape(), g));
       const std::array<const View*, 3> targets{&impl(grads[0]), &impl(grads[1]), &impl(grads[2])};
       launch(task::Attend{impl(inputs[0]), impl(inputs[1]), impl(inputs[2]), Access::get(mask),
                           impl(g), impl(norms), weighting, targets});
@@ -143,7 +143,9 @@ bool suits_blocks(const Tensor& q, const Tensor& k, const Tensor& v,
   const bool draws_for_each_result = erased(shapes.scores, shapes.scores.size() - 1) ==
                                      erased(shapes.result, shapes.result.size() - 1);
   const double p = options.dropout_p;
-  return supports<task::Attend>(q.device(), compute_type(q.dtype())) &&
+  const bool fits = !queues_tasks(q.device()) ||
+                    std::max(q.size(-1), v.size(-1)) <= task::Attend::most_queued_features;
+  return supports<task::Attend>(q.device(), compute_type(q.dtype())) && fits &&
          std::min({q.numel(), k.numel(), v.numel()}) != 0 && q.size(-2) >= least_queries &&
          !wants_grad(options.attn_mask) &&
          (p == 0 || (draws_for_each_result && Observer::replaying() == nullptr));
@@ -162,7 +164,10 @@ Tensor attend_in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, Tenso
   };
   const std::int64_t heads = heads_of(shapes.result);
   const std::int64_t shared = std::lcm(heads_of(k.shape()), heads_of(v.shape()));
-  const Tensor queries = as_batch(widened(q), heads);
+  const auto taken = [](const Tensor& x) {
+    return supports<task::Attend>(x.device(), x.dtype()) ? x : widened(x);
+  };
+  const Tensor queries = as_batch(taken(q), heads);
   if (mask.defined()) {
     mask = without_repeats(mask);
     // The caller may change a mask that is added, as the gradient of a sum does not read its terms.
@@ -177,10 +182,10 @@ Tensor attend_in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, Tenso
     return x.dim() == 4 && x.size(0) == queries.size(0) && x.size(1) == heads;
   };
   // `data_ptr` shows the layout, so which calls give which stays the same from release to release.
-  const bool packed = mask.defined() || weighting.dropout_p != 0 ||
+  const bool packed = queues_tasks(q.device()) || mask.defined() || weighting.dropout_p != 0 ||
                       !std::ranges::all_of(std::array{q, k, v}, has_heads_of_query);
-  const Tensor out = apply(AttendInBlocks{weighting, packed}, queries, as_batch(widened(k), shared),
-                           as_batch(widened(v), shared), mask);
+  const Tensor out = apply(AttendInBlocks{weighting, packed}, queries, as_batch(taken(k), shared),
+                           as_batch(taken(v), shared), mask);
   return (packed ? out.reshape(shapes.result) : out).to(q.dtype());
 }
 

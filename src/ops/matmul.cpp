@@ -31,7 +31,16 @@ Tensor adjoint(const Tensor& x) { return conjugate(x).transpose(-1, -2); }
 /// x, or a copy if BLAS cannot take its strides.
 Tensor for_blas(const Tensor& x) { return MatrixLayout::of(impl(x)).leading != 0 ? x : x.clone(); }
 
-/// One task for each run of matrices that lie evenly spaced in all three views.
+/// Whether the matrices of an operand all start at multiples of 16 bytes.
+bool has_aligned_matrices(const View& view, const Iteration& loops, std::size_t operand) {
+  std::int64_t strides = 0;
+  for (std::size_t d = 0; d < loops.rank(); ++d) strides |= loops.stride(operand, d);
+  return (strides * element_size(view.dtype) | reinterpret_cast<std::intptr_t>(view.data)) % 16 ==
+         0;
+}
+
+/// One task for each run of matrices that lie evenly spaced in all three views, or where launches
+/// are dear for each grid of them.
 void multiply_batches(const View& a, const View& b, const View& out, bool accumulate) {
   const std::array wholes{&out, &a, &b};
   std::array<View, 3> batches;
@@ -39,7 +48,11 @@ void multiply_batches(const View& a, const View& b, const View& out, bool accumu
     batches[i] = wholes[i]->restrided(batch_of(wholes[i]->shape), batch_of(wholes[i]->strides));
   const Iteration loops(batches[0].shape,
                         std::array<const View*, 3>{batches.data(), &batches[1], &batches[2]});
-  for (std::int64_t run = 0; run < batches[0].numel / loops.size(0); ++run) {
+  bool in_grids = queues_tasks(out.device) && loops.size(1) > 2;
+  for (std::size_t i = 0; i < 3; ++i)
+    in_grids = in_grids && has_aligned_matrices(*wholes[i], loops, i);
+  const std::int64_t grid = in_grids ? loops.size(1) : 1;
+  for (std::int64_t run = 0; run < batches[0].numel / loops.size(0); run += grid) {
     std::array<View, 3> part;
     for (std::size_t i = 0; i < 3; ++i) {
       std::int64_t offset = 0;
@@ -47,8 +60,11 @@ void multiply_batches(const View& a, const View& b, const View& out, bool accumu
         offset += rest % loops.size(d) * loops.stride(i, d);
       const std::int64_t* size = wholes[i]->shape.end() - 2;
       const std::int64_t* stride = wholes[i]->strides.end() - 2;
-      part[i] = wholes[i]->restrided({loops.size(0), size[0], size[1]},
-                                     {loops.stride(i, 0), stride[0], stride[1]}, offset);
+      const Shape shape{loops.size(0), size[0], size[1]},
+          strides{loops.stride(i, 0), stride[0], stride[1]};
+      part[i] = in_grids ? wholes[i]->restrided(inserted(shape, 0, grid),
+                                                inserted(strides, 0, loops.stride(i, 1)), offset)
+                         : wholes[i]->restrided(shape, strides, offset);
     }
     launch(task::Matmul{part[1], part[2], part[0], accumulate});
   }

@@ -64,6 +64,11 @@ struct MaxPool {
     return out;
   }
   void backward(const Tensor& g, Input x, const Tensor& pixels) const {
+    if (!creates_graph() && supports<task::Unpool>(g.device(), g.dtype())) {
+      Tensor slopes = allocate(x.shape(), g.dtype(), g.device());
+      launch(task::Unpool{{window, impl(g.contiguous()), impl(slopes), impl(pixels)}});
+      return x.send(std::move(slopes));
+    }
     const Shape flat{g.size(0), product(x.shape(), 1, window.rank + 1), g.size(-1)};
     x.send(add_at({.op = info.name, .dim = 1}, flat, g.flatten(1, -2), pixels.flatten(1, -2))
                .reshape(x.shape()));

@@ -46,8 +46,17 @@ Tensor fold_copies(Fold fold, const Tensor& values, std::int64_t copies) {
   return pow(values.to(natural_type(values.dtype())), copies).to(values.dtype());
 }
 
-/// Folds x as a Map, which can be spliced with the ops that make x. Undefined where `FoldLanes` is
-/// better: x is small, or it is wide columns, which that takes several rows at a time.
+/// Whether it folds wide columns, which `FoldLanes` takes faster, several rows at a time.
+bool has_wide_columns(const Reduction& reduction, const View& in) {
+  if (in.numel < least_mapped || !in.dense()) return false;
+  const Shape order = memory_order(in);
+  std::int64_t columns = 1;
+  for (std::size_t d = order.size(); d-- > 0 && reduction.kept[order[d]] == in.shape[order[d]];)
+    columns *= in.shape[order[d]];
+  return columns >= 64;
+}
+
+/// Folds x as a Map, which can be spliced with the ops that make x. Undefined if it could not be.
 Tensor fold_as_map(const Reduction& reduction, Fold fold, const Tensor& x, DType dtype) {
   const View& in = impl(x);
   if (in.numel < least_mapped || queues_tasks(in.device) || fold == Fold::prod ||
@@ -56,10 +65,6 @@ Tensor fold_as_map(const Reduction& reduction, Fold fold, const Tensor& x, DType
   const Reduce reduce =
       fold == Fold::sum && sum_type(in.dtype) == float32 ? Reduce::quick_sum : reduce_of(fold);
   const Shape order = memory_order(in);
-  std::int64_t columns = 1;
-  for (std::size_t d = order.size(); d-- > 0 && reduction.kept[order[d]] == in.shape[order[d]];)
-    columns *= in.shape[order[d]];
-  if (columns >= 64 && in.dense()) return {};
   View out;
   out.dtype = dtype;
   out.set_packed(permuted(reduction.kept, order));
@@ -91,7 +96,9 @@ Tensor Reduction::fold(Fold fold, const Tensor& x) const {
     const auto [part, values, copies] = distinct(x);
     return broadcast_result(fold_copies(fold, part.fold(fold, values), copies));
   }
-  if (Tensor folded = fold_as_map(*this, fold, x, dtype); folded.defined()) return folded;
+  if (!has_wide_columns(*this, impl(x))) {
+    if (Tensor folded = fold_as_map(*this, fold, x, dtype); folded.defined()) return folded;
+  }
   Tensor values = impl(x).dense() ? x : x.clone();
   const View source = impl(values);
   Shape order = memory_order(source);
@@ -345,7 +352,9 @@ Tensor Reduction::mean(const Tensor& x) const {
                          .reshape(result));
   }
   const auto careful = [&] {
-    return wide_sum(*this, widened(x) * scale) / (static_cast<double>(count) * scale);
+    const Tensor total =
+        fuse([&](Expr value) { return sum(widened(value) * scale, dims, true); })(x);
+    return total.reshape(result) / (static_cast<double>(count) * scale);
   };
   // A few more small ops cost less than ending the window that makes x.
   if (x.numel() < least_mapped && impl(x).storage->is_awaited())

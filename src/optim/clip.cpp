@@ -4,6 +4,7 @@
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>
 #include <spool/fuse.hpp>
+#include <spool/indexing.hpp>
 #include <spool/optim/clip.hpp>
 
 #include <algorithm>
@@ -61,9 +62,11 @@ Tensor joint_norm(const std::vector<Tensor>& gradients, double p) {
   const auto relative =
       fuse([&](Expr g, Expr one) { return sum_of_powers(wide_magnitude(g) / one); });
   const Device device = gradients[0].device();
-  Tensor total = zeros({}, {float64, device});
+  // No step waits for the one before, so a GPU takes all the gradients in one launch.
+  std::vector<Tensor> sums;
   for (const Tensor& g : gradients)
-    total = total + (unit.defined() ? relative(g, unit.to(g.device())) : plain(g)).to(device);
+    sums.push_back((unit.defined() ? relative(g, unit.to(g.device())) : plain(g)).to(device));
+  const Tensor total = stack(sums).sum();
   return unit.defined() ? pow(total, 1 / p) * unit : pow(total, 1 / p);
 }
 

@@ -224,7 +224,7 @@ Tensors StepGraphs::run(const Tensors& arguments, const Step& step) const {
   if (on_gpu == arguments.end() || Observer::replaying() != nullptr) return step(arguments);
 
   std::vector<std::int64_t> key{on_gpu->device().index(), grad_enabled ? 1 : 0,
-                                autocast_enabled ? 1 : 0};
+                                autocast_enabled ? 1 : 0, allows_tf32 ? 1 : 0};
   for (const Tensor& argument : arguments) {
     const View& view = impl(argument, "capture");
     check_same_device("capture", impl(*on_gpu), view);

@@ -83,6 +83,26 @@ TEST_CASE("neither the peak nor what is taken from the system rises") {
   }
 }
 
+TEST_CASE("a small mean in a window makes nothing of its input's size") {
+  const Tensor x = ones({9000});
+  CHECK(peak_with(FusionSetting::usual, [&] { return x.mul_(1).slice(0, 1000).mean(); }) < 1024);
+}
+
+TEST_CASE("an idle thread's window gives up the dead tensor that another thread needs") {
+  const FusionSetting setting(FusionSetting::usual);
+  empty_cache(device);
+  const std::int64_t before = memory_stats(device).live_bytes;
+  std::vector<Tensor> sums(4);
+#pragma omp parallel for num_threads(4) schedule(static, 1)
+  for (int i = 0; i < 4; ++i) {
+#pragma omp critical
+    sums[i] = (arange(size / 2) * 2).sum();
+  }
+  for (const Tensor& sum : sums) CHECK(sum.item<std::int64_t>() == size / 2 * (size / 2 - 1));
+  const MemoryStats after = memory_stats(device);
+  CHECK(after.live_bytes + after.cached_bytes - before < 3 * bytes);
+}
+
 TEST_CASE("dead tensors of ever new sizes do not pile up in a window") {
   const Tensor x = randn({8 * size});
   const auto shrinking = [&] {

@@ -56,6 +56,16 @@ TEST_CASE("small work on parameters parts no kernel") {
   CHECK(kernels[0].results == 4);
 }
 
+TEST_CASE("a mean along any dimension is spliced with its terms") {
+  const FusionSetting setting(FusionSetting::usual);
+  for (const DType dtype : {float32, float64}) {
+    const Tensor x = randn({300, 200}, on(dtype));
+    synchronize(device);
+    for (const Dims& dims : std::vector<Dims>{{}, {0}, {1}})
+      CHECK(kernels_of([&] { return (x * 2).mean(dims); }).size() == 1);
+  }
+}
+
 TEST_CASE("the parts of a cat and the inside of a pad are written where they are made") {
   const FusionSetting setting(FusionSetting::usual);
   const Tensor x = input({200, 100});

@@ -13,6 +13,7 @@ stand_ins = {
     'ptx/decoder.cpp',
     'ptx/executor.cpp',
     'ptx/integer_ops.cpp',
+    'ptx/matrix_ops.cpp',
     'ptx/memory_ops.cpp',
     'ptx/module.cpp',
     'ptx/move_ops.cpp',

@@ -241,6 +241,33 @@ WORKS(nvrtc) {
   for (int t = 0; t < 64; ++t) EXPECT(out[t] == (t % 3 == 0 ? 5 * (63 - t) * (63 - t) : -4));
 }
 
+// In each, a is 3 at (9, 5) and b is 2 at (5, 6), so the product is 6 at (9, 6): element 2 of
+// lane 7.
+std::vector<int> run_mma(const std::string& form, const std::string& fragments,
+                         const char* guard = "") {
+  return run_source(
+      "unsigned a[4] = {}, b[2] = {}; float c[4] = {1, 1, 1, 1};" + fragments + guard +
+          "asm volatile(\"mma.sync.aligned." + form +
+          ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};\" : \"+f\"(c[0]),"
+          "\"+f\"(c[1]), \"+f\"(c[2]), \"+f\"(c[3]) : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]),"
+          "\"r\"(a[3]), \"r\"(b[0]), \"r\"(b[1]));"
+          "for (int i = 0; i < 4; ++i) out[4 * t + i] = c[i];",
+      1, 32);
+}
+
+WORKS(tensor_cores) {
+  for (const auto& out :
+       {run_mma("m16n8k16.row.col.f32.bf16.bf16",
+                "if (t == 6) a[1] = 0x40400000; if (t == 26) b[0] = 0x40000000;"),
+        run_mma("m16n8k8.row.col.f32.tf32.tf32",
+                "if (t == 5) a[3] = 0x40400000; if (t == 25) b[1] = 0x40000000;")}) {
+    for (int i = 0; i < 128; ++i) EXPECT(out[i] == (i == 4 * 7 + 2 ? 7 : 1));
+  }
+}
+FAULT(part_of_a_warp_multiplies, "a whole warp") {
+  run_mma("m16n8k8.row.col.f32.tf32.tf32", "", "if (t < 16)");
+}
+
 /// Adds twice the transpose of a 3 by 2 matrix, times a 3 by 1 matrix, to c.
 cublasStatus_t product(const float* a, int lda, const float* b, float* c, const float* alpha) {
   cublasHandle_t handle = nullptr;

@@ -82,8 +82,10 @@ TEST_CASE("a kernel's source has no includes, sizes or scalar values") {
   const std::string restored = usual != nullptr ? usual : "";
   const auto compiled_after = [&](std::int64_t size, double factor) {
     const Tensor x = ones({size}, on(float32));
+    synchronize(device);
     setenv("SPOOL_CACHE_DIR", (folder / "").c_str(), 1);
-    fuse([&](auto v) { return sum(v * factor - v); })(x);
+    const Tensor total = fuse([&](auto v) { return sum(v * factor - v); })(x);
+    synchronize(device);
     setenv("SPOOL_CACHE_DIR", restored.c_str(), 1);
     return std::vector<fs::path>(fs::directory_iterator(folder / ""), {});
   };

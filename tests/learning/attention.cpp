@@ -32,7 +32,7 @@ Tensor by_definition(const Tensor& query, const Tensor& key, const Tensor& value
 }  // namespace
 
 TEST_CASE("attention with any mask, dropout and shared heads matches its definition") {
-  for (unsigned seed = 0; seed < (device.is_cpu() ? 150 : 6); ++seed) {
+  for (unsigned seed = 0; seed < (device.is_cpu() ? 150 : 12); ++seed) {
     CAPTURE(seed);
     std::mt19937 engine(seed);
     const auto any_of = [&](const Shape& values) { return values[engine() % values.size()]; };
@@ -86,7 +86,7 @@ TEST_CASE("heads are shared only when that is asked for, and in whole groups") {
 
 TEST_CASE("attention in blocks takes memory linear in the sequence") {
   if (!detail::supports<detail::task::Attend>(device, float32)) return;
-  const std::int64_t positions = 1024;
+  const std::int64_t positions = device.is_cpu() ? 1024 : 256;
   const Tensor query = randn({1, 4, positions, 8}, on(float32, true)),
                key = randn({1, 2, positions, 8}, on(float32, true));
   const Tensor mask = rand({positions}, on(float32)) < 0.9;

@@ -66,12 +66,20 @@ class CpuBackend final : public Backend {
     if (std::holds_alternative<const task::Convolve*>(kind)) return dtype == float32;
     if (std::holds_alternative<const task::Attend*>(kind))
       return dtype == float32 && host::loops().attend != nullptr;
-    return true;
+    return !std::holds_alternative<const task::Unpool*>(kind);
   }
 
   void run(Task task) override {
     const host::QuietFloats quiet;
-    std::visit([](const auto* each) { host::run(*each); }, task);
+    std::visit(
+        []<class Kind>(const Kind* each) {
+          if constexpr (std::is_same_v<Kind, task::Unpool>) {
+            fail("cpu", "this device has no kernel for the task");
+          } else {
+            host::run(*each);
+          }
+        },
+        task);
   }
 
   Deferral deferral_of(const task::Map& task) override { return host::deferral_of(task); }

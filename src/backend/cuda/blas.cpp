@@ -23,7 +23,9 @@ void Blas::check(cublasStatus_t status) const {
 }
 
 Blas::Blas(const Stream& stream)
-    : workspace_(device_memory(workspace_bytes)), handle_(nullptr, library_.cublasDestroy) {
+    : stream_(stream),
+      workspace_(device_memory(workspace_bytes)),
+      handle_(nullptr, library_.cublasDestroy) {
   cublasHandle_t handle = nullptr;
   check(library_.cublasCreate(&handle));
   handle_.reset(handle);
@@ -38,17 +40,33 @@ void Blas::matmul(const task::Matmul& task) const {
   const auto& [a, b, out, accumulate] = task;
   const MatrixLayout left = MatrixLayout::of(a);
   const MatrixLayout right = MatrixLayout::of(b);
+  const auto operation = [](MatrixLayout layout) {
+    return layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+  };
+  const std::size_t last = out.rank() - 1;
+  const std::int64_t m = out.shape[last - 1], n = out.shape[last], k = a.shape[last];
   const cudaDataType type = data_type(out.dtype);
+  const cublasComputeType_t compute =
+      real_type(out.dtype) == float64 ? CUBLAS_COMPUTE_64F
+      : out.dtype == float32 && allows_tf32 && stream_.architecture >= 80
+          ? CUBLAS_COMPUTE_32F_FAST_TF32
+          : CUBLAS_COMPUTE_32F;
   alignas(16) std::array<std::complex<double>, 2> factors;
   store_scalar(1, compute_type(out.dtype), factors.data());
   store_scalar(accumulate, compute_type(out.dtype), &factors[1]);
-  check(library_.cublasGemmStridedBatchedEx_64(
-      handle_.get(), right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-      left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, out.shape[2], out.shape[1], a.shape[2],
-      factors.data(), b.data, type, right.leading, b.strides[0], a.data, type, left.leading,
-      a.strides[0], &factors[1], out.data, type, out.shape[2], out.strides[0], out.shape[0],
-      real_type(out.dtype) == float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-      CUBLAS_GEMM_DEFAULT));
+  if (out.rank() == 3)
+    return check(library_.cublasGemmStridedBatchedEx_64(
+        handle_.get(), operation(right), operation(left), n, m, k, factors.data(), b.data, type,
+        right.leading, b.strides[0], a.data, type, left.leading, a.strides[0], &factors[1],
+        out.data, type, n, out.strides[0], out.shape[0], compute, CUBLAS_GEMM_DEFAULT));
+  const std::int64_t count = out.shape[0] * out.shape[1];
+  const Ref<Storage> table = stream_.scratch(3 * count * sizeof(void*));
+  auto** const addresses = reinterpret_cast<void**>(table->data());
+  list_matrices(stream_, {&b, &a, &out}, addresses);
+  check(library_.cublasGemmBatchedEx_64(
+      handle_.get(), operation(right), operation(left), n, m, k, factors.data(), addresses, type,
+      right.leading, addresses + count, type, left.leading, &factors[1], addresses + 2 * count,
+      type, n, count, compute, CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace spool::detail::gpu

@@ -11,6 +11,7 @@ struct BlasLibrary : LateLibrary {
   BlasLibrary() : LateLibrary("libcublas", CUBLAS_VER_MAJOR) {}
   SPOOL_LATE(cublasCreate);
   SPOOL_LATE(cublasDestroy);
+  SPOOL_LATE(cublasGemmBatchedEx_64);
   SPOOL_LATE(cublasGemmStridedBatchedEx_64);
   SPOOL_LATE(cublasGetStatusString);
   SPOOL_LATE(cublasSetMathMode);
@@ -27,6 +28,7 @@ class Blas {
  private:
   void check(cublasStatus_t status) const;
 
+  const Stream& stream_;
   BlasLibrary library_;
   Owned<void> workspace_;
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;

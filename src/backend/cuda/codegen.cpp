@@ -19,6 +19,9 @@ std::uint8_t pack_width(const task::Map& launch, const Iteration& loops, const V
     largest = std::max(largest, element_size(launch.operands[i]->dtype));
   }
   const int width = std::min(16 / smallest, 32 / largest);
+  // It has no whole pack, and can share the kernel of those that do.
+  if (loops.rank() == 1 && variant.strided == 0 && launch.numel < width)
+    return static_cast<std::uint8_t>(width);
   bool fits = variant.strided == 0 && (loops.rank() == 1 || loops.size(0) % width == 0);
   for (std::size_t i = 0; i < launch.operands.size(); ++i) {
     if (has(variant.repeated, i)) continue;
@@ -98,8 +101,8 @@ class PositionWriter : Writer {
   void write_kernel() {
     const int width = variant_.width;
     open_kernel();
-    out_ << "  const Index thread = Index(blockIdx.x) * blockDim.x + threadIdx.x;\n"
-         << "  const Index threads = Index(gridDim.x) * blockDim.x;\n"
+    out_ << "  const Index thread = Index(grid.block) * blockDim.x + threadIdx.x;\n"
+         << "  const Index threads = Index(grid.blocks) * blockDim.x;\n"
          << "  for (Index i = thread; i < count / " << width << "; i += threads) visit<" << width
          << ">(args, i * " << width << ", state);\n";
     if (width > 1 && variant_.rank == 1)
@@ -108,15 +111,15 @@ class PositionWriter : Writer {
     out_ << "  p::report(" << word(KernelCall::fault) << ", state.fault);\n";
 
     for (std::size_t i = 0; i < sums_.size(); ++i) {
-      out_ << "  p::publish(" << word(KernelCall::partials) << ", " << i << ", state.sum"
+      out_ << "  p::publish(grid, " << word(KernelCall::partials) << ", " << i << ", state.sum"
            << sums_[i] << ");\n";
     }
     if (!sums_.empty())
-      out_ << "  if (!p::is_last_block(" << word(KernelCall::ticket) << ")) return;\n";
+      out_ << "  if (!p::is_last_block(grid, " << word(KernelCall::ticket) << ")) return;\n";
     for (std::size_t i = 0; i < sums_.size(); ++i) {
       const std::size_t k = sums_[i];
       const std::string_view type = type_name(program_.outputs[k].dtype);
-      out_ << "  const auto total" << k << " = p::collect<" << accumulator(k) << ">("
+      out_ << "  const auto total" << k << " = p::collect<" << accumulator(k) << ">(grid, "
            << word(KernelCall::partials) << ", " << i << ")"
            << (program_.outputs[k].reduce == Reduce::mean ? " / double(count)" : "") << ";\n"
            << "  if (threadIdx.x == 0) *reinterpret_cast<" << type << "*>(" << address(k)

@@ -17,11 +17,14 @@ struct Variant {
   int group = 0;      ///< From `Rows`, as are the next two. If 0, the kernel goes by positions.
   Mask folded = 0;
   bool has_parts = false;
+  /// Unless 0, the kernel takes a list with room for so many launches, each with blocks of its own.
+  std::uint8_t list = 0;
 
   bool operator==(const Variant&) const = default;
 };
 
-/// A launch as a generated kernel takes it. The kernel's one parameter is the array `words`.
+/// A launch as a generated kernel takes it. The kernel's one parameter is the array `words`, or a
+/// list of such arrays and then, for each, the block after its last.
 struct KernelCall {
   explicit KernelCall(const task::Map& launch);
 

@@ -1,4 +1,5 @@
 #include "backend/cuda/allocator.hpp"
+#include "backend/cuda/attention.hpp"
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/folds.hpp"
 #include "backend/cuda/map.hpp"
@@ -20,7 +21,7 @@ using gpu::OnDevice;
 /// Finding an outlier would mean waiting for the device.
 template <class Kind>
 constexpr bool has_kernel(const Kind* /*task*/) {
-  return !std::is_same_v<Kind, task::FindOutlier> && !std::is_same_v<Kind, task::Attend> &&
+  return !std::is_same_v<Kind, task::FindOutlier> &&
          (SPOOL_HAS_CUDNN != 0 || !std::is_same_v<Kind, task::Convolve>);
 }
 
@@ -34,13 +35,15 @@ class CudaBackend final : public Backend {
     stream_.architecture = gpu::architecture_of(device);
     stream_.processors = properties.multiProcessorCount;
     auto faults = gpu::page_locked_memory(gpu::fault_words * sizeof(unsigned));
-    auto ticket = gpu::device_memory(sizeof(unsigned));
+    stream_.most_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
+    constexpr std::size_t ticket_bytes = gpu::longest_list * sizeof(unsigned);
+    auto tickets = gpu::device_memory(ticket_bytes);
     check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "creating a stream");
     // A back end that has started is never destroyed.
     stream_.faults = static_cast<unsigned*>(faults.release());
-    stream_.ticket = static_cast<unsigned*>(ticket.release());
+    stream_.tickets = static_cast<unsigned*>(tickets.release());
     std::fill_n(stream_.faults, gpu::fault_words, 0);
-    check(cudaMemsetAsync(stream_.ticket, 0, sizeof(unsigned), stream_.handle), "clearing memory");
+    check(cudaMemsetAsync(stream_.tickets, 0, ticket_bytes, stream_.handle), "clearing memory");
     log_event(LogLevel::info, device, ": ", properties.name, ", sm_", stream_.architecture, ", ",
               properties.totalGlobalMem >> 20, " MiB");
   }
@@ -77,6 +80,8 @@ class CudaBackend final : public Backend {
     if (std::holds_alternative<const task::Matmul*>(kind)) return in_libraries;
     if (std::holds_alternative<const task::Convolve*>(kind) && !(in_libraries && dtype <= float32))
       return false;
+    if (std::holds_alternative<const task::Attend*>(kind))
+      return dtype >= float16 && dtype <= float32;
     if (std::holds_alternative<const task::Scatter*>(kind)) return dtype == sum_type(dtype);
     return std::visit([](const auto* each) { return has_kernel(each); }, kind);
   }
@@ -105,9 +110,23 @@ class CudaBackend final : public Backend {
   Deferral deferral_of(const task::Map& task) override {
     const auto is_whole = [](const ProgramOutput& each) { return each.reduce == Reduce::none; };
     const Program& program = task.kernel.program;
-    return has_compiled_ && !program.is_staged && std::ranges::all_of(program.outputs, is_whole)
-               ? Deferral::spliced
-               : Deferral::never;
+    if (!has_compiled_) return Deferral::never;
+    return !program.is_staged && std::ranges::all_of(program.outputs, is_whole) ? Deferral::spliced
+                                                                                : Deferral::listed;
+  }
+
+  std::size_t run_list(std::span<const task::Map> tasks) override {
+    const auto is_in_parts = [&](const task::Map& each) {
+      return gpu::needs_parts(each, stream_.processors);
+    };
+    tasks = {tasks.begin(), std::ranges::find_if(tasks.begin() + 1, tasks.end(), is_in_parts)};
+    if (tasks.size() == 1 || is_in_parts(tasks[0])) return Backend::run_list(tasks);
+    return with_room([&] {
+      for (const task::Map& task : tasks) {
+        for (const View* view : task.operands) touch(view);
+      }
+      return enqueue_list(tasks);
+    });
   }
 
   void with_stream(std::span<const View* const> touched,
@@ -214,12 +233,17 @@ class CudaBackend final : public Backend {
     staging_->upload(task.out.data, static_cast<const std::byte*>(task.host), task.out.bytes());
   }
 
-  void enqueue(const task::Map& task) {
+  void enqueue(const task::Map& task) { enqueue_list({&task, 1}); }
+
+  std::size_t enqueue_list(std::span<const task::Map> tasks) {
     if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
-    const auto* module = mapper_.map(task);
+    const auto [count, module] = mapper_.map(tasks);
     if (module != nullptr) has_compiled_ = true;
     if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
+    return count;
   }
+
+  void enqueue(const task::Attend& task) { attender_.attend(task); }
 
   void enqueue(const task::Matmul& task) {
     if (!blas_) blas_.emplace(stream_);
@@ -240,6 +264,7 @@ class CudaBackend final : public Backend {
   std::vector<Ref<Storage>> shared_;  ///< What `release_shared` was given during the recording.
   gpu::Stream stream_;
   gpu::Mapper mapper_{stream_};
+  gpu::Attender attender_{stream_};
   std::atomic<bool> has_compiled_ = false;  ///< So NVRTC works, or was not needed.
   std::optional<gpu::StagingRing> staging_;
   std::optional<gpu::Blas> blas_;

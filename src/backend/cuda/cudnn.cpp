@@ -67,12 +67,13 @@ bool Cudnn::convolve(const task::Convolve& task) {
                                         columns.stride, rows.dilation, columns.dilation,
                                         CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
   check(cudnnSetConvolutionGroupCount(conv.get(), convolution.groups));
-  // FMA math rules out TF32.
-  const cudnnMathType_t math = input.dtype == float32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
+  // FMA math rules out TF32. No mode here lets cuDNN narrow float32 any further.
+  const bool is_exact = input.dtype == float32 && !allows_tf32;
+  const cudnnMathType_t math = is_exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
   check(cudnnSetConvolutionMathType(conv.get(), math));
 
   std::vector<std::int64_t> key{static_cast<std::int64_t>(part),
-                                static_cast<std::int64_t>(input.dtype)};
+                                static_cast<std::int64_t>(input.dtype), math};
   for (const Window::Axis& axis : convolution.window)
     key.insert(key.end(), {axis.stride, axis.padding, axis.dilation});
   for (const View* view : {&input, &weight})

@@ -72,36 +72,63 @@ std::optional<Rows> Rows::of(const task::Map& launch, const Iteration& loops) {
   return rows;
 }
 
-bool run_in_parts(const task::Map& launch, Backend& backend, int processors) {
-  const Program& program = launch.kernel.program;
-  Mask reduced = 0, like_first = 0;
-  const auto dims_of = [&](std::size_t k) {
-    return broadcast_dims(launch.operands[k]->shape, launch.shape);
-  };
-  for (std::size_t k = 0; k < program.outputs.size(); ++k) {
-    if (program.outputs[k].reduce == Reduce::none) continue;
-    reduced |= bit(k);
-    if (dims_of(k) == dims_of(lowest(reduced))) like_first |= bit(k);
-  }
-  if (reduced == 0 && !program.is_staged) return false;
-  const Mask all = first(program.outputs.size());
-  if (program.is_staged && (reduced == all || launch.numel == 0))
-    return run_split(launch, backend), true;
-  if (const Mask apart = reduced & ~(program.is_staged ? 0 : like_first)) {
-    run_slice(launch, apart, backend);
-    run_slice(launch, all & ~apart, backend);
-    return true;
+namespace {
+
+/// How a launch has to be taken apart, if at all.
+struct Division {
+  Division(const task::Map& launch, int processors) {
+    const Program& program = launch.kernel.program;
+    Mask like_first = 0;
+    const auto dims_of = [&](std::size_t k) {
+      return broadcast_dims(launch.operands[k]->shape, launch.shape);
+    };
+    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+      if (program.outputs[k].reduce == Reduce::none) continue;
+      reduced |= bit(k);
+      if (dims_of(k) == dims_of(lowest(reduced))) like_first |= bit(k);
+    }
+    if (reduced == 0 && !program.is_staged) return;
+    by_stages =
+        program.is_staged && (reduced == first(program.outputs.size()) || launch.numel == 0);
+    if (by_stages) return;
+    apart = reduced & ~(program.is_staged ? 0 : like_first);
+    if (apart != 0) return;
+
+    const std::optional<Rows> rows = Rows::of(launch, loops_with_rows(launch));
+    if (!rows || rows->parts != 1 || launch.numel == 0) return;
+    // Few long rows are cut up, until the device is full or each thread has little left to do.
+    const std::int64_t filling = std::int64_t{processors} * 1024 / (rows->count * rows->group);
+    const std::int64_t wanted = std::min(filling, rows->length / rows->group / 32);
+    if (wanted < 4 || launch.shape.size() == Shape::max_rank) return;
+    by_stages = program.is_staged;
+    parts = wanted;
   }
 
-  const std::optional<Rows> rows = Rows::of(launch, loops_with_rows(launch));
-  if (!rows || rows->parts != 1 || launch.numel == 0) return false;
-  // Few long rows are cut up, until the device is full or each thread has little left to do.
-  const std::int64_t filling = std::int64_t{processors} * 1024 / (rows->count * rows->group);
-  const std::int64_t parts = std::min(filling, rows->length / rows->group / 32);
-  if (parts < 4 || launch.shape.size() == Shape::max_rank) return false;
-  program.is_staged ? run_split(launch, backend)
-                    : run_with_partials(launch, reduced, parts, backend);
-  return true;
+  bool is_needed() const { return by_stages || apart != 0 || parts != 1; }
+
+  Mask reduced = 0;
+  bool by_stages = false;
+  Mask apart = 0;          ///< The outputs that take a launch of their own.
+  std::int64_t parts = 1;  ///< Of each row.
+};
+
+}  // namespace
+
+bool needs_parts(const task::Map& launch, int processors) {
+  return Division(launch, processors).is_needed();
+}
+
+bool run_in_parts(const task::Map& launch, Backend& backend, int processors) {
+  const Division division(launch, processors);
+  if (division.by_stages) {
+    run_split(launch, backend);
+  } else if (division.apart != 0) {
+    run_slice(launch, division.apart, backend);
+    run_slice(launch, first(launch.writes().size()) & ~division.apart, backend);
+  } else if (division.parts != 1) {
+    run_with_partials(launch, division.reduced, division.parts, backend);
+  }
+  return division.is_needed();
 }
 
 }  // namespace spool::detail::gpu

@@ -26,5 +26,7 @@ struct Rows {
 /// If one kernel cannot run the launch, or would leave most of the device idle, gives `backend`
 /// other launches in its place. Those that may overwrite an input come after all that read it.
 bool run_in_parts(const task::Map& launch, Backend& backend, int processors);
+/// Whether it would.
+bool needs_parts(const task::Map& launch, int processors);
 
 }  // namespace spool::detail::gpu

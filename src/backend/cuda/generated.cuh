@@ -3,6 +3,23 @@ namespace spool::detail::prelude {
 
 using Word = unsigned long long;
 
+/// This block's number among those of its launch, and how many that has.
+struct Grid {
+  unsigned block, blocks;
+};
+
+/// Which launch of a list this block belongs to. `end` rises, and `Room` is a power of two.
+template <int Room>
+SPOOL_PRIM int find_launch(const Word (&end)[Room], Grid& grid) {
+  int launch = 0;
+#pragma unroll
+  for (int step = Room / 2; step > 0; step /= 2)
+    launch += end[launch + step - 1] <= blockIdx.x ? step : 0;
+  const unsigned first = launch == 0 ? 0 : end[launch - 1];
+  grid = {blockIdx.x - first, static_cast<unsigned>(end[launch]) - first};
+  return launch;
+}
+
 /// Neighbouring elements that one instruction moves.
 template <class T, int Width>
 struct alignas(Width == 1 ? alignof(T) : (Width * sizeof(T) < 16 ? Width * sizeof(T) : 16)) Pack {
@@ -63,17 +80,18 @@ SPOOL_PRIM T block_sum(T value) {
 
 /// Leaves this block's share of sum number `k` for the last block to find.
 template <class T>
-SPOOL_PRIM void publish(Word partials, unsigned k, T value) {
+SPOOL_PRIM void publish(Grid grid, Word partials, unsigned k, T value) {
   value = block_sum(value);
-  if (threadIdx.x == 0) reinterpret_cast<volatile T*>(partials)[k * gridDim.x + blockIdx.x] = value;
+  if (threadIdx.x == 0)
+    reinterpret_cast<volatile T*>(partials)[k * grid.blocks + grid.block] = value;
 }
 
 /// True in the one block that finds all others done. It leaves the ticket at zero.
-SPOOL_PRIM bool is_last_block(Word ticket) {
+SPOOL_PRIM bool is_last_block(Grid grid, Word ticket) {
   __shared__ bool last;
   if (threadIdx.x == 0) {
     __threadfence();
-    last = atomicInc(reinterpret_cast<unsigned*>(ticket), gridDim.x - 1) == gridDim.x - 1;
+    last = atomicInc(reinterpret_cast<unsigned*>(ticket), grid.blocks - 1) == grid.blocks - 1;
     __threadfence();
   }
   __syncthreads();
@@ -81,10 +99,10 @@ SPOOL_PRIM bool is_last_block(Word ticket) {
 }
 
 template <class T>
-SPOOL_PRIM T collect(Word partials, unsigned k) {
+SPOOL_PRIM T collect(Grid grid, Word partials, unsigned k) {
   T total = 0;
-  for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x) {
-    total = add(total, T(reinterpret_cast<volatile T*>(partials)[k * gridDim.x + block]));
+  for (unsigned block = threadIdx.x; block < grid.blocks; block += blockDim.x) {
+    total = add(total, T(reinterpret_cast<volatile T*>(partials)[k * grid.blocks + block]));
   }
   return block_sum(total);
 }

@@ -84,7 +84,7 @@ template <class T>
 void scatter_add_as(const Stream& stream, const task::Scatter& task) {
   const T* in = task.in.as<T>();
   T* out = task.out.as<T>();
-  if (task.picks.count > 4096) return scatter_sorted(stream, task, in, out);
+  if (task.picks.count > 256) return scatter_sorted(stream, task, in, out);
   const Locator locate(stream, task);
   const std::int64_t count = task.lanes.outer * task.lanes.inner;
   const std::int64_t wanted =

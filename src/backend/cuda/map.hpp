@@ -11,8 +11,12 @@ class Mapper {
  public:
   explicit Mapper(const Stream& stream) : stream_(stream) {}
 
-  /// Enqueues a launch. Gives the generated code that it runs, if any, which a graph must hold.
-  const std::shared_ptr<const Module>* map(const task::Map& launch);
+  struct Enqueued {
+    std::size_t count;
+    const std::shared_ptr<const Module>* code;  ///< If it is generated. A graph must hold it.
+  };
+  /// As `Backend::run_list`.
+  Enqueued map(std::span<const task::Map> launches);
   /// Unloads the code that no Kernel or graph holds any more, after waiting for the stream.
   void unload_unused();
   /// Whether enough has been loaded since the last time to make that worth a wait.

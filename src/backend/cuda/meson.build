@@ -58,7 +58,11 @@ libraries += [cuda_dep, dependency('dl')]
 configure_file(
   input: 'embedded.hpp.in',
   output: 'embedded.hpp',
-  configuration: {'TEXT': fs.read('../prelude.hpp') + fs.read('generated.cuh')},
+  configuration: {
+    'TEXT': fs.read('../prelude.hpp') + fs.read('generated.cuh'),
+    'ATTENTION_ARGUMENTS': fs.read('attention_arguments.hpp'),
+    'ATTENTION': fs.read('attention.cuh'),
+  },
 )
 
 # Libraries of their own, so that the C++ compiler and not nvcc links Spool.
@@ -77,6 +81,7 @@ foreach name : ['fill', 'index', 'pool', 'reduce', 'scan', 'sort', 'transform']
 endforeach
 sources += files(
   'allocator.cpp',
+  'attention.cpp',
   'blas.cpp',
   'codegen.cpp',
   'compiler.cpp',

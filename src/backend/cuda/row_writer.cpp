@@ -17,8 +17,8 @@ class RowWriter : Writer {
          << "  const Index parts = "
          << (variant_.has_parts ? "Index(" + word(KernelCall::parts) + ")" : "1") << ";\n"
          << "  const Index member = threadIdx.x % " << group << ";\n"
-         << "  for (p::Word item = (p::Word(blockIdx.x) * 256 + threadIdx.x) / " << group
-         << "; item < rows * parts; item += p::Word(gridDim.x) * " << 256 / group << ") {\n"
+         << "  for (p::Word item = (p::Word(grid.block) * 256 + threadIdx.x) / " << group
+         << "; item < rows * parts; item += p::Word(grid.blocks) * " << 256 / group << ") {\n"
          << "  const Index part = " << (variant_.has_parts ? "Index(item / rows)" : "0") << ";\n"
          << "  Index position = Index(item - part * rows);\n";
     write_indices(kept_);

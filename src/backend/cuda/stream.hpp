@@ -19,14 +19,18 @@ void check_usable(Device device);
 /// standing. Atomics on host memory would not work on every system.
 inline constexpr int fault_words = 32;
 
+/// The most launches that go as one, each with a ticket of its own.
+inline constexpr std::size_t longest_list = 128;
+
 /// What a kernel launch needs of its device.
 struct Stream {
   cudaStream_t handle = nullptr;
   Allocator* allocator = nullptr;
   unsigned* faults = nullptr;  ///< Host memory that kernels write, read after each synchronisation.
-  unsigned* ticket = nullptr;  ///< Counts finished blocks, and is zero between kernels.
-  int architecture = 0;        ///< As in sm_90.
+  unsigned* tickets = nullptr;  ///< Each counts finished blocks, and is zero between kernels.
+  int architecture = 0;         ///< As in sm_90.
   int processors = 0;
+  int most_shared_bytes = 0;  ///< For a block that asks for them.
 
   /// Memory for kernels that are being enqueued. Work on one stream is ordered, so it can be
   /// dropped as soon as they are.
@@ -46,6 +50,9 @@ inline unsigned blocks_for(std::int64_t threads) {
 /// Runs the task through CUB if it is one common primitive on contiguous operands.
 bool transform(const Stream& stream, const task::Map& launch);
 
+/// Writes the address of each matrix of three views of (outer, inner, rows, columns), view by view.
+void list_matrices(const Stream& stream, std::array<const View*, 3> views, void** addresses);
+
 // The kernel for each task that needs no more than the stream.
 void run(const Stream& stream, const task::Iota& task);
 void run(const Stream& stream, const task::RandomBits& task);
@@ -58,5 +65,6 @@ void run(const Stream& stream, const task::Select& task);
 void run(const Stream& stream, const task::Gather& task);
 void run(const Stream& stream, const task::Scatter& task);
 void run(const Stream& stream, const task::Pool& task);
+void run(const Stream& stream, const task::Unpool& task);
 
 }  // namespace spool::detail::gpu

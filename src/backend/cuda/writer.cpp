@@ -72,9 +72,17 @@ void Writer::write_value(ValueId id, const std::string& input) {
 }
 
 void Writer::open_kernel() {
-  out_ << "extern \"C\" __global__ void __launch_bounds__(256) " << kernel_name
-       << "(const Arguments args) {\n"
-       << "  const Index count = Index(" << word(KernelCall::count) << ");\n"
+  const int list = variant_.list;
+  if (list != 0)
+    out_ << "struct List { Arguments each[" << list << "]; p::Word end[" << list << "]; };\n";
+  out_ << "extern \"C\" __global__ void __launch_bounds__(256) " << kernel_name;
+  if (list == 0) {
+    out_ << "(const Arguments args) {\n  const p::Grid grid{blockIdx.x, gridDim.x};\n";
+  } else {
+    out_ << "(const __grid_constant__ List list) {\n  p::Grid grid;\n"
+         << "  const Arguments& args = list.each[p::find_launch(list.end, grid)];\n";
+  }
+  out_ << "  const Index count = Index(" << word(KernelCall::count) << ");\n"
        << "  State state;\n";
 }
 

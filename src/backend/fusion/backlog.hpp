@@ -16,7 +16,8 @@ struct Backlog {
     Index last_place = none;
     Index next_in_bucket = none;
     bool is_written = false;
-    bool is_touched = false;  ///< A kernel has really used its memory.
+    bool is_reserved = false;  ///< The window allocated it.
+    bool is_touched = false;   ///< A kernel has really used its memory.
   };
 
   /// The sizes of a launch's loops that are larger than 1, outermost first.

@@ -97,6 +97,17 @@ void finish_blocking(std::span<const View* const> views, bool to_write, std::str
   }
 }
 
+/// A thread may sit idle for long, with a dead tensor in its window that could serve this one.
+void reclaim_from_others(Window& window, Device device, std::size_t bytes) {
+  if (const Window::Lock lock(window); window.is_open_on(device) && window.has_spare(bytes, false))
+    return;
+  Allocator& allocator = backend_of(device).allocator();
+  if (allocator.has_cached(bytes)) return;
+  finish_where(device, "another thread", &window, [&](const Window& other) {
+    return other.has_spare(bytes, true) && !allocator.has_cached(bytes);
+  });
+}
+
 bool append(const task::Map& task, Deferral deferral) {
   Window* const window = deferral != Deferral::never ? own_window() : nullptr;
   if (window == nullptr) return false;
@@ -136,9 +147,17 @@ Window* own_window() {
 
 bool defer(const task::Map& task) {
   threshold_when_on();
-  const bool opens_window = task.numel >= threshold && !task.kernel.program.is_staged;
-  return (opens_window || follows_window(task)) && can_wait(task) &&
-         append(task, backend_of(task.operands[0]->device).deferral_of(task));
+  const Device device = task.operands[0]->device;
+  const bool is_large = task.numel >= threshold;
+  const bool opens_window = (is_large || device.is_cuda()) && !task.kernel.program.is_staged;
+  if (!(opens_window || follows_window(task)) || !can_wait(task)) return false;
+  const Deferral deferral = backend_of(device).deferral_of(task);
+  // What a GPU would gain little by splicing goes in lists: small work, and updates that were fused
+  // by hand.
+  const bool is_update = task.owner != nullptr && task.operands[0]->storage->version() > 1;
+  return append(task, device.is_cuda() && deferral == Deferral::spliced && (!is_large || is_update)
+                          ? Deferral::listed
+                          : deferral);
 }
 
 bool defer(const task::FoldLanes& task) {
@@ -172,6 +191,8 @@ Ref<Storage> allocate(Device device, std::int64_t elements, std::size_t bytes) {
   try {
     Window* const window = elements >= threshold ? own_window() : nullptr;
     if (window == nullptr) return Storage::allocate(allocator, bytes);
+    if (bytes >= 1 << 20 && open_windows > (window->is_open_on(device) ? 1 : 0))
+      reclaim_from_others(*window, device, bytes);
     const Window::Lock lock(*window);
     // The CPU's memory is no burden until it is touched, so a first result need not count either.
     if (device.is_cpu()) window->open_if_closed(device);

@@ -158,31 +158,58 @@ Index Plan::earliest_rank(const Launch& launch) const {
   return rank;
 }
 
-Index Plan::cluster_for(const Launch& launch) {
-  const Index earliest = earliest_rank(launch), count = static_cast<Index>(sequence_.size());
-  const auto space_at = [&](Index rank) {
-    return rank >= 0 && rank < count ? clusters_[sequence_[rank]].space : none;
-  };
-  for (Index input = launch.first_input; input < launch.end; ++input) {
-    const Index source = flows[input].source;
-    if (source != none && clusters_[turns_[flows[source].launch]].rank == earliest)
-      return sequence_[earliest];
-  }
-  // A launch goes ahead of larger ones, so that it does not part them from those that follow.
-  bool is_minor = false;
-  for (Index rank = count - 1; rank >= std::max(earliest, 0) && !is_minor; --rank) {
-    if (space_at(rank) == launch.space) return sequence_[rank];
-    is_minor = rank > earliest &&
-               backlog_.spaces[space_at(rank)].numel > backlog_.spaces[launch.space].numel;
-  }
-  for (const Index rank : {earliest, earliest + 1}) {
-    if (space_at(rank) == launch.space) return sequence_[rank];
-  }
-  const Index rank = is_minor ? earliest + 1 : count;
-  clusters_.push_back({launch.space, rank, none, none});
+bool Plan::is_smaller_than(std::int64_t numel, Index rank) const {
+  const Index space = clusters_[sequence_[rank]].space;
+  return space != none && numel < backlog_.spaces[space].numel;
+}
+
+/// A launch goes ahead of larger ones, so that it does not part them from those that follow.
+Index Plan::add_cluster(Index space, Index earliest, std::int64_t numel) {
+  const auto count = static_cast<Index>(sequence_.size());
+  Index larger = earliest + 1;
+  while (larger < count && !is_smaller_than(numel, larger)) ++larger;
+  const Index rank = larger < count ? earliest + 1 : count;
+  clusters_.push_back({space, rank, none, none});
   sequence_.insert(sequence_.begin() + rank, static_cast<Index>(clusters_.size() - 1));
   for (Index later = rank + 1; later <= count; ++later) clusters_[sequence_[later]].rank = later;
   return sequence_[rank];
+}
+
+/// It comes after all that the launch depends on, so a list's launches are independent.
+Index Plan::list_for(const Launch& launch) {
+  const Index earliest = earliest_rank(launch);
+  for (const Index cluster : std::span(sequence_).subspan(earliest + 1)) {
+    if (clusters_[cluster].space == none &&
+        backlog_.launches[clusters_[cluster].first].kernel == launch.kernel)
+      return cluster;
+  }
+  return add_cluster(none, earliest, backlog_.spaces[launch.space].numel);
+}
+
+Index Plan::cluster_for(const Launch& launch) {
+  if (launch.deferral == Deferral::listed) return list_for(launch);
+  const Index earliest = earliest_rank(launch), count = static_cast<Index>(sequence_.size());
+  const std::int64_t numel = backlog_.spaces[launch.space].numel;
+  const auto suits = [&](Index rank) {
+    return rank >= 0 && rank < count && clusters_[sequence_[rank]].space == launch.space;
+  };
+  for (Index input = launch.first_input; input < launch.end && suits(earliest); ++input) {
+    const Index source = flows[input].source;
+    if (source != none && turns_[flows[source].launch] == sequence_[earliest])
+      return sequence_[earliest];
+  }
+  for (Index rank = count - 1; rank > earliest && !is_smaller_than(numel, rank); --rank) {
+    if (suits(rank)) return sequence_[rank];
+  }
+  for (const Index rank : {earliest, earliest + 1}) {
+    if (suits(rank)) return sequence_[rank];
+  }
+  return add_cluster(launch.space, earliest, numel);
+}
+
+Index Plan::end_of_list(Index begin) const {
+  for (Index l = order[begin]; l != none; l = next_in_cluster_[l]) ++begin;
+  return begin;
 }
 
 void Plan::note_loads(Index input) {

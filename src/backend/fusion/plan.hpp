@@ -27,6 +27,8 @@ class Plan {
   /// A cheap value of at least `recomputed_from` bytes is computed again by each kernel that needs
   /// it, if it comes from small operands alone.
   void make(std::int64_t recomputed_from);
+  /// Where in `order` the list ends that has the launch at `begin`.
+  Index end_of_list(Index begin) const;
   /// Where in `order` the kernel ends that starts at `begin`.
   Index end_of_kernel(Index begin);
 
@@ -53,10 +55,10 @@ class Plan {
   std::vector<Flow> flows;
 
  private:
-  /// Launches over one space that will follow each other.
+  /// Launches over one space, or a list of one kernel's, that will follow each other.
   struct Cluster {
-    Index space;
-    Index rank;  ///< Its place in `sequence_`.
+    Index space;  ///< `none` for a list.
+    Index rank;   ///< Its place in `sequence_`.
     Index first;
     Index last;
   };
@@ -80,6 +82,10 @@ class Plan {
   void arrange();
   Index earliest_rank(const Backlog::Launch& launch) const;
   Index cluster_for(const Backlog::Launch& launch);
+  Index list_for(const Backlog::Launch& launch);
+  /// It comes after the rank `earliest`.
+  Index add_cluster(Index space, Index earliest, std::int64_t numel);
+  bool is_smaller_than(std::int64_t numel, Index rank) const;
   bool can_join(Index begin, Index turn);
   Index narrowest_cut(Index begin, Index preferred, Index other) const;
 

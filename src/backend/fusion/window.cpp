@@ -51,6 +51,16 @@ void Window::append(const task::Map& task, Deferral deferral) {
   }
 }
 
+bool Window::has_spare(std::size_t bytes, bool was_filled) const {
+  for (std::size_t block = 0; block < backlog_.storages.size(); ++block) {
+    const Storage& storage = *backlog_.storages[block];
+    if (storage.is_abandoned() && storage.can_revive(bytes) &&
+        !(was_filled && backlog_.blocks[block].is_reserved))
+      return true;
+  }
+  return false;
+}
+
 Ref<Storage> Window::allocate(std::size_t bytes) {
   Allocator& allocator = backend_of(backlog_.device).allocator();
   std::int64_t live = allocator.live_bytes() + static_cast<std::int64_t>(bytes), dead = 0;
@@ -76,6 +86,7 @@ Ref<Storage> Window::allocate(std::size_t bytes) {
   if (spare == none) {
     storage = Storage::reserve(allocator, bytes);
     spare = backlog_.add_block(*storage);
+    backlog_.blocks[spare].is_reserved = true;
   } else {
     storage = Storage::revive(backlog_.storages[spare], bytes);
     ++backlog_.blocks[spare].life;
@@ -121,6 +132,7 @@ void Window::close() noexcept {
 void Window::run_next_kernel() {
   const Index begin = *done_;
   const Backlog::Launch& first = backlog_.launches[plan_.order[begin]];
+  if (first.deferral == Deferral::listed) return run_list(begin, plan_.end_of_list(begin));
   const bool is_small = !splices_all_ && backlog_.spaces[first.space].numel < usual_threshold;
   const Index end = is_small ? begin + 1 : plan_.end_of_kernel(begin);
   if (!is_small && !first.is_alone()) {
@@ -157,7 +169,7 @@ bool Window::run_spliced(Index count) {
   for (const std::size_t input : shared->kernel.program.inputs)
     *last++ = use(splice_.places[splice_.output_count + input]);
   try {
-    run(shared->kernel, first, {operands.begin(), last}, splice_.scalars.data());
+    run(task_of(shared->kernel, first, {operands.begin(), last}, splice_.scalars.data()));
   } catch (const Error&) {
     // It may have needed more scratch memory than any of its parts.
     if (repeats) throw;
@@ -172,8 +184,8 @@ void Window::run_alone(const Backlog::Launch& launch) {
   for (Index operand = launch.first_output; operand < launch.end; ++operand)
     operands[count++] = use(backlog_.operands[operand].place);
   if (launch.deferral != Deferral::lanes)
-    return run(*launch.kernel, launch, {operands.data(), count},
-               backlog_.scalars.data() + launch.first_scalar);
+    return run(task_of(*launch.kernel, launch, {operands.data(), count},
+                       backlog_.scalars.data() + launch.first_scalar));
   const Reduce reduce = launch.kernel->program.outputs[0].reduce;
   const task::FoldLanes task{reduce == Reduce::sum   ? Fold::sum
                              : reduce == Reduce::max ? Fold::max
@@ -188,23 +200,49 @@ const View* Window::use(Index place) {
   return &backlog_.views[place];
 }
 
-void Window::run(const Kernel& kernel, const Backlog::Launch& first,
-                 std::span<const View* const> operands, const Scalar* scalars) const {
+task::Map Window::task_of(const Kernel& kernel, const Backlog::Launch& first,
+                          std::span<const View* const> operands, const Scalar* scalars) const {
   const Backlog::Space& space = backlog_.spaces[first.space];
-  const task::Map task{.kernel = kernel,
-                       .shape = space.shape,
-                       .numel = space.numel,
-                       .operands = operands,
-                       .scalars = scalars,
-                       .folded = first.folded,
-                       .is_in_order = true};
-  backend_of(backlog_.device).run(&task);
+  return {.kernel = kernel,
+          .shape = space.shape,
+          .numel = space.numel,
+          .operands = operands,
+          .scalars = scalars,
+          .folded = first.folded,
+          .is_in_order = true};
+}
+
+void Window::run(const task::Map& task) const { backend_of(backlog_.device).run(&task); }
+
+void Window::run_list(Index begin, Index end) {
+  const auto launches = std::span(plan_.order).subspan(begin, end - begin);
+  const Backlog::Launch& first = backlog_.launches[launches[0]];
+  const std::size_t count = first.end - first.first_output;
+  Vector<const View*> operands;
+  operands.reserve(launches.size() * count);
+  Vector<task::Map> tasks;
+  for (const Index index : launches) {
+    const Backlog::Launch& launch = backlog_.launches[index];
+    for (Index operand = launch.first_output; operand < launch.end; ++operand)
+      operands.push_back(use(backlog_.operands[operand].place));
+    tasks.push_back(task_of(*launch.kernel, launch, std::span(operands).last(count),
+                            backlog_.scalars.data() + launch.first_scalar));
+  }
+  while (*done_ < end) {
+    const std::size_t start = *done_ - begin;
+    const std::size_t ran = backend_of(backlog_.device).run_list(std::span(tasks).subspan(start));
+    *done_ += static_cast<Index>(ran);
+    if (!listeners.empty() && (ran > 1 || tasks[start].numel >= usual_threshold))
+      note_kernel(launches.subspan(start, ran), ran * first.kernel->program.outputs.size());
+  }
 }
 
 void Window::note_kernel(std::span<const Index> launches, std::size_t stored) {
   FusedKernel& kernel = record_.kernels.emplace_back();
   for (const Index launch : launches) kernel.ops.emplace_back(backlog_.launches[launch].op);
-  kernel.elements = backlog_.spaces[backlog_.launches[launches[0]].space].numel;
+  const bool is_list = backlog_.launches[launches[0]].deferral == Deferral::listed;
+  for (const Index launch : launches.first(is_list ? launches.size() : 1))
+    kernel.elements += backlog_.spaces[backlog_.launches[launch].space].numel;
   kernel.results = static_cast<std::int64_t>(stored);
 }
 

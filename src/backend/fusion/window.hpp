@@ -37,6 +37,9 @@ class Window : Pinned {
   /// Takes the place of a tensor that died here, as it would have without fusion. Its bytes count
   /// only if it outlives the window, or a kernel uses them.
   Ref<Storage> allocate(std::size_t bytes);
+  /// Whether it holds a dead tensor's block that would serve; with `was_filled`, one from before
+  /// it.
+  bool has_spare(std::size_t bytes, bool was_filled) const;
   /// If it throws, the next call goes on from where this one stopped.
   void finish(std::string_view cause);
   /// Forgets the launches.
@@ -52,8 +55,10 @@ class Window : Pinned {
   void run_alone(const Backlog::Launch& launch);
   const View* use(Index place);
   /// Over the space of the launch `first`.
-  void run(const Kernel& kernel, const Backlog::Launch& first,
-           std::span<const View* const> operands, const Scalar* scalars) const;
+  task::Map task_of(const Kernel& kernel, const Backlog::Launch& first,
+                    std::span<const View* const> operands, const Scalar* scalars) const;
+  void run(const task::Map& task) const;
+  void run_list(Index begin, Index end);
   void note_kernel(std::span<const Index> launches, std::size_t stored);
 
   std::atomic<bool> is_open_ = false;

@@ -35,6 +35,7 @@ struct Matrices {
   cudaDataType type;
   cublasOperation_t op;
   Index rows, columns, leading, stride;
+  bool is_listed = false;  ///< `data` is a list of the matrices' addresses, in device memory.
 
   Index height() const { return op == CUBLAS_OP_N ? rows : columns; }
   Index width() const { return op == CUBLAS_OP_N ? columns : rows; }
@@ -48,6 +49,16 @@ struct Matrices {
     if (rows < 0 || columns < 0) fail(invalid, "a negative size");
     if (leading < std::max<Index>(1, height()))
       fail(invalid, "the leading dimension of ", name, " is ", leading, " for ", height(), " rows");
+  }
+
+  /// Matrix i of a list, as a batch of its own. cuBLAS cannot check its alignment, and may fault.
+  Matrices listed(Index i, Index depth) const {
+    Matrices one = *this;
+    one.data = elements<const void* const>(data, i + 1)[i];
+    one.is_listed = false;
+    if (address_of(one.data) % (depth % 8 == 0 ? 16 : depth % 2 == 0 ? 4 : 1) != 0)
+      fail(cudaErrorMisalignedAddress, "a listed matrix at ", hex(address_of(one.data)));
+    return one;
   }
 
   template <class T>
@@ -77,6 +88,7 @@ struct Product {
   Matrices a, b, c;
   const void *alpha, *beta;
   Index count;
+  bool in_tf32 = false;
 };
 
 template <class T>
@@ -121,9 +133,22 @@ template <class In, class Out, class Sum>
 void multiply(const Product& p, Sum alpha, Sum beta) {
   use_workspace(p.context.workspace, p.context.workspace_bytes);
   const Index m = p.c.rows, k = p.a.columns;
+  for (Index i = 0; i < p.count && p.c.is_listed; ++i) {
+    const Product one{
+        p.context, p.a.listed(i, k), p.b.listed(i, k), p.c.listed(i, k), p.alpha, p.beta,
+        1,         p.in_tf32};
+    check_overlap<Out>(one, sizeof(In));
+    multiply<In, Out>(one, alpha, beta);
+  }
+  if (p.c.is_listed) return;
   std::vector<Sum> sums(m);
   for (Index i = 0; i < p.count; ++i) {
-    const std::vector<Sum> a = p.a.read<In, Sum>(i), b = p.b.read<In, Sum>(i);
+    std::vector<Sum> a = p.a.read<In, Sum>(i), b = p.b.read<In, Sum>(i);
+    if constexpr (std::is_same_v<In, float>) {
+      for (std::vector<float>* factor : {&a, &b}) {
+        if (p.in_tf32) std::ranges::transform(*factor, factor->begin(), as_tf32);
+      }
+    }
     Out* c = p.c.matrix<Out>(i);
     for (Index column = 0; column < p.c.columns; ++column, c += p.c.leading) {
       std::ranges::fill(sums, Sum(0));
@@ -150,12 +175,14 @@ void enqueue(const Product& p) {
     work.run = [p, alpha = host_scalar<Sum>(p.alpha, invalid),
                 beta = host_scalar<Sum>(p.beta, invalid)] { multiply<In, Out>(p, alpha, beta); };
   }
-  p.c.matrix<Out>(0), p.c.matrix<Out>(p.count - 1);  // So that the check below is of bounded size.
-  check_overlap<Out>(p, sizeof(In));
+  if (!p.c.is_listed) {
+    p.c.matrix<Out>(0), p.c.matrix<Out>(p.count - 1);  // So that the check is of bounded size.
+    check_overlap<Out>(p, sizeof(In));
+  }
   stream_for_kernel(p.context.stream).enqueue("cuBLAS calls", std::move(work));
 }
 
-void multiply_as(const Product& p, cublasComputeType_t compute) {
+void multiply_as(Product p, cublasComputeType_t compute) {
   if (p.context.device != use_device()) fail(invalid, "the handle is of another device");
   p.a.check("A"), p.b.check("B"), p.c.check("C");
   if (p.count < 0) fail(invalid, "a negative count");
@@ -174,6 +201,10 @@ void multiply_as(const Product& p, cublasComputeType_t compute) {
     if (is(CUDA_R_32F, CUDA_R_32F)) return enqueue<float, float, float>(p);
     if (is(CUDA_C_32F, CUDA_C_32F)) return enqueue<Single, Single, Single>(p);
     if (is(CUDA_R_8I, CUDA_R_32F) || is(CUDA_C_8I, CUDA_C_32F)) unsupported("cuBLAS on int8");
+  } else if (compute == CUBLAS_COMPUTE_32F_FAST_TF32) {
+    p.in_tf32 = architecture(p.context.device) >= 80;
+    if (is(CUDA_R_32F, CUDA_R_32F)) return enqueue<float, float, float>(p);
+    if (is(CUDA_C_32F, CUDA_C_32F)) unsupported("cuBLAS on complex TF32");
   } else if (compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_64F_PEDANTIC) {
     if (is(CUDA_R_64F, CUDA_R_64F)) return enqueue<double, double, double>(p);
     if (is(CUDA_C_64F, CUDA_C_64F)) return enqueue<Double, Double, Double>(p);
@@ -246,6 +277,25 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
                  {a, type_a, op_a, m, k, lda, stride_a},
                  {b, type_b, op_b, k, n, ldb, stride_b},
                  {c, type_c, CUBLAS_OP_N, m, n, ldc, stride_c},
+                 alpha,
+                 beta,
+                 count},
+                compute);
+  });
+}
+
+cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                                      cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
+                                      const void* alpha, const void* const* a, cudaDataType type_a,
+                                      int64_t lda, const void* const* b, cudaDataType type_b,
+                                      int64_t ldb, const void* beta, void* const* c,
+                                      cudaDataType type_c, int64_t ldc, int64_t count,
+                                      cublasComputeType_t compute, cublasGemmAlgo_t) {
+  return blas_call(__func__, [&] {
+    multiply_as({*contexts[handle],
+                 {a, type_a, op_a, m, k, lda, 0, true},
+                 {b, type_b, op_b, k, n, ldb, 0, true},
+                 {c, type_c, CUBLAS_OP_N, m, n, ldc, 0, true},
                  alpha,
                  beta,
                  count},

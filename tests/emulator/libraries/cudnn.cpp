@@ -199,6 +199,10 @@ struct Pass {
       const T* stored = elements<T>(data[each], layouts[each].size());
       if (each != part)
         layouts[each].each([&](Index i, Index at) { values[each][i] = stored[at]; });
+      // Every mode but FMA math lets the real library use TF32.
+      if (std::is_same_v<T, float> && geometry.math != CUDNN_FMA_MATH &&
+          architecture(context.device) >= 80)
+        std::ranges::transform(values[each], values[each].begin(), as_tf32);
     }
     accumulate(values);
     T* result = elements<T>(data[part], layouts[part].size());

@@ -18,6 +18,9 @@ struct Bfloat {
   std::uint16_t bits;
 };
 
+/// A float32 as tensor cores take it, with 11 digits.
+inline float as_tf32(float value) { return static_cast<float>(rounded(value, 10, -126)); }
+
 /// The `count` elements at a device pointer, or an Error.
 template <class T>
 T* elements(const void* pointer, Word count) {

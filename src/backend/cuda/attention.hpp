@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backend/cuda/attention_arguments.hpp"
+#include "backend/cuda/module.hpp"
+#include "backend/cuda/stream.hpp"
+
+#include <map>
+
+namespace spool::detail::gpu {
+
+/// All that the source of one of attention's kernels depends on; attention.cuh says what each is.
+struct AttentionVariant {
+  attention::Pass pass;
+  attention::Arithmetic arithmetic;
+  DType dtype;
+  int width;
+  int warps;
+  int pack;
+  bool drops;
+
+  auto operator<=>(const AttentionVariant&) const = default;
+  int shared_bytes() const;
+  std::string source() const;
+};
+
+/// Runs `task::Attend` on one device, and keeps its few kernels loaded.
+class Attender {
+ public:
+  explicit Attender(const Stream& stream) : stream_(stream) {}
+
+  void attend(const task::Attend& task);
+
+ private:
+  void launch(attention::Pass pass, const task::Attend& task, attention::Arguments arguments);
+
+  const Stream& stream_;
+  std::map<AttentionVariant, Module> modules_;
+};
+
+}  // namespace spool::detail::gpu
