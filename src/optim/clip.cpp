@@ -64,6 +64,7 @@ Tensor joint_norm(const std::vector<Tensor>& gradients, double p) {
   const Device device = gradients[0].device();
   // No step waits for the one before, so a GPU takes all the gradients in one launch.
   std::vector<Tensor> sums;
+  sums.reserve(gradients.size());
   for (const Tensor& g : gradients)
     sums.push_back((unit.defined() ? relative(g, unit.to(g.device())) : plain(g)).to(device));
   const Tensor total = stack(sums).sum();

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <queue>
-#include <ranges>
 
 namespace spool {
 namespace detail {
@@ -149,7 +148,8 @@ void Pass::send_part(const Tensor& gradient) {
   if (is_new) whole = allocate(target.value.shape, gradient.dtype(), gradient.device());
   {
     Tensor part = whole;
-    for (const Node* node : parts | std::views::reverse) part = node->part_of(part, is_new);
+    for (auto node = parts.rbegin(); node != parts.rend(); ++node)
+      part = (*node)->part_of(part, is_new);
     is_new ? part.copy_(gradient) : part.add_(gradient);
   }
   if (is_new) deliver(target.edge, std::move(whole));

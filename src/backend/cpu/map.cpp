@@ -39,13 +39,15 @@ unsigned run_tiles(const task::Map& launch, const Schedule& schedule, const SumO
   // Workers may not throw, so memory for a schedule too large for their stacks is got here.
   constexpr std::int64_t stack_lines = 1024;
   const std::int64_t lines = tiling.scratch_bytes / cache_line;
-  // NOLINTNEXTLINE(*-avoid-c-arrays): a vector would clear it
-  const std::unique_ptr<Line[]> heap(lines > stack_lines ? new Line[lines * threads] : nullptr);
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would clear it
+  const std::unique_ptr<Line[]> owner(lines > stack_lines ? new Line[lines * threads] : nullptr);
+  Line* const heap = owner.get();
   std::atomic<unsigned> fault = 0;
   parallel_parts(threads, parts, [&](int thread, std::int64_t first, std::int64_t last) {
     std::array<Line, stack_lines> stack;
-    Worker worker(launch, schedule, tiling,
-                  reinterpret_cast<std::byte*>(heap ? &heap[lines * thread] : stack.data()));
+    Worker worker(
+        launch, schedule, tiling,
+        reinterpret_cast<std::byte*>(heap != nullptr ? &heap[lines * thread] : stack.data()));
     for (auto part = static_cast<int>(first); part < last; ++part) {
       totals.clear(part);
       for (Mask rest = shared; rest != 0; rest &= rest - 1)
@@ -116,6 +118,7 @@ bool wants_blocks(const task::Map& launch, const SumOrder& order) {
 Deferral deferral_of(const task::Map& task) {
   // What would stop any kernel, such as a bad setting, is thrown now.
   jit::policy();
+  get_num_threads();  // Its default is OpenMP's at the first large op.
   if (task.kernel.program.is_staged) return Deferral::alone;
   if (task.kernel.prepared<Schedule>().folds.empty()) return Deferral::spliced;
   const SumOrder order(task);

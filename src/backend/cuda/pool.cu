@@ -3,12 +3,18 @@
 namespace spool::detail::gpu {
 namespace {
 
+/// Of images with the channels last, in a form that a kernel can capture.
+std::array<std::int64_t, Window::max_rank> image_lengths(const Shape& shape) {
+  std::array<std::int64_t, Window::max_rank> lengths{};
+  std::copy(shape.begin() + 1, shape.end() - 1, lengths.begin());
+  return lengths;
+}
+
 template <class T>
 void max_pool(const Stream& stream, const task::Pool& task) {
   const Window window = task.window;
   const Shape& shape = task.in.shape;
-  std::array<std::int64_t, Window::max_rank> lengths{};
-  std::copy_n(shape.begin() + 1, window.rank, lengths.begin());
+  const auto lengths = image_lengths(shape);
   const std::int64_t channels = shape[shape.size() - 1], per_image = task.in.numel / shape[0];
   const T* in = task.in.as<T>();
   T* out = task.out.as<T>();
@@ -34,8 +40,7 @@ template <class T>
 void unpool(const Stream& stream, const task::Unpool& task) {
   const Window window = task.window;
   const Shape& shape = task.out.shape;
-  std::array<std::int64_t, Window::max_rank> lengths{};
-  std::copy_n(shape.begin() + 1, window.rank, lengths.begin());
+  const auto lengths = image_lengths(shape);
   const std::int64_t channels = shape[shape.size() - 1],
                      pixel_count = product(shape, 1, window.rank + 1),
                      per_image = task.in.numel / shape[0];

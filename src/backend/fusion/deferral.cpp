@@ -16,13 +16,13 @@ constexpr std::int64_t never = INT64_MAX;
 
 /// Windows are never freed, so that threads walk the list without a lock. A new thread takes over
 /// that of one which has ended.
-struct Listed : Window {
+struct Registered : Window {
   std::atomic<bool> is_taken = true;
-  Listed* next = nullptr;
+  Registered* next = nullptr;
 };
 
-constinit std::atomic<Listed*> windows = nullptr;
-SPOOL_THREAD_LOCAL Listed* own = nullptr;
+constinit std::atomic<Registered*> windows = nullptr;
+SPOOL_THREAD_LOCAL Registered* own = nullptr;
 SPOOL_THREAD_LOCAL bool is_ending = false;
 
 /// By GPU, how many threads are in a GraphScope.
@@ -73,7 +73,7 @@ bool can_wait(const task::Map& task) {
 /// Finishes the windows on `device` for which `matters` holds, but for `spared`.
 void finish_where(Device device, std::string_view cause, const Window* spared,
                   const auto& matters) {
-  for (Listed* window = windows.load(); window != nullptr; window = window->next) {
+  for (Registered* window = windows.load(); window != nullptr; window = window->next) {
     if (window == spared || !window->is_open_on(device)) continue;
     const Window::Lock lock(*window);
     if (window->is_open_on(device) && matters(*window)) window->finish(cause);
@@ -132,10 +132,10 @@ bool append(const task::Map& task, Deferral deferral) {
 
 Window* own_window() {
   if (own != nullptr || is_ending) return own;
-  Listed* window = windows.load();
+  Registered* window = windows.load();
   while (window != nullptr && window->is_taken.exchange(true)) window = window->next;
   if (window == nullptr) {
-    window = new Listed;
+    window = new Registered;
     window->next = windows.load();
     while (!windows.compare_exchange_weak(window->next, window)) {
     }
@@ -208,7 +208,7 @@ GraphScope::GraphScope(Device device) : device_(device), window_(own_window()) {
   ++recorders[device.index()];
   try {
     // A window that looks closed may be about to open, under its lock.
-    for (Listed* window = windows.load(); window != nullptr; window = window->next) {
+    for (Registered* window = windows.load(); window != nullptr; window = window->next) {
       const Window::Lock lock(*window);
       if (window->is_open_on(device)) window->finish("capture");
     }
