@@ -221,6 +221,10 @@ bool are_finite(const float* values, std::int64_t count) {
 }
 
 void sum_rows_quickly(const TileFold& fold) {
+  // More steps in each lane of the four vectors would cost digits.
+  constexpr auto longest_row =
+      static_cast<std::int64_t>(128 * 4 * hn::MaxLanes(hn::ScalableTag<float>()));
+  if (fold.columns > longest_row) return fold_tile<Add, Terms<float>>(fold);
   const auto* terms = static_cast<const float*>(fold.terms);
   auto* totals = static_cast<double*>(fold.totals);
   std::array<float, max_tile> sums;
