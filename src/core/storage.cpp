@@ -77,7 +77,7 @@ void Storage::destroy(Storage* storage) noexcept {
   if (state % writer == 0) release(storage);
 }
 
-void Storage::release(Storage* storage) noexcept {
+inline void Storage::release(Storage* storage) noexcept {
   std::size_t footprint = sizeof(Storage);
   if (Allocator* allocator = storage->allocator_) {
     if (is_inline(*allocator, storage->bytes_)) {

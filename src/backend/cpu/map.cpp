@@ -90,7 +90,7 @@ bool is_tiny(const task::Map& launch, const Schedule& schedule) {
          schedule.registers <= tiny_registers;
 }
 
-unsigned run_tiny(const task::Map& launch, const Schedule& schedule) {
+[[gnu::noinline]] unsigned run_tiny(const task::Map& launch, const Schedule& schedule) {
   std::array<Line, tiny_registers * tiny_bytes / cache_line> scratch;
   std::array<std::byte*, tiny_registers> registers;
   const std::size_t outputs = launch.writes().size();
@@ -113,6 +113,20 @@ bool wants_blocks(const task::Map& launch, const SumOrder& order) {
   return launch.numel >= least_for_blocks && (order.large & ~order.completed) != 0;
 }
 
+// These two, and `run_tiny`, keep their large frames off the way of a tiny op.
+
+[[gnu::noinline]] unsigned run_reducing(const task::Map& launch, const Schedule& schedule,
+                                        Mask streamed) {
+  const SumOrder order(launch);
+  if (wants_blocks(launch, order) && run_in_blocks(launch, order)) return 0;
+  return run_tiles(launch, schedule, &order, streamed);
+}
+
+[[gnu::noinline]] void run_staged(const task::Map& launch) {
+  if (launch.numel < least_for_blocks || !run_in_blocks(launch, SumOrder(launch)))
+    run_split(launch, cpu_backend());
+}
+
 }  // namespace
 
 Deferral deferral_of(const task::Map& task) {
@@ -126,27 +140,19 @@ Deferral deferral_of(const task::Map& task) {
 }
 
 void run(const task::Map& task) {
-  if (task.kernel.program.is_staged) {
-    if (task.numel < least_for_blocks || !run_in_blocks(task, SumOrder(task)))
-      run_split(task, cpu_backend());
-    return;
-  }
+  if (task.kernel.program.is_staged) return run_staged(task);
   const auto& schedule = task.kernel.prepared<Schedule>();
-  std::optional<SumOrder> order;
-  if (!schedule.folds.empty() && wants_blocks(task, order.emplace(task)) &&
-      run_in_blocks(task, *order))
-    return;
   const Mask streamed = task.numel >= least_for_blocks ? streamed_outputs(task) : 0;
   const auto is_flat = [&](const View* view) {
     return view->contiguous && view->numel == task.numel;
   };
-  const bool needs_no_tiles = !order && streamed == 0 &&
-                              std::ranges::all_of(task.operands, is_flat) &&
+  const bool needs_no_tiles = streamed == 0 && std::ranges::all_of(task.operands, is_flat) &&
                               jit::policy().load(std::memory_order_relaxed) != jit::Policy::always;
   const unsigned fault = needs_no_tiles && schedule.single_loop ? run_single_loop(task, schedule)
+                         : !schedule.folds.empty() ? run_reducing(task, schedule, streamed)
                          : needs_no_tiles && is_tiny(task, schedule)
                              ? run_tiny(task, schedule)
-                             : run_tiles(task, schedule, order ? &*order : nullptr, streamed);
+                             : run_tiles(task, schedule, nullptr, streamed);
   if (fault != 0) throw_fault(task.kernel.name, fault);
 }
 
