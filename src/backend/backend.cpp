@@ -13,7 +13,7 @@ namespace {
 
 // Back ends are never destroyed: a user's static tensors may outlive any static of ours.
 std::array<std::atomic<Backend*>, 256> gpus;
-std::atomic<Device> latest_gpu = cpu;  ///< To have started.
+std::atomic<int> latest_gpu = -1;  ///< The index of the last to have started.
 
 Backend& start_gpu(Device device) {
   static std::mutex mutex;
@@ -23,7 +23,7 @@ Backend& start_gpu(Device device) {
   if (slot == nullptr) {
     if (!cuda_problem().empty()) fail(to_string(device), "CUDA is not available: ", cuda_problem());
     slot = start_cuda_backend(device);
-    latest_gpu = device;
+    latest_gpu = device.index();
   }
   return *slot;
 }
@@ -45,7 +45,8 @@ Backend& backend_of(Device device) {
 void check_reachable(std::string_view op, const View& view) {
   backend_of(view.device);
   // Starting CUDA only to ask would cost a program that uses no GPU a second.
-  const Device asked = view.device.is_cuda() ? view.device : latest_gpu.load();
+  const int latest = latest_gpu;
+  const Device asked = view.device.is_cuda() || latest < 0 ? view.device : cuda(latest);
   if (asked.is_cuda() && view.numel != 0) ask_gpu_if_reachable(asked, op, view);
 }
 

@@ -31,7 +31,8 @@ bool Window::waits_for_others(const task::Map& task) const {
 
 void Window::open_if_closed(Device device) {
   if (is_open_.load(std::memory_order_relaxed)) return;
-  device_.store(backlog_.device = device, std::memory_order_relaxed);
+  backlog_.device = device;
+  device_.store(number_of(device), std::memory_order_relaxed);
   flushing_ = host::QuietFloats::current_flushing();
   splices_all_ = threshold == 0;
   ++open_windows;

@@ -24,7 +24,7 @@ class Window : Pinned {
   };
 
   bool is_open_on(Device device) const {
-    return is_open_.load(std::memory_order_acquire) && device_.load() == device;
+    return is_open_.load(std::memory_order_acquire) && device_.load() == number_of(device);
   }
   /// Whether this window has to run before another reads the storage, or if `to_write` writes it.
   bool blocks(const Storage& storage, bool to_write) const;
@@ -50,6 +50,7 @@ class Window : Pinned {
   std::vector<std::function<void(const FusedWindow&)>*> listeners;
 
  private:
+  static int number_of(Device device) { return device.is_cpu() ? -1 : device.index(); }
   void run_next_kernel();
   bool run_spliced(Index count);
   void run_alone(const Backlog::Launch& launch);
@@ -62,7 +63,7 @@ class Window : Pinned {
   void note_kernel(std::span<const Index> launches, std::size_t stored);
 
   std::atomic<bool> is_open_ = false;
-  std::atomic<Device> device_;
+  std::atomic<int> device_ = 0;  ///< Clang would need a library for an atomic Device.
   host::QuietFloats::Flushing flushing_{};
   bool splices_all_ = false;  ///< However little it gains, as a test wants.
   /// The most bytes that tensors would have held by now without fusion.
