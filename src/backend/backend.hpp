@@ -20,10 +20,11 @@ class Replay {
 
 enum class Deferral : std::uint8_t {
   never,
-  lanes,   ///< As the `FoldLanes` along its `folded` dimension that it stands for.
-  listed,  ///< In one launch with others of its kernel that it does not depend on.
-  alone,   ///< As a kernel of its own.
-  spliced  ///< In one kernel with others.
+  lanes,    ///< As the `FoldLanes` along its `folded` dimension that it stands for.
+  product,  ///< As the `BiasedMatmul` over (rows, columns, depth) that it stands for.
+  listed,   ///< In one launch with others of its kernel that it does not depend on.
+  alone,    ///< As a kernel of its own.
+  spliced   ///< In one kernel with others.
 };
 
 /// What a device implements. Ops reach it through `launch`.
@@ -54,6 +55,12 @@ class Backend {
     run(tasks.data());
     return 1;
   }
+
+  /// Whether a `BiasedMatmul` may wait for a ReLU to follow it.
+  virtual bool has_epilogues() const { return false; }
+  /// Runs one and a ReLU of its result as one call, with the bits of two. False if it cannot, and
+  /// then the result may hold anything.
+  virtual bool run_with_relu(const task::BiasedMatmul& /*task*/) { return false; }
 
   /// Lets another library enqueue work on this GPU's stream; `touched` is the memory that it uses.
   virtual void with_stream(std::span<const View* const> /*touched*/,

@@ -17,10 +17,13 @@ inline bool queues_tasks(Device device) { return device.is_cuda(); }
 /// Puts the task off, or else runs the windows that it has to follow. True if it is put off.
 template <class Kind>
 [[gnu::noinline]] bool joins_window(const Kind& task) {
-  std::string_view op = std::is_same_v<Kind, task::Download> ? "a read by the host"
-                        : std::is_same_v<Kind, task::Matmul> ? "matmul"
-                                                             : "an op that cannot be fused";
-  if constexpr (std::is_same_v<Kind, task::Map> || std::is_same_v<Kind, task::FoldLanes>) {
+  std::string_view op =
+      std::is_same_v<Kind, task::Download> ? "a read by the host"
+      : std::is_same_v<Kind, task::Matmul> || std::is_same_v<Kind, task::BiasedMatmul>
+          ? "matmul"
+          : "an op that cannot be fused";
+  if constexpr (std::is_same_v<Kind, task::Map> || std::is_same_v<Kind, task::FoldLanes> ||
+                std::is_same_v<Kind, task::BiasedMatmul>) {
     if (fusion::defer(task)) return true;
   }
   if constexpr (std::is_same_v<Kind, task::Map>) op = task.kernel.name;
@@ -53,6 +56,7 @@ void launch(const Kind& task) {
   if constexpr (std::is_same_v<Kind, task::Map>)
     concerns_windows = concerns_windows || queues_tasks(writes[0]->device) ||
                        task.numel >= fusion::threshold.load(std::memory_order_relaxed);
+  concerns_windows = concerns_windows || std::is_same_v<Kind, task::BiasedMatmul>;
   if (!is_empty && !(concerns_windows && joins_window(task)))
     backend_of((writes.empty() ? reads[0] : writes[0])->device).run(&task);
   for (std::size_t i = 0; observers != nullptr && i < writes.size(); ++i) {

@@ -113,6 +113,15 @@ struct Download {
   bool is_empty() const { return in.numel == 0; }
 };
 
+/// Copies from one GPU to another.
+struct PeerCopy {
+  const View& in;
+  const View& out;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out); }
+};
+
 /// Tells the host at once of an element of the dense `in` that is not from `least` to `most`. For
 /// int64 that is its value, and for float32, float64 and complex parts its size.
 struct FindOutlier {
@@ -141,6 +150,49 @@ struct RandomBits {
   const View& out;
 
   auto reads() const { return views(on_device); }
+  auto writes() const { return views(&out); }
+};
+
+/// Dropout of real numbers, by the words that `RandomBits` would write as int32.
+struct Drop {
+  std::array<std::int64_t, 2> key_and_counter;
+  const View* on_device;
+  double p;
+  const View& in;
+  const View& out;
+  const View* kept;  ///< Boolean.
+
+  auto reads() const { return views(on_device, &in); }
+  auto writes() const { return views(&out, kept); }
+};
+
+/// Rows of logits and their int64 labels, with the greatest logit of each row and its sum of
+/// exp(logit - peak), to which an infinite peak adds 1. Those two are in `compute_type`.
+struct LogitRows {
+  const View& logits;
+  const View& labels;
+  std::int64_t ignored;
+  const View& peaks;
+  const View& sums;
+};
+
+/// Finds in one pass all that cross-entropy needs of each row.
+struct ScoreLogits : LogitRows {
+  const View& picked;  ///< The label's logit, in `compute_type`.
+  const View* half_means;
+
+  auto reads() const { return views(&logits, &labels); }
+  auto writes() const { return views(&peaks, &sums, &picked, half_means); }
+};
+
+/// The gradient of the logits.
+struct LogitSlopes : LogitRows {
+  double smoothing;
+  const View& grad;   ///< Of each row's loss, as a column with any stride.
+  const View* share;  ///< A factor on that.
+  const View& out;
+
+  auto reads() const { return views(&logits, &labels, &peaks, &sums, &grad, share); }
   auto writes() const { return views(&out); }
 };
 
@@ -233,6 +285,17 @@ struct Matmul {
   auto writes() const { return views(&out); }
 };
 
+/// out = a b + bias, for real matrices with a `MatrixLayout`, and a number for each column.
+struct BiasedMatmul {
+  const View& a;
+  const View& b;
+  const View& bias;
+  const View& out;
+
+  auto reads() const { return views(&a, &b, &bias); }
+  auto writes() const { return views(&out); }
+};
+
 /// Writes one part from the two others: the output, or the gradient of the input or weight given
 /// that of the output. Each has the channels last, and fewer than 2^31 elements.
 struct Convolve {
@@ -299,9 +362,9 @@ struct Attend {
 
 template <class... Kinds>
 using AnyOf = std::variant<const Kinds*...>;
-using Any =
-    AnyOf<Map, Upload, Download, FindOutlier, Iota, RandomBits, FoldLanes, FoldSegments, Scan,
-          FindExtreme, Sort, Select, Gather, Scatter, Matmul, Convolve, Pool, Unpool, Attend>;
+using Any = AnyOf<Map, Upload, Download, PeerCopy, FindOutlier, Iota, RandomBits, Drop, ScoreLogits,
+                  LogitSlopes, FoldLanes, FoldSegments, Scan, FindExtreme, Sort, Select, Gather,
+                  Scatter, Matmul, BiasedMatmul, Convolve, Pool, Unpool, Attend>;
 
 }  // namespace task
 

@@ -5,28 +5,25 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <mutex>
-#include <vector>
 
 namespace spool::detail {
 
 /// A device's memory: keeps freed blocks for reuse, and counts the bytes in use.
 class Allocator {
  public:
-  /// At most `cache_limit` free bytes are kept.
-  Allocator(Device device, std::size_t cache_limit) : device_(device), cache_limit_(cache_limit) {}
+  explicit Allocator(Device device) : device_(device) {}
   virtual ~Allocator() = default;
 
-  virtual void* allocate(std::size_t bytes);
-  virtual void release(void* block, std::size_t bytes) noexcept;
-  virtual void empty_cache();
-
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release(void* block, std::size_t bytes) noexcept = 0;
   /// Whether a request would be served without asking the system.
-  bool has_cached(std::size_t bytes);
+  virtual bool has_cached(std::size_t bytes) = 0;
   /// Whether the block for one of two requests would serve the other.
-  virtual bool share_blocks(std::size_t a, std::size_t b) const {
-    return block_size(a) == block_size(b);
+  virtual bool share_blocks(std::size_t a, std::size_t b) const = 0;
+
+  void empty_cache() {
+    release_cache();
+    most_needed_ = live_bytes();
   }
   /// How much memory is kept, in use or cached, by a program that has used `most` bytes at once.
   static std::int64_t footprint_for(std::int64_t most) { return most + most / 2 + (64 << 20); }
@@ -43,41 +40,32 @@ class Allocator {
   }
   /// Notes that the program has a use for so many bytes at once, which the cache is sized by.
   void expect(std::int64_t bytes) noexcept { raise(most_needed_, bytes); }
-  MemoryStats stats();
+  MemoryStats stats() { return {live_bytes_.load(), peak_bytes_.load(), cached_bytes()}; }
   void reset_peak() { peak_bytes_ = live_bytes_.load(); }
 
  protected:
-  /// The size of block that serves a request: eight sizes per power of two.
-  static std::size_t block_size(std::size_t bytes);
-  std::mutex& cache_mutex() { return mutex_; }
-  /// Null if the device has no room.
-  virtual void* system_allocate(std::size_t size) = 0;
-  virtual void system_release(void* block, std::size_t size) noexcept = 0;
+  /// What to ask the system for: eight sizes per power of two.
+  static std::size_t size_class(std::size_t bytes);
+  /// How much may be kept beside a new block from the system. So when sizes keep changing, the
+  /// footprint stays near the most that was ever in use at once.
+  std::int64_t room_beside(std::size_t size) const;
+  [[noreturn]] void throw_out_of_memory(std::size_t bytes) const;
 
  private:
-  struct Bin {
-    std::vector<void*> blocks;
-    std::uint64_t last_use = 0;
-  };
+  /// What `release_cache` would give back.
+  virtual std::int64_t cached_bytes() = 0;
+  virtual void release_cache() = 0;
 
   static void raise(std::atomic<std::int64_t>& most, std::int64_t value) noexcept {
     std::int64_t old = most.load(std::memory_order_relaxed);
     while (value > old && !most.compare_exchange_weak(old, value, std::memory_order_relaxed)) {
     }
   }
-  void shrink_cache(std::size_t limit) noexcept;
 
   Device device_;
-  std::size_t cache_limit_;
   std::atomic<std::int64_t> live_bytes_{0};
   std::atomic<std::int64_t> peak_bytes_{0};
   std::atomic<std::int64_t> most_needed_{0};  ///< Since the cache was last emptied.
-
-  std::mutex mutex_;
-  std::map<std::size_t, Bin> bins_;
-  std::uint64_t clock_ = 0;
-  std::size_t cached_ = 0;
-  std::size_t lent_ = 0;
 };
 
 }  // namespace spool::detail

@@ -9,18 +9,23 @@ using namespace detail;
 
 namespace {
 
-/// Between the CPU and a GPU.
 struct Transfer {
   static constexpr Info info{"to"};
   Device device;
 
   Tensor forward(const Tensor& x) const {
-    Observer::tell(&Observer::will_transfer, info.name, device.is_cuda() ? device : x.device());
+    for (const Device end : {x.device(), device}) {
+      if (end.is_cuda()) Observer::tell(&Observer::will_transfer, info.name, end);
+    }
     const Tensor packed = x.contiguous();
     Tensor moved = allocate(x.shape(), x.dtype(), device);
-    if (device.is_cpu())
+    if (device.is_cpu()) {
       launch(task::Download{impl(packed), fusion::settled(impl(moved), info.name)});
-    if (device.is_cuda()) launch(task::Upload{impl(packed).data, impl(moved), &impl(packed)});
+    } else if (x.device().is_cpu()) {
+      launch(task::Upload{impl(packed).data, impl(moved), &impl(packed)});
+    } else {
+      launch(task::PeerCopy{impl(packed), impl(moved)});
+    }
     return moved;
   }
   static void backward(const Tensor& g, Input x) { x.send(g.to(x.device())); }
@@ -81,7 +86,7 @@ Scalar Tensor::only_element() const {
 Tensor Tensor::to(Device device) const {
   const Device own = impl(*this, "to").device;
   if (own == device) return *this;
-  return apply(Transfer{device}, own.is_cuda() && device.is_cuda() ? to(cpu) : *this);
+  return apply(Transfer{device}, *this);
 }
 
 }  // namespace spool

@@ -110,9 +110,12 @@ void GradientAverager::send_next_bucket() {
     contents += ' ' + std::to_string(member);
   }
   const Route route = begin_collective("backward", contents, bucket.device);
-  bucket.sum = allocate({bucket.numel}, bucket.dtype, route.device);
   bucket.transport = &route.transport;
-  route.transport.all_reduce(packed.to(route.device), bucket.sum, ReduceOp::sum);
+  // NCCL divides as it sums, and needs no second buffer.
+  const bool averages = route.device.is_cuda();
+  bucket.reduced = averages ? packed : allocate({bucket.numel}, bucket.dtype, route.device);
+  route.transport.all_reduce(packed.to(route.device), bucket.reduced,
+                             averages ? ReduceOp::avg : ReduceOp::sum);
   ++sent_;
 }
 
@@ -133,7 +136,9 @@ void GradientAverager::finish_round() {
 
   for (const Bucket& bucket : buckets) {
     bucket.transport->wait();
-    const Tensor average = bucket.sum.to(bucket.device).div_(world().size);
+    const Tensor average = bucket.reduced.device().is_cuda()
+                               ? bucket.reduced
+                               : bucket.reduced.to(bucket.device).div_(world().size);
     std::int64_t offset = 0;
     for (const std::size_t member : bucket.members) {
       const Tensor& parameter = parameters_[member];

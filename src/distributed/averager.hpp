@@ -29,7 +29,7 @@ class GradientAverager : public std::enable_shared_from_this<GradientAverager>, 
     Device device;
     std::vector<std::size_t> members = {};
     std::int64_t numel = 0;
-    Tensor sum = {};
+    Tensor reduced = {};
     Transport* transport = nullptr;
   };
 

@@ -109,6 +109,13 @@ class MpiTransport final : public HostTransport {
     }
   }
 
+  void then(std::function<void()> action) override {
+    enqueue({.name = "starting a collective", .start = [action = std::move(action)] {
+               action();
+               return MPI_SUCCESS;
+             }});
+  }
+
   void poll() override {
     const std::lock_guard lock(mutex_);
     advance();

@@ -53,6 +53,7 @@ ncclDataType_t nccl_type(DType dtype) {
 
 ncclRedOp_t nccl_op(ReduceOp reduction) {
   if (reduction == ReduceOp::sum) return ncclSum;
+  if (reduction == ReduceOp::avg) return ncclAvg;
   if (reduction == ReduceOp::product) return ncclProd;
   return reduction == ReduceOp::min ? ncclMin : ncclMax;
 }
@@ -72,39 +73,41 @@ class NcclTransport final : public Transport {
       gpu::check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "querying the device");
       gpu::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest),
                  "creating a stream");
-      gpu::check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
+      event_ = gpu::new_event().release();
       check(library().ncclCommInitRank(&ranks_, world().size, id, world().rank),
             "joining the other ranks");
     });
   }
 
   void all_reduce(const Tensor& in, const Tensor& out, ReduceOp reduction) override {
-    const View from = as_real(impl(in));
-    enqueue("all_reduce", in, out, [&] {
-      return library().ncclAllReduce(from.data, impl(out).data, from.numel, nccl_type(from.dtype),
-                                     nccl_op(reduction), ranks_, stream_);
-    });
+    const View& real = as_real(impl(in));
+    enqueue("all_reduce", in, out,
+            [=, this, count = real.numel, type = nccl_type(real.dtype)](void* from, void* to) {
+              return library().ncclAllReduce(from, to, count, type, nccl_op(reduction), ranks_,
+                                             stream_);
+            });
   }
 
   void broadcast(const Tensor& tensor, int source) override {
-    enqueue("broadcast", tensor, tensor, [&] {
-      return library().ncclBroadcast(impl(tensor).data, impl(tensor).data, impl(tensor).bytes(),
-                                     ncclUint8, source, ranks_, stream_);
-    });
+    enqueue("broadcast", tensor, tensor,
+            [=, this, bytes = impl(tensor).bytes()](void* from, void* to) {
+              return library().ncclBroadcast(from, to, bytes, ncclUint8, source, ranks_, stream_);
+            });
   }
 
   void all_gather(const Tensor& in, const Tensor& out) override {
-    enqueue("all_gather", in, out, [&] {
-      return library().ncclAllGather(impl(in).data, impl(out).data, impl(in).bytes(), ncclUint8,
-                                     ranks_, stream_);
+    enqueue("all_gather", in, out, [this, bytes = impl(in).bytes()](void* from, void* to) {
+      return library().ncclAllGather(from, to, bytes, ncclUint8, ranks_, stream_);
     });
   }
 
   // The host waits here, where it can watch for errors. After one, NCCL's kernel never ends, and
   // neither would any later wait for a stream that followed it.
   void wait() override {
+    world().host->wait();
     throw_failure();
     const gpu::OnDevice guard(device_);
+    abort_on(refusal_, refused_);
     while (true) {
       const cudaError_t progress = cudaStreamQuery(stream_);
       ncclResult_t status = ncclSuccess;
@@ -146,16 +149,23 @@ class NcclTransport final : public Transport {
   }
 
   void enqueue(std::string_view name, const Tensor& in, const Tensor& out,
-               const std::function<ncclResult_t()>& collective) {
+               std::function<ncclResult_t(void* from, void* to)> collective) {
     throw_failure();
     if (in.numel() == 0) return;
     for (const Tensor& each : {in, out}) fusion::settled(impl(each), name);
     backend_of(device_).with_stream({}, [&](void* compute) {
       held_.insert(held_.end(), {in, out});
       // A wait refers to the event's latest record, so one event serves.
-      gpu::check(cudaEventRecord(event_, static_cast<cudaStream_t>(compute)), "recording an event");
-      gpu::check(cudaStreamWaitEvent(stream_, event_, 0), "ordering two streams");
-      abort_on(collective(), name);
+      gpu::record(event_, static_cast<cudaStream_t>(compute));
+      gpu::follow(stream_, event_);
+    });
+    // A kernel that had no partner would never end, so it starts once the ranks have agreed on it.
+    world().host->then([this, name, collective = std::move(collective), from = impl(in).data,
+                        to = impl(out).data] {
+      if (refusal_ != ncclSuccess) return;
+      const gpu::OnDevice guard(device_, std::nothrow);
+      refusal_ = collective(from, to);
+      refused_ = name;
     });
   }
 
@@ -165,6 +175,9 @@ class NcclTransport final : public Transport {
   cudaEvent_t event_ = nullptr;
   std::vector<Tensor> held_;
   std::string failure_;
+  /// How the last start went, and its name. They are read only after waiting for the host.
+  ncclResult_t refusal_ = ncclSuccess;
+  std::string_view refused_;
 };
 
 /// What NCCL tells hosts apart by.

@@ -3,6 +3,7 @@
 #include <spool/distributed.hpp>
 
 #include <bitset>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,7 +19,8 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Takes the dtypes that `wire_type` gives, and any op but `avg`. Complex numbers only sum.
+  /// Takes the dtypes that `wire_type` gives, and `avg` only on a GPU. Complex numbers only sum or
+  /// average.
   virtual void all_reduce(const Tensor& in, const Tensor& out, ReduceOp op) = 0;
   virtual void broadcast(const Tensor& tensor, int source) = 0;
   virtual void all_gather(const Tensor& in, const Tensor& out) = 0;
@@ -32,6 +34,9 @@ class HostTransport : public Transport {
   /// Starts comparing `call` with what the other ranks announce. If they differ, nothing that was
   /// started after it runs, and this transport's next call throws.
   virtual void announce(const std::string& call) = 0;
+  /// Calls `action`, on any thread, once all that was started before has finished. It is dropped
+  /// like other work if the ranks differ, and must not throw.
+  virtual void then(std::function<void()> action) = 0;
   /// Advances the work without waiting.
   virtual void poll() = 0;
   /// The bytes of all the reductions that have finished. Asking does not advance any.

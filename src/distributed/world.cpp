@@ -38,7 +38,6 @@ Route begin_collective(std::string_view op, const std::string& arguments, Device
   HostTransport& host = *world().host;
   host.announce(std::string(op) + '(' + arguments + (device.is_cuda() ? ") on a GPU" : ")"));
   if (device.is_cpu()) return {host, cpu};
-  host.wait();  // A kernel of NCCL's that has no partner would never end.
 #ifdef SPOOL_WITH_NCCL
   if (Transport* nccl = nccl_transport(device)) return {*nccl, device};
 #endif

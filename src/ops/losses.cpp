@@ -1,18 +1,20 @@
+#include "ops/losses.hpp"
+
 #include "ops/family.hpp"
 
 namespace spool {
 
 using namespace detail;
 
-namespace {
-
-Reduce parse_reduction(std::string_view op, std::string_view reduction) {
+Reduce detail::parse_reduction(std::string_view op, std::string_view reduction) {
   if (reduction == "mean") return Reduce::mean;
   if (reduction == "sum") return Reduce::sum;
   if (reduction != "none")
     fail(op, "the reduction \"", reduction, "\" is not one of mean, sum and none");
   return Reduce::none;
 }
+
+namespace {
 
 /// weight * loss, where no weight is no loss even if that is infinite.
 struct Weighted {
@@ -62,135 +64,7 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
   });
 }
 
-/// value - peak, for one of a row's values and one of `peaks`. A value of +inf is 0 below its peak.
-Expr below_peak(Expr value, Expr peak, const Tensor& peaks) {
-  return known_finite(peaks) ? value - peak : where(value == HUGE_VAL, 0, value - peak);
-}
-
-/// For each row: its greatest element, and the sum of exp(x - peak).
-struct Exponentials {
-  Tensor peaks;
-  Tensor sums;
-};
-
-Exponentials exponentials_of(const Tensor& rows) {
-  if (rows.numel() == 0) {
-    const Tensor unused = zeros({rows.size(0), 1}, {compute_type(rows.dtype()), rows.device()});
-    return {unused, unused};
-  }
-  const auto fold = [&](bool may_be_infinite) {
-    const auto [peaks, sums] = fuse([&](Expr logit) {
-      const Expr value = widened(logit), peak = amax(value, 1, true);
-      // Logits of +inf share all the probability.
-      return std::array{
-          peak, sum(exp(may_be_infinite ? where(value == HUGE_VAL, 0, value - peak) : value - peak),
-                    1, true)};
-    })(rows);
-    return Exponentials{peaks, sums};
-  };
-  if (queues_tasks(rows.device())) return fold(true);
-  const Exponentials quick = fold(false);
-  return known_finite(quick.peaks) ? quick : fold(true);
-}
-
-/// The loss of each row, as a column of float32 or wider. Forward makes nothing of the logits'
-/// size, and backward is one pass.
-struct RowLosses {
-  static constexpr Info info{"cross_entropy"};
-  std::int64_t ignored;
-  double smoothing;
-
-  Tensor forward(Saver saver, const Tensor& rows, const Tensor& labels) const {
-    const Exponentials row = exponentials_of(rows);
-    saver.save(rows);
-    saver.save(labels);
-    saver.keep(row.peaks, row.sums);
-    const auto usable = fuse([&](Expr label) { return where(label == ignored, 0, label); });
-    const Tensor half_means = smoothing != 0 ? widened(rows).mean(1, true) * 0.5 : Tensor();
-    const auto loss = fuse([&](Expr label, Expr picked, Expr peak, Expr total) {
-      Expr score = below_peak(picked, peak, row.peaks);
-      if (smoothing != 0) {
-        // Halves, as a share of a difference that overflows may not.
-        score = smoothing * where(peak == HUGE_VAL, -HUGE_VAL, peak * -0.5 + half_means);
-        if (smoothing != 1)
-          score = score + (1 - smoothing) * below_peak(picked * 0.5, peak * 0.5, row.peaks);
-        score = score * 2;
-      }
-      return where(label == ignored, 0, log(total) - score);
-    });
-    return loss(labels, take({.op = info.name, .dim = 1, .labels = true}, rows, usable(labels)),
-                row.peaks, row.sums);
-  }
-
-  void backward(const Tensor& grad, Input rows, Input labels, const Tensor& peaks,
-                const Tensor& sums) const {
-    const Tensor x = rows.value();
-    const Tensor classes = arange(x.size(1), {x.size(1) <= INT32_MAX ? int32 : int64, x.device()});
-    const Tensor targets = fuse([&](Expr label) {
-      return where(label == ignored, -1, label).to(classes.dtype());
-    })(labels.value());
-    const auto slope = [&](Expr probability, Expr column, Expr label, Expr g) {
-      if (smoothing != 0) probability = probability - smoothing / static_cast<double>(x.size(1));
-      return where(label < 0, 0,
-                   where(column == label, probability - (1 - smoothing), probability) * g)
-          .to(x.dtype());
-    };
-    if (creates_graph()) {
-      const auto shifted = fuse([&](Expr value, Expr peak, Expr label) {
-        return where(label == ignored, 0, below_peak(value, peak, peaks));
-      });
-      return rows.send(
-          fuse(slope)(softmax(shifted(x, peaks, labels.value()), 1), classes, targets, grad));
-    }
-    const auto from_saved = fuse([&](Expr value, Expr peak, Expr share, auto... rest) {
-      return slope(exp(below_peak(value, peak, peaks)) * share, rest...);
-    });
-    rows.send(from_saved(x, peaks, 1 / sums, classes, targets, grad));
-  }
-};
-
 }  // namespace
-
-Tensor detail::cross_entropy(const Tensor& logits, const Tensor& target,
-                             const CrossEntropyOptions& options) {
-  constexpr std::string_view op = "cross_entropy";
-  return composite(op, [&] {
-    const Tensor checked = checked_index(op, target, logits);
-    check_dtype(op, logits.dtype(), dtypes::floating);
-    const Reduce reduce = parse_reduction(op, options.reduction);
-    if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
-      fail(op, "label_smoothing must be from 0 to 1, not ", options.label_smoothing);
-    const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
-    if (logits.dim() == 0) fail(op, "0-d logits have no classes");
-    if (erased(logits.shape(), class_dim) != target.shape()) {
-      const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
-      fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
-           ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
-           erased(logits.shape(), class_dim),
-           has_classes_last
-               ? "; if they are last, permute the logits, or flatten to (batch, classes)"
-               : "");
-    }
-    const Tensor rows = logits.dim() == 2 ? logits.contiguous()
-                                          : Reduction(op, logits, class_dim, true).rows(logits);
-    const Tensor labels = checked.reshape({rows.size(0), 1});
-    const Tensor losses =
-        apply(RowLosses{options.ignore_index, options.label_smoothing}, rows, labels);
-
-    Tensor result;
-    if (reduce == Reduce::mean) {
-      // The sum could overflow.
-      const Tensor counted =
-          fuse([&](Expr label) { return sum(label != options.ignore_index); })(labels);
-      result = fuse([&](Expr mean, Expr count) {
-        return mean / (count.to(mean.dtype()) / labels.numel());
-      })(losses.mean(), counted);
-    } else {
-      result = reduce == Reduce::sum ? losses.sum() : losses.reshape(target.shape());
-    }
-    return autocast_enabled ? result : result.to(logits.dtype());
-  });
-}
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   return elementwise_loss(

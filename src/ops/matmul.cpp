@@ -190,6 +190,13 @@ struct Linear {
     saver.save(x, saver.needs_grad(weight));
     saver.save(weight, saver.needs_grad(x));
     Tensor out = allocate({x.size(0), weight.size(0)}, x.dtype(), x.device());
+    if (bias.defined() && bias.shape() == Shape{weight.size(0)} && x.numel() != 0 &&
+        out.numel() != 0 && supports<task::BiasedMatmul>(x.device(), x.dtype()) &&
+        !needs_huge_copy(x, out) && !needs_huge_copy(weight, out)) {
+      launch(task::BiasedMatmul{impl(for_blas(x)), impl(for_blas(weight.transpose(0, 1))),
+                                impl(bias.contiguous()), impl(out)});
+      return out;
+    }
     if (bias.defined())
       evaluate_into({cast_kernel(x.dtype(), x.dtype()), std::array{&bias}}, {&out, 1});
     multiply(x, weight.transpose(0, 1), out, bias.defined());

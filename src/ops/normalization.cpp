@@ -53,7 +53,7 @@ struct Normalize {
   Tensor forward(Saver saver, const Tensor& x, const Tensor& weight, const Tensor& bias) const {
     // The squares of float16 are always in range.
     const double most = x.dtype() == float64 ? 0x1p440 : 0x1p45;
-    const bool may_be_quick = x.dtype() == float16 || !queues_tasks(x.device());
+    const bool may_be_quick = !queues_tasks(x.device());
     Statistics lane;
     Tensor out = standardise(x, weight, bias, may_be_quick, lane);
     if (may_be_quick && x.dtype() != float16 && !known_within(lane.rstd, 1 / most, most))
@@ -66,11 +66,13 @@ struct Normalize {
   Tensor standardise(const Tensor& x, const Tensor& weight, const Tensor& bias, bool is_quick,
                      Statistics& lane) const {
     const DType wide = compute_type(x.dtype());
+    const Tensor samples = reduction.samples_of(x);
     Tensor out;
     Results results;
     const Expr element = widened(results.input(x));
-    const auto [mean, squares, scale] = is_quick ? reduction.quick_spread(element, centred)
-                                                 : reduction.careful_spread(element, centred, eps);
+    const auto [mean, squares, scale] =
+        is_quick ? reduction.quick_spread(element, centred)
+                 : reduction.careful_spread(element, samples, centred, eps);
     const Expr unit = is_quick ? Expr(1).to(float64) : scale.to(float64),
                value = is_quick ? element : element * scale;
     const Expr rstd = rsqrt(squares / reduction.count + eps * unit * unit), centre = mean.to(wide);

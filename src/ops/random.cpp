@@ -29,14 +29,18 @@ void set_position(RandomPosition position, RandomScope* scope) noexcept {
   stream = position;
 }
 
-/// Uniform bits as int32 or int64. The first tensor comes from the stream. The others come from
-/// the same place in the streams of other seeds, so they cost the stream nothing.
+/// Where a task starts to draw. In a step that is replayed, the host feeds that to the device.
+struct Start {
+  RandomPosition position;
+  Tensor fed;
+};
+
+/// For so many bytes each. The first is in the stream. The others are at the same place in the
+/// streams of other seeds, so they cost the stream nothing.
 template <std::size_t N>
-std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device device) {
-  std::array<Tensor, N> sets;
-  for (Tensor& bits : sets) bits = allocate(shape, dtype, device);
-  const std::int64_t blocks = ceil_div(static_cast<std::int64_t>(impl(sets[0]).bytes()), 16);
-  if (blocks == 0) return sets;
+std::array<Start, N> reserve_bytes(std::int64_t bytes, Device device) {
+  const std::int64_t blocks = ceil_div(bytes, 16);
+  if (blocks == 0) return {};
   const auto reserve = [blocks](void* out) {
     auto* positions = static_cast<RandomPosition*>(out);
     const auto [seed, counter] = positions[0] = reserve_blocks(blocks);
@@ -47,10 +51,20 @@ std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device de
   const bool is_fed = Observer::replaying() != nullptr;
   const Tensor fed = is_fed ? feed(device, int64, 2 * N, reserve) : Tensor();
   if (!is_fed) reserve(positions.data());
-  for (std::size_t k = 0; k < N; ++k) {
-    const Tensor position = is_fed ? fed.reshape({N, 2})[k] : Tensor();
-    launch(task::RandomBits{positions[k], Access::get(position), impl(sets[k])});
-  }
+  std::array<Start, N> starts;
+  for (std::size_t k = 0; k < N; ++k)
+    starts[k] = {positions[k], is_fed ? fed.reshape({N, 2})[k] : Tensor()};
+  return starts;
+}
+
+/// Uniform bits as int32 or int64.
+template <std::size_t N>
+std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device device) {
+  std::array<Tensor, N> sets;
+  for (Tensor& bits : sets) bits = allocate(shape, dtype, device);
+  const auto starts = reserve_bytes<N>(static_cast<std::int64_t>(impl(sets[0]).bytes()), device);
+  for (std::size_t k = 0; k < N; ++k)
+    launch(task::RandomBits{starts[k].position, Access::get(starts[k].fed), impl(sets[k])});
   return sets;
 }
 
@@ -124,6 +138,15 @@ struct Dropout {
   }
 
   Tensor forward(Saver saver, const Tensor& x) const {
+    if (x.is_contiguous() && supports<task::Drop>(x.device(), x.dtype())) {
+      Tensor out = allocate(x.shape(), x.dtype(), x.device());
+      const Tensor kept = saver.needs_grad(x) ? allocate(x.shape(), boolean, x.device()) : Tensor();
+      const auto [start] = reserve_bytes<1>(4 * x.numel(), x.device());
+      launch(task::Drop{start.position, Access::get(start.fed), p, impl(x), impl(out),
+                        Access::get(kept)});
+      saver.keep(kept);
+      return out;
+    }
     const auto is_kept = [&](Expr bits) { return unit_interval(bits, float32) >= p; };
     const Tensor bits = random_bits(x.shape(), int32, x.device());
     if (!saver.needs_grad(x))

@@ -48,7 +48,7 @@ Tensor fold_copies(Fold fold, const Tensor& values, std::int64_t copies) {
 
 /// Whether it folds wide columns, which `FoldLanes` takes faster, several rows at a time.
 bool has_wide_columns(const Reduction& reduction, const View& in) {
-  if (in.numel < least_mapped || !in.dense()) return false;
+  if (in.numel < least_mapped || !in.dense() || queues_tasks(in.device)) return false;
   const Shape order = memory_order(in);
   std::int64_t columns = 1;
   for (std::size_t d = order.size(); d-- > 0 && reduction.kept[order[d]] == in.shape[order[d]];)
@@ -56,22 +56,33 @@ bool has_wide_columns(const Reduction& reduction, const View& in) {
   return columns >= 64;
 }
 
-/// Folds x as a Map, which can be spliced with the ops that make x. Undefined if it could not be.
+/// A generated kernel takes one launch for any dimensions and strides. CUB keeps what it is best
+/// at.
+bool suits_queued_map(const Reduction& reduction, const View& in, DType dtype) {
+  return in.numel < least_mapped || reduction.count != in.numel || in.dtype != dtype;
+}
+
+/// Folds x as a Map, which the CPU can splice with the ops that make x. Undefined where `FoldLanes`
+/// is better.
 Tensor fold_as_map(const Reduction& reduction, Fold fold, const Tensor& x, DType dtype) {
   const View& in = impl(x);
-  if (in.numel < least_mapped || queues_tasks(in.device) || fold == Fold::prod ||
-      is_complex(in.dtype) || (fold != Fold::sum && !is_floating_point(in.dtype)))
+  const bool is_queued = queues_tasks(in.device);
+  if (!(is_queued ? suits_queued_map(reduction, in, dtype) : in.numel >= least_mapped) ||
+      fold == Fold::prod || is_complex(in.dtype) ||
+      (fold != Fold::sum && !is_floating_point(in.dtype)))
     return {};
-  const Reduce reduce =
-      fold == Fold::sum && sum_type(in.dtype) == float32 ? Reduce::quick_sum : reduce_of(fold);
+  const Reduce reduce = fold == Fold::sum && sum_type(in.dtype) == float32 && !is_queued
+                            ? Reduce::quick_sum
+                            : reduce_of(fold);
   const Shape order = memory_order(in);
   View out;
   out.dtype = dtype;
+  out.device = in.device;
   out.set_packed(permuted(reduction.kept, order));
   out = out.restrided(reduction.kept, permuted(out.strides, inverse_of(order)));
   std::array<const View*, 2> operands{&out, &in};
   const task::Map map{fold_kernel(reduce, in.dtype, dtype), in.shape, in.numel, operands, nullptr};
-  if (backend_of(in.device).deferral_of(map) != Deferral::spliced) return {};
+  if (!is_queued && backend_of(in.device).deferral_of(map) != Deferral::spliced) return {};
   const Tensor kept = allocate_like(out, dtype);
   operands[0] = &impl(kept);
   launch(map);
@@ -171,19 +182,34 @@ double most_squares(DType dtype) { return dtype == float64 ? 0x1p900 : 0x1p200; 
 
 /// In float64, which has digits to spare for narrower elements, so that their mean is centre
 /// enough.
-Reduction::SpreadOf<Expr> wide_spread(const Reduction& reduction, Expr x, bool centred) {
+Reduction::SpreadOf<Expr> wide_spread(const Reduction& reduction, Expr x, bool centred,
+                                      const Tensor& samples = {}) {
   if (x.dtype() == float64 || !centred) return reduction.quick_spread(x.to(float64), centred);
-  const Expr mean = reduction.total(x) / reduction.count, distance = x.to(float64) - mean;
-  return {mean, reduction.total(distance * distance)};
+  if (!samples.defined()) {
+    const Expr mean = reduction.total(x) / reduction.count, distance = x.to(float64) - mean;
+    return {mean, reduction.total(distance * distance)};
+  }
+  // One pass. No element is so far from the mean that the difference below would lose those digits.
+  const Expr sample = Trace::current().tensor(samples).to(float64),
+             origin = where(isfinite(sample), sample, 0);
+  const Expr distance = x.to(float64) - origin, total = reduction.total(distance),
+             shift = total / reduction.count;
+  return {origin + shift, relu(reduction.total(distance * distance) - total * shift)};
 }
 
 }  // namespace
 
-Reduction::SpreadOf<Expr> Reduction::careful_spread(Expr x, bool centred, double eps) const {
+Tensor Reduction::samples_of(const Tensor& x) const {
+  if (!queues_tasks(x.device())) return {};
+  return make_tensor(impl(x).restrided(kept, impl(x).strides));
+}
+
+Reduction::SpreadOf<Expr> Reduction::careful_spread(Expr x, const Tensor& samples, bool centred,
+                                                    double eps) const {
   const bool is_double = x.dtype() == float64;
   const double most = most_squares(x.dtype()), step = is_double ? 0x1p600 : 0x1p64;
   const double least = eps >= 1 / most ? 0 : 1 / most;
-  const SpreadOf<Expr> plain = wide_spread(*this, x, centred);
+  const SpreadOf<Expr> plain = wide_spread(*this, x, centred, samples);
   // Distances from a larger mean are not small, unless they are 0.
   const Expr is_small = plain.squares < least && abs(plain.mean) < 1 / std::sqrt(step);
   const Expr scale =
@@ -206,9 +232,10 @@ Reduction::Spread Reduction::spread(const Tensor& x, bool centred) const {
     return {centred ? once.mean.expand(kept) : Tensor(), (once.squares * copies).expand(kept),
             once.scale};
   }
+  const Tensor samples = samples_of(x);
   if (x.dtype() == float16 || !queues_tasks(x.device())) {
     const auto [mean, squares] = fuse([&](Expr value) {
-      const SpreadOf<Expr> plain = wide_spread(*this, value, centred);
+      const SpreadOf<Expr> plain = wide_spread(*this, value, centred, samples);
       return std::array{centred ? plain.mean : plain.squares, plain.squares};
     })(x);
     const double most = most_squares(x.dtype());
@@ -216,7 +243,7 @@ Reduction::Spread Reduction::spread(const Tensor& x, bool centred) const {
       return {centred ? mean : Tensor(), squares};
   }
   const auto [mean, squares, scale] = fuse([&](Expr value) {
-    const SpreadOf<Expr> careful = careful_spread(value, centred, 0);
+    const SpreadOf<Expr> careful = careful_spread(value, samples, centred, 0);
     return std::array{careful.mean, careful.squares, careful.scale};
   })(x);
   return {centred ? mean : Tensor(), squares, scale};

@@ -36,8 +36,11 @@ struct Reduction {
   /// With no scale. The distances are taken and squared in the dtype of x.
   SpreadOf<Expr> quick_spread(Expr x, bool centred) const;
   /// The caller will add `eps` to the variance.
-  SpreadOf<Expr> careful_spread(Expr x, bool centred, double eps) const;
+  SpreadOf<Expr> careful_spread(Expr x, const Tensor& samples, bool centred, double eps) const;
   /// @}
+  /// An element of each lane, which saves `careful_spread` a pass. Undefined on the CPU, whose
+  /// second pass is in the cache.
+  Tensor samples_of(const Tensor& x) const;
   /// The same reduction of an expanded x without its repeats.
   struct Distinct;
   Distinct distinct(const Tensor& x) const;

@@ -6,69 +6,90 @@ using namespace detail;
 
 namespace {
 
-/// Fuses `of_offsets`, which takes the distances of x from its peaks along `dim`.
-template <class OfOffsets>
-Tensor from_offsets(std::string_view op, const Tensor& x, std::int64_t dim, OfOffsets of_offsets) {
-  check_dtype(op, impl(x, op).dtype, dtypes::floating);
-  wrap_dim(op, dim, x.dim());
-  if (x.numel() == 0) return x.clone();
-  return fuse([&](Expr value) {
-    return of_offsets(widened(value) - amax(widened(value), dim, true)).to(x.dtype());
-  })(x);
-}
-
 struct Softmax {
   static constexpr Info info{"softmax", Precision::wide};
-  static constexpr bool saves_result = true;
-  std::int64_t dim;
 
-  Tensor forward(const Tensor& x) const {
-    return from_offsets(info.name, x, dim, [&](Expr offset) {
-      return exp(offset) * (1 / sum(exp(offset), dim, true));
-    });
+  /// From the distances of x from its peaks.
+  static Expr result(Expr offset, std::int64_t dim) {
+    return exp(offset) * (1 / sum(exp(offset), dim, true));
   }
-  void backward(const Tensor& g, Input x, const Tensor& y) const {
+  static Expr slope(Expr grad, Expr result, std::int64_t dim, std::int64_t /*count*/) {
     // The difference of halves cannot overflow.
-    const auto centre = fuse([&](Expr grad, Expr result) {
-      return result * (grad * 0.5 - sum(grad * result, dim, true) * 0.5) * 2;
-    });
-    x.send(centre(g, y));
+    return result * (grad * 0.5 - sum(grad * result, dim, true) * 0.5) * 2;
   }
 };
 
 struct LogSoftmax {
   static constexpr Info info{"log_softmax", Precision::wide};
-  static constexpr bool saves_result = true;
-  std::int64_t dim;
 
-  Tensor forward(const Tensor& x) const {
-    return from_offsets(info.name, x, dim,
-                        [&](Expr offset) { return offset - log(sum(exp(offset), dim, true)); });
+  static Expr result(Expr offset, std::int64_t dim) {
+    return offset - log(sum(exp(offset), dim, true));
   }
-  void backward(const Tensor& g, Input x, const Tensor& y) const {
+  static Expr slope(Expr grad, Expr result, std::int64_t dim, std::int64_t count) {
     // The sum of the gradient could overflow, where its mean cannot.
-    const std::int64_t count = g.dim() == 0 ? 1 : g.size(dim);
-    const auto centre = fuse(
-        [&](Expr grad, Expr result) { return grad - exp(result) * count * mean(grad, dim, true); });
-    x.send(centre(g, y));
+    return grad - exp(result) * count * mean(grad, dim, true);
   }
 };
 
-/// Backward reads the result, of which a narrow float would keep too few digits, or none.
-template <class Op>
-Tensor with_wide_result(const Op& op, const Tensor& scores) {
+template <class Formula>
+struct Along {
+  static constexpr Info info = Formula::info;
+  std::int64_t dim;
+  std::int64_t count;
+
+  Expr wide_result(Expr x) const {
+    return Formula::result(widened(x) - amax(widened(x).detach(), dim, true), dim);
+  }
+  Tensor result(const Tensor& x) const {
+    if (x.numel() == 0) return x.clone();
+    return fuse([&](Expr value) { return wide_result(value).to(x.dtype()); })(x);
+  }
+};
+
+template <class Formula>
+struct KeepingResult : Along<Formula> {
+  static constexpr bool saves_result = true;
+
+  Tensor forward(const Tensor& x) const { return this->result(x); }
+  void backward(const Tensor& g, Input x, const Tensor& y) const {
+    x.send(fuse([&](Expr grad, Expr result) {
+      return Formula::slope(grad, result, this->dim, this->count);
+    })(g, y));
+  }
+};
+
+/// A narrow float would keep too few digits of the result, or none, so backward computes it again.
+template <class Formula>
+struct KeepingInput : Along<Formula> {
+  Tensor forward(Saver saver, const Tensor& x) const {
+    saver.save(x);
+    return this->result(x);
+  }
+  void backward(const Tensor& g, Input x) const {
+    x.send(fuse([&](Expr grad, Expr value) {
+      return Formula::slope(widened(grad), this->wide_result(value), this->dim, this->count)
+          .to(g.dtype());
+    })(g, x.value()));
+  }
+};
+
+template <class Formula>
+Tensor along(const Tensor& scores, std::int64_t dim) {
   const auto body = [&](const Tensor& x) {
-    return wants_grad(x) ? apply(op, widened(x)).to(x.dtype()) : apply(op, x);
+    constexpr std::string_view op = Formula::info.name;
+    check_dtype(op, impl(x, op).dtype, dtypes::floating);
+    wrap_dim(op, dim, x.dim());
+    const Along<Formula> settings{dim, x.dim() == 0 ? 1 : x.size(dim)};
+    return is_narrow(x.dtype()) && x.numel() != 0 ? apply(KeepingInput<Formula>{settings}, x)
+                                                  : apply(KeepingResult<Formula>{settings}, x);
   };
-  return composite(op.info, body, scores);
+  return composite(Formula::info, body, scores);
 }
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, std::int64_t dim) { return with_wide_result(Softmax{dim}, x); }
-Tensor log_softmax(const Tensor& x, std::int64_t dim) {
-  return with_wide_result(LogSoftmax{dim}, x);
-}
+Tensor softmax(const Tensor& x, std::int64_t dim) { return along<Softmax>(x, dim); }
+Tensor log_softmax(const Tensor& x, std::int64_t dim) { return along<LogSoftmax>(x, dim); }
 
 void detail::add_softmax(Registry& registry) {
   using namespace row;

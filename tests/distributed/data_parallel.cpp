@@ -160,6 +160,23 @@ TEST_CASE_METHOD(OnRanks, "a bucket arrives while backward runs, with no help fr
   CHECK(arrived);
 }
 
+TEST_CASE_METHOD(OnRanks, "backward goes past a bucket that the other ranks have yet to reach") {
+  if (ranks == 1) return;
+  const Bag bag({make(1), make(1)});
+  const DistributedDataParallel parallel(bag, {.bucket_cap_mb = 0});
+  const TemporaryFolder folder;
+  const std::string sign = detail::gather_text("test", folder / "passed")[0];
+  const Tensor early = bag.p[0] * 2;
+  early.register_hook([&](const Tensor& /*gradient*/) {
+    if (me == 0) folder.write("passed", "");
+  });
+  for (int tries = 0; me != 0 && tries < 30'000 && !std::filesystem::exists(sign); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  CHECK((me == 0 || std::filesystem::exists(sign)));
+  (early * bag.p[1] * (me + 1)).backward();
+  for (const Tensor& each : bag.p) CHECK_CLOSE(each.grad(), Values{2 * mean_number()});
+}
+
 TEST_CASE_METHOD(OnRanks, "training goes on after a backward that threw on every rank") {
   const Bag bag({make(1), make(1)});
   const DistributedDataParallel parallel(bag, {.bucket_cap_mb = 0});

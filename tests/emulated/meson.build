@@ -8,6 +8,8 @@ if sanitizers == 'none'
   sm90_suites = ['gpu/generated', 'indexing', 'ordering', 'tensor']
   emulated_runs += [
     ['sm90', {'CUDA_EMULATOR_ARCH': '90', 'CUDA_EMULATOR_ASSEMBLE': '1'}, sm90_suites],
+    ['sm80', {}, ['gpu/budgets']],
+    ['sm90', {'CUDA_EMULATOR_ARCH': '90', 'CUDA_EMULATOR_ASSEMBLE': '1'}, ['[traffic]']],
     ['exact', {'SPOOL_EXACT_ALLOCATIONS': '1'}, on_gpu + ['[exact]']],
   ]
 endif
@@ -16,6 +18,8 @@ if sanitizers != 'thread'
     ['machines', {'CUDA_EMULATOR_DEVICES': '2'}, ['gpu/two_devices']],
     ['machines', {'CUDA_EMULATOR_DEVICES': '2', 'CUDA_EMULATOR_OCCUPIED': '1'}, ['[occupied]']],
     ['machines', {'CUDA_EMULATOR_MIB': '64'}, ['[64-mib]']],
+    ['machines', {'CUDA_EMULATOR_CUBLASLT': 'unwilling'}, ['gpu/epilogues']],
+    ['machines', {'CUDA_EMULATOR_CUBLASLT': 'forgetful'}, ['[nan]']],
     ['machines', {'CUDA_EMULATOR_ARCH': '200'}, ['[sm200]']],
   ]
   if has_cudnn

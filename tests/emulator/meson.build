@@ -24,11 +24,13 @@ stand_ins = {
     'runtime/image.cpp',
     'runtime/kernel_calls.cpp',
     'runtime/memory_calls.cpp',
+    'runtime/spills.cpp',
     'runtime/stream.cpp',
     'runtime/stream_calls.cpp',
     'support.cpp',
   ), []],
   'cublas': [cuda_major, files('libraries/cublas.cpp'), []],
+  'cublasLt': [cuda_major, files('libraries/cublaslt.cpp'), []],
   'nvrtc': [cuda_major, files('libraries/nvrtc.cpp'), []],
 }
 if has_cudnn
@@ -43,6 +45,7 @@ emulator_args = [
   '-march=native', '-ffp-contract=off', '-fno-math-errno', '-fno-semantic-interposition',
   '-fno-strict-aliasing', '-frounding-math', '-fwrapv', '-fno-sanitize=all',
   '-Wno-missing-field-initializers', '-DTOOLKIT_LIBRARIES="@0@"'.format(toolkit_libraries),
+  '-DPTXAS="@0@"'.format(toolkit / 'bin/ptxas'),
 ] + mpi_args
 list_calls = find_program('list_calls.sh')
 emulator_libraries = []

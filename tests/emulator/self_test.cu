@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 #include <sys/resource.h>
 #include <cub/device/device_radix_sort.cuh>
@@ -239,6 +240,30 @@ WORKS(nvrtc) {
       "if (t % 3 == 0) atomicAdd(out + t, s[63 - t]); else atomicMin(out + t, -int(blockIdx.x));",
       5);
   for (int t = 0; t < 64; ++t) EXPECT(out[t] == (t % 3 == 0 ? 5 * (63 - t) * (63 - t) : -4));
+}
+
+std::uint64_t counted(const char* kind) {
+  return reinterpret_cast<std::uint64_t (*)(const char*)>(
+      dlsym(RTLD_DEFAULT, "cuda_emulator_count"))(kind);
+}
+
+WORKS(bytes) {
+  setenv("CUDA_EMULATOR_BYTES", "1", 1);
+  // Each of two warps reads 8 sectors for its 32 words, and writes 4.
+  run_source("out[t] = out[128 + 2 * t];");
+  EXPECT(counted("bytes read") == 512 && counted("bytes written") == 256);
+}
+
+WORKS(spills) {
+  setenv("CUDA_EMULATOR_SPILLS", "1", 1);
+  run_source("out[t] = t;");
+  EXPECT(counted("kernels assembled") == 1 && counted("bytes spilled") == 0);
+  run_source(
+      "volatile int* v = out; int x[300];\n#pragma unroll\nfor (int i = 0; i < 300; ++i) x[i] = "
+      "v[i % 256];"
+      "\n#pragma unroll\nfor (int i = 300; i-- > 0;) v[0] = x[i];",
+      1, 1);
+  EXPECT(counted("bytes spilled") > 0);
 }
 
 // In each, a is 3 at (9, 5) and b is 2 at (5, 6), so the product is 6 at (9, 6): element 2 of

@@ -6,18 +6,6 @@ using namespace testing;
 
 namespace {
 
-/// Of the third run. Only the emulator can count them.
-std::int64_t launches_of(const std::function<void()>& action) {
-  const auto so_far = [] {
-    synchronize(device);
-    return is_emulated() ? emulator_count("kernel launches") + emulator_count("cuBLAS calls") : 0;
-  };
-  for (int run = 0; run < 2; ++run) action();
-  const std::int64_t before = so_far();
-  action();
-  return so_far() - before;
-}
-
 /// Of many sizes, with gradients.
 Tensors parameters(int count) {
   manual_seed(1);

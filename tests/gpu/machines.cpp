@@ -16,7 +16,7 @@ std::int64_t free_bytes() {
 Tensors fill_memory(std::int64_t left = 0) {
   empty_cache(device);
   Tensors blocks;
-  while (free_bytes() >= left + mebibyte) blocks.push_back(empty({mebibyte}, on(uint8)));
+  while (free_bytes() >= left + 2 * mebibyte) blocks.push_back(empty({2 * mebibyte}, on(uint8)));
   return blocks;
 }
 

@@ -71,7 +71,8 @@ TEST_CASE("borrowed memory must be within reach of the device that is named") {
   const Tensor owned = ones({4}, on(float32));
   CHECK_FAILS(from_blob(owned.data_ptr(), {4}), "cpu cannot reach", to_string(device));
   if (is_emulated())
-    CHECK_FAILS(from_blob(owned.data_ptr(), {1000}, on(float32)), "last element", "not allocated");
+    CHECK_FAILS(from_blob(owned.data_ptr(), {1 << 28}, on(float32)), "last element",
+                "not allocated");
 
   const auto locked = page_locked_memory(4 * sizeof(float));
   from_blob(locked.get(), {4}, on(float32)).fill_(3);
@@ -153,4 +154,45 @@ TEST_CASE("a captured step that changes something on the CPU does so on every ca
     CHECK_CLOSE(returns(make(0)), Values{2.0 * i});
     CHECK_CLOSE(weight.grad(), Values{3.0 * i});
   }
+}
+
+TEST_CASE("a large upload travels while earlier kernels are still queued") {
+  const std::vector<float> sevens(3'000'000, 7);
+  from_vector(sevens, {3'000'000}, on(float32));
+  synchronize(device);
+  const auto seen = page_locked_memory(sizeof(float));
+  const Tensor flag = from_blob(seen.get(), {}, on(float32));
+  *static_cast<float*>(seen.get()) = 0;
+  flag.fill_(1);
+  // That is more than the page-locked buffers hold, so the host waits for some of it to arrive.
+  const Tensor uploaded = from_vector(sevens, {3'000'000}, on(float32));
+  if (is_emulated()) CHECK(*static_cast<float*>(seen.get()) == 0);
+  CHECK((uploaded.to_vector<float>() == sevens));
+}
+
+TEST_CASE("an upload leaves alone what queued kernels have yet to read") {
+  Tensors sums;
+  for (int i = 0; i < 50; ++i)
+    sums.push_back(from_vector(std::vector<float>(200'000, i), {200'000}, on(float32))
+                       .slice(0, 0, 200'000, 50'000)
+                       .cumsum(0)[3]);
+  CHECK_CLOSE(stack(sums), arange(50) * 4);
+}
+
+TEST_CASE("freed memory is split and joined, so changing sizes allocate nothing", "[caches]") {
+  if (!is_emulated()) return;
+  empty_cache(device);
+  empty({64 * mebibyte}, on(uint8));
+  const Tensor small = empty({1000}, on(uint8));
+  const std::int64_t before = emulator_count("allocations") + emulator_count("frees");
+  for (std::int64_t size = 1; size < 20; ++size) {
+    const Tensors held{empty({size * mebibyte + 5}, on(uint8)), empty({size * 100}, on(uint8)),
+                       empty({(40 - size) * mebibyte}, on(uint8)),
+                       empty({20 * mebibyte - size}, on(uint8))};
+    const auto start = [&](int i) { return static_cast<const std::byte*>(held[i].data_ptr()); };
+    CHECK(start(2) >= start(0) + held[0].numel());
+    CHECK(start(3) >= start(2) + held[2].numel());
+  }
+  empty({64 * mebibyte}, on(uint8));
+  CHECK(emulator_count("allocations") + emulator_count("frees") == before);
 }

@@ -48,3 +48,24 @@ TEST_CASE("a captured step that works on a second GPU does so on every call") {
   for (int i = 0; i < 5; ++i) drawn.insert(draw(make(0)).item<double>());
   CHECK(drawn.size() == 5);
 }
+
+TEST_CASE("a copy between GPUs waits for nothing, and keeps its place on both") {
+  const auto stalls = [] {
+    return is_emulated() ? emulator_count("synchronisations") + emulator_count("copies to the host")
+                         : 0;
+  };
+  const Tensor x = arange(4, on(float32));
+  const std::int64_t before = stalls();
+  const Tensor there = x.mul_(2).to(cuda(1));
+  x.fill_(9);
+  CHECK(stalls() == before);
+  CHECK_CLOSE(x, {9, 9, 9, 9});
+  CHECK_CLOSE(there, {0, 2, 4, 6});
+}
+
+TEST_CASE("a fault follows its result to another GPU") {
+  const Tensor there = (make({4}, int64) % 0).to(cuda(1));
+  CHECK_THROWS_WITH(there.item<int>(),
+                    Catch::Contains("cuda:0") && Catch::Contains("division by zero"));
+  CHECK_NOTHROW(synchronize(device));
+}

@@ -34,7 +34,7 @@ class Dice {
 class GuardedAllocator final : public Allocator {
  public:
   explicit GuardedAllocator(bool flush_with_end)
-      : Allocator(cpu, 0), flush_with_end_(flush_with_end) {}
+      : Allocator(cpu), flush_with_end_(flush_with_end) {}
   GuardedAllocator(const GuardedAllocator&) = delete;
   GuardedAllocator& operator=(const GuardedAllocator&) = delete;
   ~GuardedAllocator() override {
@@ -43,6 +43,8 @@ class GuardedAllocator final : public Allocator {
 
   void* allocate(std::size_t bytes) override { return place(bytes, 64); }
   void release(void* /*block*/, std::size_t /*bytes*/) noexcept override {}
+  bool has_cached(std::size_t /*bytes*/) override { return false; }
+  bool share_blocks(std::size_t a, std::size_t b) const override { return a == b; }
 
   /// Strides may leave gaps, which then hold NaN or, if it is `filled`, numbers.
   View view(const Shape& shape, DType dtype, Dice* filled, const Shape& strides = {}) {
@@ -83,6 +85,9 @@ class GuardedAllocator final : public Allocator {
     std::size_t bytes;
   };
 
+  std::int64_t cached_bytes() override { return 0; }
+  void release_cache() override {}
+
   std::byte* place(std::size_t bytes, std::size_t alignment) {
     const std::size_t span = ceil_div(bytes, getpagesize()) * getpagesize();
     std::byte* pages = moat + static_cast<std::byte*>(mmap(nullptr, span + 2 * moat, PROT_NONE,
@@ -92,9 +97,6 @@ class GuardedAllocator final : public Allocator {
     std::byte* data = pages + (flush_with_end_ ? (span - bytes) / alignment * alignment : 0);
     return blocks_.emplace_back(Block{pages, span, data, bytes}).data;
   }
-
-  void* system_allocate(std::size_t /*size*/) override { return nullptr; }
-  void system_release(void* /*block*/, std::size_t /*size*/) noexcept override {}
 
   bool flush_with_end_;
   std::vector<Block> blocks_;

@@ -1,15 +1,28 @@
 #include "backend/cuda/allocator.hpp"
 
-#include "backend/cuda/runtime.hpp"
 #include "core/check.hpp"
 
 #include <cstdlib>
 #include <utility>
 
 namespace spool::detail::gpu {
+namespace {
+
+/// What cudaMalloc promises, and the libraries like.
+constexpr std::size_t alignment = 256;
+/// The driver maps pages of this size. Requests of less than half share such a segment.
+constexpr std::size_t page = 2 << 20;
+
+std::size_t rounded_up(std::size_t bytes, std::size_t step) {
+  return (bytes + step - 1) / step * step;
+}
+
+bool is_small(std::size_t size) { return size < page / 2; }
+
+}  // namespace
 
 DeviceAllocator::DeviceAllocator(Device device, std::recursive_mutex& mutex)
-    : Allocator(device, SIZE_MAX), mutex_(mutex) {
+    : Allocator(device), mutex_(mutex), segments_(device) {
   const char* exact = std::getenv("SPOOL_EXACT_ALLOCATIONS");
   is_exact_ = exact != nullptr && std::string_view(exact) == "1";
 }
@@ -25,16 +38,33 @@ void* DeviceAllocator::allocate(std::size_t bytes) {
   return address;
 }
 
+std::size_t DeviceAllocator::block_size(std::size_t bytes) const {
+  return is_exact_ ? bytes : rounded_up(bytes, alignment);
+}
+
+std::byte* DeviceAllocator::take_piece(std::size_t size) {
+  if (is_exact_) return segments_.add(size, false) ? segments_.take(size, false) : nullptr;
+  const bool small = is_small(size);
+  if (std::byte* piece = segments_.take(size, small)) return piece;
+  const std::size_t roomy = rounded_up(size_class(size), page);
+  if (std::cmp_greater(segments_.all_bytes(), room_beside(roomy))) segments_.release_idle();
+  if (segments_.add(roomy, small)) return segments_.take(size, small);
+  segments_.release_idle();
+  if (segments_.add(roomy, small) || segments_.add(size, small)) return segments_.take(size, small);
+  return segments_.take(size, !small);
+}
+
 void* DeviceAllocator::take(std::size_t bytes) {
-  if (!is_exact_) return Allocator::allocate(bytes);
-  void* address = system_allocate(bytes);
-  if (address == nullptr)
-    fail("allocate", "out of memory on ", device(), ": asked for ", bytes, " bytes");
-  return address;
+  // What can throw comes before the piece is lent.
+  decltype(blocks_) entry{{nullptr, Block{block_size(bytes)}}};
+  auto node = entry.extract(entry.begin());
+  node.key() = take_piece(block_size(bytes));
+  if (node.key() == nullptr) throw_out_of_memory(bytes);
+  return blocks_.insert(std::move(node)).position->first;
 }
 
 void* DeviceAllocator::take_while_recording(std::size_t bytes) {
-  if (void* spare = is_exact_ ? nullptr : spare_block(bytes, block_size(bytes))) return spare;
+  if (void* spare = is_exact_ ? nullptr : spare_block(bytes, size_class(bytes))) return spare;
   try {
     return take(bytes);
   } catch (const Error&) {
@@ -62,15 +92,26 @@ void DeviceAllocator::release(void* block, std::size_t /*bytes*/) noexcept {
   retire(block, entry);
 }
 
-void DeviceAllocator::retire(void* address, Block& block) noexcept {
+void DeviceAllocator::retire(void* address, const Block& block) noexcept {
   if (!block.freed || block.pins != 0 || recording_) return;
-  block.freed = false;
-  is_exact_ ? system_release(address, block.size) : Allocator::release(address, block.size);
+  blocks_.erase(address);
+  segments_.give_back(static_cast<std::byte*>(address));
+  if (is_exact_) segments_.release_idle();
 }
 
-void DeviceAllocator::empty_cache() {
+bool DeviceAllocator::has_cached(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  Allocator::empty_cache();
+  return segments_.can_take(block_size(bytes), is_small(block_size(bytes)));
+}
+
+std::int64_t DeviceAllocator::cached_bytes() {
+  const std::lock_guard lock(mutex_);
+  return static_cast<std::int64_t>(segments_.idle_bytes());
+}
+
+void DeviceAllocator::release_cache() {
+  const std::lock_guard lock(mutex_);
+  segments_.release_idle();
 }
 
 void DeviceAllocator::pin(const void* address) {
@@ -104,27 +145,6 @@ void DeviceAllocator::unpin(const Pins& pins) noexcept {
     --block.pins;
     retire(address, block);
   }
-}
-
-void* DeviceAllocator::system_allocate(std::size_t size) {
-  // What can throw comes before the block exists.
-  decltype(blocks_) entry{{nullptr, Block{size}}};
-  const OnDevice guard(device());
-  void* block = nullptr;
-  const cudaError_t status = cudaMalloc(&block, size);
-  if (status != cudaErrorMemoryAllocation) check(status, "allocating");
-  cudaGetLastError();
-  if (status != cudaSuccess) return nullptr;
-  auto node = entry.extract(entry.begin());
-  node.key() = block;
-  blocks_.insert(std::move(node));
-  return block;
-}
-
-void DeviceAllocator::system_release(void* block, std::size_t /*size*/) noexcept {
-  blocks_.erase(block);
-  const OnDevice guard(device(), std::nothrow);
-  cudaFree(block);  // It waits for kernels that may still use the block.
 }
 
 }  // namespace spool::detail::gpu

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "backend/cuda/segments.hpp"
 #include "core/allocator.hpp"
 
-#include <map>
-#include <set>
+#include <mutex>
 
 namespace spool::detail::gpu {
 
@@ -21,9 +21,9 @@ class DeviceAllocator final : public Allocator {
 
   void* allocate(std::size_t bytes) override;
   void release(void* block, std::size_t bytes) noexcept override;
-  void empty_cache() override;
+  bool has_cached(std::size_t bytes) override;
   bool share_blocks(std::size_t a, std::size_t b) const override {
-    return is_exact_ ? a == b : Allocator::share_blocks(a, b);
+    return block_size(a) == block_size(b);
   }
 
   /// @name With the mutex held
@@ -46,18 +46,22 @@ class DeviceAllocator final : public Allocator {
         false;  ///< The present recording allocated it, so it holds no input of the graph.
   };
 
-  void* system_allocate(std::size_t size) override;
-  void system_release(void* block, std::size_t size) noexcept override;
+  std::int64_t cached_bytes() override;
+  void release_cache() override;
+  std::size_t block_size(std::size_t bytes) const;
+  /// Null if the device has no room.
+  std::byte* take_piece(std::size_t size);
   void* take(std::size_t bytes);
   void* take_while_recording(std::size_t bytes);
   /// The smallest block of `least` to `most` bytes that the recording may overwrite, or null.
   void* spare_block(std::size_t least, std::size_t most);
   /// Gives a block back, unless something still keeps it.
-  void retire(void* address, Block& block) noexcept;
+  void retire(void* address, const Block& block) noexcept;
 
   std::recursive_mutex& mutex_;
   bool is_exact_;
-  std::map<void*, Block, std::less<>> blocks_;
+  Segments segments_;
+  std::map<void*, Block, std::less<>> blocks_;  ///< The pieces that are lent.
   bool recording_ = false;
   Pins pinned_;
 };

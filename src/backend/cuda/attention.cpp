@@ -57,36 +57,45 @@ std::string AttentionVariant::source() const {
   return out.str();
 }
 
-void Attender::launch(Pass pass, const task::Attend& task, attention::Arguments arguments) {
+AttentionVariant Attender::variant_for(Pass pass, const task::Attend& task) const {
   const bool packs = has_packs(task.query) && has_packs(task.key) && has_packs(task.value) &&
                      (pass == Pass::forward || has_packs(task.out));
   AttentionVariant variant{
       .pass = pass,
       .arithmetic = arithmetic_for(task.query.dtype, stream_.architecture),
       .dtype = task.query.dtype,
-      .width = static_cast<int>(ceil_div(std::max(arguments.features, arguments.outputs), 16) * 16),
+      .width =
+          static_cast<int>(ceil_div(std::max(task.query.shape[3], task.value.shape[3]), 16) * 16),
       .warps = 4,
       .pack = packs ? 16 / element_size(task.query.dtype) : 1,
       .drops = task.weighting.dropout_p != 0};
-  const View& own = pass == Pass::key_gradient ? task.key : task.query;
   while (variant.warps > 1 && variant.shared_bytes() > stream_.most_shared_bytes)
     variant.warps /= 2;
-  auto module = modules_.find(variant);
-  if (module == modules_.end()) {
-    Module loaded("attention", variant.source(), stream_.architecture);
-    check(cudaFuncSetAttribute(loaded.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               variant.shared_bytes()),
-          "asking for shared memory");
-    module = modules_.emplace(variant, std::move(loaded)).first;
+  return variant;
+}
+
+Module& Attender::module_of(const AttentionVariant& variant) const {
+  return *modules_.get(variant, mix(variant.width, static_cast<int>(variant.pass)), [&] {
+    return std::make_unique<Module>("attention", variant.source(), stream_.architecture);
+  });
+}
+
+void Attender::compile(const task::Attend& task) const {
+  for (const Pass pass : {Pass::forward, Pass::query_gradient, Pass::key_gradient}) {
+    if ((pass != Pass::forward) == task.is_backward()) module_of(variant_for(pass, task));
   }
+}
+
+void Attender::launch(Pass pass, const task::Attend& task, attention::Arguments arguments) {
+  const AttentionVariant variant = variant_for(pass, task);
+  Module& module = module_of(variant);
+  if (!module.is_loaded()) module.load(variant.shared_bytes());
+  const View& own = pass == Pass::key_gradient ? task.key : task.query;
   const std::int64_t blocks =
       own.shape[0] * own.shape[1] *
       ceil_div(own.shape[2], std::int64_t{variant.warps} * attention::own_rows);
   if (blocks > INT32_MAX) fail("attention", "a GPU takes no more than 2^31 heads at once");
-  void* parameter = &arguments;
-  check(cudaLaunchKernel(module->second.entry, dim3(blocks), dim3(32 * variant.warps), &parameter,
-                         variant.shared_bytes(), stream_.handle),
-        "launching a kernel");
+  module.launch(stream_.handle, blocks, 32 * variant.warps, variant.shared_bytes(), &arguments);
 }
 
 void Attender::attend(const task::Attend& task) {

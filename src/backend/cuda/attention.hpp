@@ -4,7 +4,7 @@
 #include "backend/cuda/module.hpp"
 #include "backend/cuda/stream.hpp"
 
-#include <map>
+#include "core/memo.hpp"
 
 namespace spool::detail::gpu {
 
@@ -28,13 +28,17 @@ class Attender {
  public:
   explicit Attender(const Stream& stream) : stream_(stream) {}
 
+  /// All that needs no device, and so no lock.
+  void compile(const task::Attend& task) const;
   void attend(const task::Attend& task);
 
  private:
+  AttentionVariant variant_for(attention::Pass pass, const task::Attend& task) const;
+  Module& module_of(const AttentionVariant& variant) const;
   void launch(attention::Pass pass, const task::Attend& task, attention::Arguments arguments);
 
   const Stream& stream_;
-  std::map<AttentionVariant, Module> modules_;
+  Memo<AttentionVariant, std::unique_ptr<Module>, 8> modules_;
 };
 
 }  // namespace spool::detail::gpu

@@ -9,13 +9,23 @@ namespace {
 
 constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
 
-cudaDataType data_type(DType dtype) {
+}  // namespace
+
+cudaDataType blas_type(DType dtype) {
   constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F,
                              CUDA_R_64F, CUDA_C_32F,  CUDA_C_64F};
   return types.at(static_cast<std::size_t>(dtype) - static_cast<std::size_t>(float16));
 }
 
-}  // namespace
+cublasComputeType_t blas_arithmetic(DType dtype, int architecture) {
+  if (real_type(dtype) == float64) return CUBLAS_COMPUTE_64F;
+  return dtype == float32 && allows_tf32 && architecture >= 80 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                               : CUBLAS_COMPUTE_32F;
+}
+
+Epilogues& Blas::epilogues() {
+  return epilogues_ ? *epilogues_ : epilogues_.emplace(stream_, workspace_.get(), workspace_bytes);
+}
 
 void Blas::check(cublasStatus_t status) const {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -40,33 +50,26 @@ void Blas::matmul(const task::Matmul& task) const {
   const auto& [a, b, out, accumulate] = task;
   const MatrixLayout left = MatrixLayout::of(a);
   const MatrixLayout right = MatrixLayout::of(b);
-  const auto operation = [](MatrixLayout layout) {
-    return layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-  };
   const std::size_t last = out.rank() - 1;
   const std::int64_t m = out.shape[last - 1], n = out.shape[last], k = a.shape[last];
-  const cudaDataType type = data_type(out.dtype);
-  const cublasComputeType_t compute =
-      real_type(out.dtype) == float64 ? CUBLAS_COMPUTE_64F
-      : out.dtype == float32 && allows_tf32 && stream_.architecture >= 80
-          ? CUBLAS_COMPUTE_32F_FAST_TF32
-          : CUBLAS_COMPUTE_32F;
+  const cudaDataType type = blas_type(out.dtype);
+  const cublasComputeType_t compute = blas_arithmetic(out.dtype, stream_.architecture);
   alignas(16) std::array<std::complex<double>, 2> factors;
   store_scalar(1, compute_type(out.dtype), factors.data());
   store_scalar(accumulate, compute_type(out.dtype), &factors[1]);
   if (out.rank() == 3)
     return check(library_.cublasGemmStridedBatchedEx_64(
-        handle_.get(), operation(right), operation(left), n, m, k, factors.data(), b.data, type,
-        right.leading, b.strides[0], a.data, type, left.leading, a.strides[0], &factors[1],
+        handle_.get(), blas_operation(right), blas_operation(left), n, m, k, factors.data(), b.data,
+        type, right.leading, b.strides[0], a.data, type, left.leading, a.strides[0], &factors[1],
         out.data, type, n, out.strides[0], out.shape[0], compute, CUBLAS_GEMM_DEFAULT));
   const std::int64_t count = out.shape[0] * out.shape[1];
   const Ref<Storage> table = stream_.scratch(3 * count * sizeof(void*));
   auto** const addresses = reinterpret_cast<void**>(table->data());
   list_matrices(stream_, {&b, &a, &out}, addresses);
   check(library_.cublasGemmBatchedEx_64(
-      handle_.get(), operation(right), operation(left), n, m, k, factors.data(), addresses, type,
-      right.leading, addresses + count, type, left.leading, &factors[1], addresses + 2 * count,
-      type, n, count, compute, CUBLAS_GEMM_DEFAULT));
+      handle_.get(), blas_operation(right), blas_operation(left), n, m, k, factors.data(),
+      addresses, type, right.leading, addresses + count, type, left.leading, &factors[1],
+      addresses + 2 * count, type, n, count, compute, CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace spool::detail::gpu

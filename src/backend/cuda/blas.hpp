@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/stream.hpp"
-#include "core/late_library.hpp"
+#include "backend/cuda/epilogues.hpp"
+#include "core/dtype.hpp"
 
 #include <cublas_v2.h>
 
@@ -19,11 +19,19 @@ struct BlasLibrary : LateLibrary {
   SPOOL_LATE(cublasSetWorkspace);
 };
 
+cudaDataType blas_type(DType dtype);
+cublasComputeType_t blas_arithmetic(DType dtype, int architecture);
+inline cublasOperation_t blas_operation(MatrixLayout layout) {
+  return layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
 /// cuBLAS on one device's stream.
 class Blas {
  public:
   explicit Blas(const Stream& stream);
   void matmul(const task::Matmul& task) const;
+  /// They share its workspace.
+  Epilogues& epilogues();
 
  private:
   void check(cublasStatus_t status) const;
@@ -32,6 +40,7 @@ class Blas {
   BlasLibrary library_;
   Owned<void> workspace_;
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;
+  std::optional<Epilogues> epilogues_;
 };
 
 }  // namespace spool::detail::gpu

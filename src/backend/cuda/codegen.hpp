@@ -13,28 +13,21 @@ struct Variant {
   std::uint8_t width = 1;  ///< The elements that a thread takes at once, along the innermost loop.
   bool wide_index = false;
   Mask repeated = 0;  ///< The operands that do not move along the innermost loop.
-  Mask strided = 0;   ///< Those that move by more than one element; then `width` is 1.
-  int group = 0;      ///< From `Rows`, as are the next two. If 0, the kernel goes by positions.
-  Mask folded = 0;
-  bool has_parts = false;
+  Mask strided = 0;   ///< Those that move along it, but are not in aligned packs.
+  /// Unless 0, the loop that some operand is contiguous along. Positions then go tile by tile.
+  std::uint8_t across = 0;
+  bool by_rows = false;    ///< Else by positions, and the next three are not used.
+  bool has_parts = false;  ///< Several blocks share a row, and each pass is a launch.
+  Mask folded = 0;         ///< Of the loops.
+  Mask held = 0;           ///< The inputs that wait in shared memory for later passes.
   /// Unless 0, the kernel takes a list with room for so many launches, each with blocks of its own.
   std::uint8_t list = 0;
 
+  /// A tile's positions along the innermost loop, and along `across`.
+  int tile_length() const { return std::max(2 * width, 8); }
+  static constexpr int tile_height = 32;
+
   bool operator==(const Variant&) const = default;
-};
-
-/// A launch as a generated kernel takes it. The kernel's one parameter is the array `words`, or a
-/// list of such arrays and then, for each, the block after its last.
-struct KernelCall {
-  explicit KernelCall(const task::Map& launch);
-
-  /// The words that come before the operands' addresses, the scalars, and the sizes and strides.
-  enum Header : std::size_t { count, rows, parts, fault, ticket, partials, header_size };
-
-  Variant variant;
-  Vector<std::uint64_t> words;  ///< The caller sets `fault`, `ticket` and `partials`.
-  std::int64_t threads = 0;     ///< As many as can be used.
-  std::size_t sums = 0;         ///< `partials` needs 8 bytes per block for each of these.
 };
 
 inline constexpr const char* kernel_name = "spool_kernel";

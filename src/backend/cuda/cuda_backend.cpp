@@ -34,12 +34,14 @@ class CudaBackend final : public Backend {
     stream_.allocator = &allocator_;
     stream_.architecture = gpu::architecture_of(device);
     stream_.processors = properties.multiProcessorCount;
+    device_bytes_ = properties.totalGlobalMem;
     auto faults = gpu::page_locked_memory(gpu::fault_words * sizeof(unsigned));
     stream_.most_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
-    constexpr std::size_t ticket_bytes = gpu::longest_list * sizeof(unsigned);
+    constexpr std::size_t ticket_bytes =
+        gpu::longest_list * gpu::tickets_per_launch * sizeof(unsigned);
     auto tickets = gpu::device_memory(ticket_bytes);
-    check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "creating a stream");
     // A back end that has started is never destroyed.
+    stream_.handle = gpu::new_stream().release();
     stream_.faults = static_cast<unsigned*>(faults.release());
     stream_.tickets = static_cast<unsigned*>(tickets.release());
     std::fill_n(stream_.faults, gpu::fault_words, 0);
@@ -68,16 +70,23 @@ class CudaBackend final : public Backend {
     const Scope scope(*this);
     if (allocator_.recording()) return;  // Nothing is running, and waiting would end the capture.
     check(cudaStreamSynchronize(stream_.handle), "waiting for the device");
-    unsigned faults = 0;
-    for (unsigned& word : std::span(stream_.faults, gpu::fault_words))
-      faults |= std::exchange(word, 0);
-    if (faults != 0) throw_fault("an earlier op on " + to_string(device_), faults);
+    if (const unsigned faults = take_faults(); faults != 0) {
+      throw_fault("an earlier op on " + to_string(device_), faults);
+    }
+    while (!senders_.empty()) {
+      CudaBackend& sender = *senders_.extract(senders_.begin()).value();
+      if (const unsigned faults = sender.take_faults(); faults != 0)
+        throw_fault("an earlier op on " + to_string(sender.device_), faults);
+    }
   }
 
   bool supports(Task kind, DType dtype) const override {
     // The libraries promise bfloat16 only where the hardware has it.
     const bool in_libraries = dtype >= float16 && (dtype != bfloat16 || stream_.architecture >= 80);
     if (std::holds_alternative<const task::Matmul*>(kind)) return in_libraries;
+    if (std::holds_alternative<const task::BiasedMatmul*>(kind))
+      return in_libraries && dtype <= float64;
+    if (std::holds_alternative<const task::Drop*>(kind)) return is_floating_point(dtype);
     if (std::holds_alternative<const task::Convolve*>(kind) && !(in_libraries && dtype <= float32))
       return false;
     if (std::holds_alternative<const task::Attend*>(kind))
@@ -87,23 +96,7 @@ class CudaBackend final : public Backend {
   }
 
   void run(Task task) override {
-    const auto* const* map = std::get_if<const task::Map*>(&task);
-    if (map != nullptr && gpu::run_in_parts(**map, *this, stream_.processors)) return;
-    std::visit(
-        [&](const auto* each) {
-          if constexpr (std::is_same_v<decltype(each), const task::Download*>) {
-            download(*each);  // A second try would lose the faults that the first has thrown.
-          } else if constexpr (has_kernel(decltype(each)())) {
-            with_room([&] {
-              for (const View* view : each->reads()) touch(view);
-              for (const View* view : each->writes()) touch(view);
-              enqueue(*each);
-            });
-          } else {
-            fail(to_string(device_), "this device has no kernel for the task");
-          }
-        },
-        task);
+    std::visit([&](const auto* each) { start(*each); }, task);
   }
 
   /// The order of a sum follows a kernel's width and grid, which its other operands have a say in.
@@ -116,16 +109,25 @@ class CudaBackend final : public Backend {
   }
 
   std::size_t run_list(std::span<const task::Map> tasks) override {
-    const auto is_in_parts = [&](const task::Map& each) {
-      return gpu::needs_parts(each, stream_.processors);
-    };
-    tasks = {tasks.begin(), std::ranges::find_if(tasks.begin() + 1, tasks.end(), is_in_parts)};
-    if (tasks.size() == 1 || is_in_parts(tasks[0])) return Backend::run_list(tasks);
+    tasks = {tasks.begin(), std::find_if(tasks.begin() + 1, tasks.end(), gpu::needs_slices)};
+    if (gpu::run_in_slices(tasks[0], *this)) return 1;
+    gpu::Mapper::Job job = mapper_.prepare(tasks);
+    with_room([&] {
+      for (const task::Map& task : job.launches) touch_all(task);
+      if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
+      mapper_.enqueue(job);
+      if (job.module != nullptr && allocator_.recording()) recording_->modules.insert(job.module);
+    });
+    if (job.module != nullptr) has_compiled_ = true;
+    return job.launches.size();
+  }
+
+  bool has_epilogues() const override { return has_epilogues_; }
+
+  bool run_with_relu(const task::BiasedMatmul& task) override {
     return with_room([&] {
-      for (const task::Map& task : tasks) {
-        for (const View* view : task.operands) touch(view);
-      }
-      return enqueue_list(tasks);
+      touch_all(task);
+      return blas().epilogues().multiply_with_relu(task, !allocator_.recording());
     });
   }
 
@@ -192,7 +194,7 @@ class CudaBackend final : public Backend {
     cudaGraphExec_t executable = nullptr;
     gpu::DeviceAllocator::Pins pins;
     std::vector<Ref<Storage>> borrowed;  ///< Memory of others that its kernels use.
-    std::set<std::shared_ptr<const gpu::Module>> modules;
+    std::set<std::shared_ptr<gpu::Module>> modules;
   };
 
   /// Holds the device and does `work`, again with an empty cache if it fails. The runtime and the
@@ -218,7 +220,39 @@ class CudaBackend final : public Backend {
       recording_->borrowed.push_back(view->storage);
   }
 
-  void download(const task::Download& task) {
+  void touch_all(const auto& task) {
+    for (const View* view : task.reads()) touch(view);
+    for (const View* view : task.writes()) touch(view);
+  }
+
+  unsigned take_faults() const {
+    unsigned faults = 0;
+    for (unsigned& word : std::span(stream_.faults, gpu::fault_words)) {
+      if (const std::atomic_ref reported(word); reported != 0) faults |= reported.exchange(0);
+    }
+    return faults;
+  }
+
+  gpu::Blas& blas() { return blas_ ? *blas_ : blas_.emplace(stream_); }
+
+  /// What `run` does, without the lock at first.
+  template <class Kind>
+  void start(const Kind& task) {
+    if constexpr (std::is_same_v<Kind, task::Attend>) attender_.compile(task);
+    if constexpr (has_kernel(static_cast<const Kind*>(nullptr))) {
+      with_room([&] {
+        touch_all(task);
+        enqueue(task);
+      });
+    } else {
+      fail(to_string(device_), "this device has no kernel for the task");
+    }
+  }
+
+  void start(const task::Map& task) { run_list({&task, 1}); }
+
+  /// A second try would lose the faults that the first has thrown.
+  void start(const task::Download& task) {
     const Scope scope(*this);
     check(cudaMemcpyAsync(task.host, task.in.data, task.in.bytes(), cudaMemcpyDeviceToHost,
                           stream_.handle),
@@ -226,29 +260,60 @@ class CudaBackend final : public Backend {
     synchronize();
   }
 
+  /// It holds one device at a time, as another thread may be copying the other way.
+  void start(const task::PeerCopy& task) {
+    auto& sender = static_cast<CudaBackend&>(backend_of(task.in.device));
+    std::set<CudaBackend*> senders;
+    const gpu::Owned<CUevent_st> ready = sender.with_room([&] {
+      senders = sender.senders_;
+      senders.insert(&sender);
+      return sender.recorded_event();
+    });
+    const gpu::Owned<CUevent_st> copied = with_room([&] {
+      if (peers_.insert(&sender).second) gpu::enable_peer_access(device_, sender.device_);
+      senders_.merge(senders);
+      gpu::follow(stream_.handle, ready.get());
+      check(cudaMemcpyPeerAsync(task.out.data, device_.index(), task.in.data,
+                                sender.device_.index(), task.in.bytes(), stream_.handle),
+            "copying between GPUs");
+      return recorded_event();
+    });
+    sender.with_room([&] { gpu::follow(sender.stream_.handle, copied.get()); });
+  }
+
+  gpu::Owned<CUevent_st> recorded_event() const {
+    gpu::Owned<CUevent_st> event = gpu::new_event();
+    gpu::record(event.get(), stream_.handle);
+    return event;
+  }
+
+  void start(const task::BiasedMatmul& task) {
+    const bool is_done = with_room([&] {
+      touch_all(task);
+      return blas().epilogues().multiply(task);
+    });
+    has_epilogues_ = is_done;
+    if (is_done) return;
+    const auto& [a, b, bias, out] = task;
+    const std::array operands{&out, &bias};
+    start(task::Map{cast_kernel(out.dtype, out.dtype), out.shape, out.numel, operands, nullptr});
+    const auto batch_of = [](const View& matrix) {
+      return matrix.restrided(inserted(matrix.shape, 0, 1), inserted(matrix.strides, 0, 0));
+    };
+    start(task::Matmul{batch_of(a), batch_of(b), batch_of(out), true});
+  }
+
   void enqueue(const auto& task) { gpu::run(stream_, task); }
 
   void enqueue(const task::Upload& task) {
-    if (!staging_) staging_.emplace(stream_.handle);
-    staging_->upload(task.out.data, static_cast<const std::byte*>(task.host), task.out.bytes());
-  }
-
-  void enqueue(const task::Map& task) { enqueue_list({&task, 1}); }
-
-  std::size_t enqueue_list(std::span<const task::Map> tasks) {
-    if (mapper_.has_grown() && !allocator_.recording()) mapper_.unload_unused();
-    const auto [count, module] = mapper_.map(tasks);
-    if (module != nullptr) has_compiled_ = true;
-    if (module != nullptr && allocator_.recording()) recording_->modules.insert(*module);
-    return count;
+    if (!uploader_) uploader_.emplace(stream_.handle, device_bytes_);
+    uploader_->upload(task.out.data, static_cast<const std::byte*>(task.host), task.out.bytes(),
+                      !allocator_.recording());
   }
 
   void enqueue(const task::Attend& task) { attender_.attend(task); }
 
-  void enqueue(const task::Matmul& task) {
-    if (!blas_) blas_.emplace(stream_);
-    blas_->matmul(task);
-  }
+  void enqueue(const task::Matmul& task) { blas().matmul(task); }
 
 #if SPOOL_HAS_CUDNN
   void enqueue(const task::Convolve& task) {
@@ -258,6 +323,7 @@ class CudaBackend final : public Backend {
 #endif
 
   Device device_;
+  std::size_t device_bytes_ = 0;
   std::recursive_mutex mutex_;
   gpu::DeviceAllocator allocator_;
   GraphReplay* recording_ = nullptr;
@@ -265,8 +331,12 @@ class CudaBackend final : public Backend {
   gpu::Stream stream_;
   gpu::Mapper mapper_{stream_};
   gpu::Attender attender_{stream_};
-  std::atomic<bool> has_compiled_ = false;  ///< So NVRTC works, or was not needed.
-  std::optional<gpu::StagingRing> staging_;
+  std::atomic<bool> has_compiled_ = false;   ///< So NVRTC works, or was not needed.
+  std::atomic<bool> has_epilogues_ = false;  ///< cuBLASLt took the last product.
+  std::set<CudaBackend*> peers_;
+  /// Those whose results have come here since the last synchronisation, faults and all.
+  std::set<CudaBackend*> senders_;
+  std::optional<gpu::Uploader> uploader_;
   std::optional<gpu::Blas> blas_;
 #if SPOOL_HAS_CUDNN
   std::optional<gpu::Cudnn> cudnn_;

@@ -77,6 +77,14 @@ const std::string& cuda_problem() { return census().problem; }
 
 std::span<const Device> usable_gpus() { return census().usable; }
 
+void gpu::enable_peer_access(Device device, Device peer) {
+  int is_possible = 0;
+  check(cudaDeviceCanAccessPeer(&is_possible, device.index(), peer.index()), "querying the device");
+  // The program may have done so already. Without it the driver copies through the host.
+  if (is_possible != 0 && cudaDeviceEnablePeerAccess(peer.index(), 0) != cudaSuccess)
+    cudaGetLastError();
+}
+
 void gpu::check_usable(Device device) {
   const std::vector<std::string>& problems = census().problems;
   if (device.index() >= std::ssize(problems))

@@ -1,5 +1,4 @@
 #include "backend/cuda/launch.cuh"
-#include "core/philox.hpp"
 
 namespace spool::detail::gpu {
 namespace {
@@ -31,21 +30,6 @@ void list_matrices(const Stream& stream, std::array<const View*, 3> views, void*
 void run(const Stream& stream, const task::Iota& task) {
   auto* out = task.out.as<std::int64_t>();
   for_each(stream, task.out.numel, [=] __device__(std::int64_t i) { out[i] = i; });
-}
-
-void run(const Stream& stream, const task::RandomBits& task) {
-  auto* out = task.out.as<std::uint32_t>();
-  const auto words = static_cast<std::int64_t>(task.out.bytes() / 4);
-  const auto* state = task.on_device != nullptr ? task.on_device->as<std::int64_t>() : nullptr;
-  const std::int64_t seed = task.key_and_counter[0], counter = task.key_and_counter[1];
-  for_each(stream, ceil_div(words, 4), [=] __device__(std::int64_t i) {
-    const auto block =
-        state != nullptr ? random_block(state[0], state[1] + i) : random_block(seed, counter + i);
-#pragma unroll
-    for (int word = 0; word < 4; ++word) {
-      if (4 * i + word < words) out[4 * i + word] = block.v[word];
-    }
-  });
 }
 
 }  // namespace spool::detail::gpu

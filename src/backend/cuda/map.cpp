@@ -7,20 +7,20 @@ namespace {
 
 struct Variants {
   explicit Variants(const Program& /*program*/) {}
-  Memo<std::pair<Variant, const Mapper*>, std::shared_ptr<const Module>, 4> modules;
+  Memo<std::pair<Variant, const Mapper*>, std::shared_ptr<Module>, 4> modules;
 };
 
 /// What a kernel's parameters may take, from CUDA 12.1 on.
 constexpr std::size_t parameter_words = 32'764 / 8;
 
 /// As many of the launches, from the first on, as one list can take.
-Vector<KernelCall> calls_of(std::span<const task::Map> launches) {
+Vector<KernelCall> calls_of(std::span<const task::Map> launches, const Stream& stream) {
   Vector<KernelCall> calls;
-  calls.emplace_back(launches[0]);
+  calls.emplace_back(launches[0], stream);
   const std::size_t room =
       std::bit_floor(std::min(parameter_words / (calls[0].words.size() + 1), longest_list));
   for (const task::Map& launch : launches.subspan(1)) {
-    KernelCall call(launch);
+    KernelCall call(launch, stream);
     if (calls.size() >= room || call.variant != calls[0].variant) break;
     calls.push_back(std::move(call));
   }
@@ -44,41 +44,51 @@ void Mapper::unload_unused() {
   kept_ = loaded_.size();
 }
 
-Mapper::Enqueued Mapper::map(std::span<const task::Map> launches) {
-  Vector<KernelCall> calls = calls_of(launches);
-  if (calls.size() == 1 && transform(stream_, launches[0])) return {1, nullptr};
+Mapper::Job Mapper::prepare(std::span<const task::Map> launches) const {
+  if (launches.size() <= 2 && is_transform(launches[0])) return {launches.first(1)};
+  Vector<KernelCall> calls = calls_of(launches, stream_);
   const Kernel& kernel = launches[0].kernel;
-  const Variant& variant = calls[0].variant;
-  const auto& module = kernel.prepared<Variants>().modules.get(
-      {variant, this}, mix(variant.rank, variant.repeated + variant.width), [&] {
-        return loaded_.emplace_back(std::make_shared<const Module>(
-            kernel.name, generate_source(kernel.program, variant), stream_.architecture));
-      });
+  const Variant variant = calls[0].variant;
+  return {launches.first(calls.size()), std::move(calls),
+          kernel.prepared<Variants>().modules.get(
+              {variant, this}, mix(variant.rank, variant.repeated + variant.width), [&] {
+                return std::make_shared<Module>(
+                    kernel.name, generate_source(kernel.program, variant), stream_.architecture);
+              })};
+}
 
-  const std::size_t length = calls[0].words.size();
-  Vector<std::uint64_t> list(variant.list * (length + 1), UINT32_MAX);
-  Vector<Ref<Storage>> partials;
-  unsigned all_blocks = 0;
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    KernelCall& call = calls[i];
-    unsigned blocks = blocks_for(call.threads);
-    if (call.sums != 0) {
-      blocks = std::min(blocks, 8U * stream_.processors);
-      partials.push_back(stream_.scratch(call.sums * blocks * sizeof(double)));
-      call.words[KernelCall::partials] = reinterpret_cast<std::uintptr_t>(partials.back()->data());
-    }
-    call.words[KernelCall::fault] = reinterpret_cast<std::uintptr_t>(stream_.faults);
-    call.words[KernelCall::ticket] = reinterpret_cast<std::uintptr_t>(stream_.tickets + i);
-    all_blocks += blocks;
-    if (variant.list == 0) break;
-    std::ranges::copy(call.words, &list[i * length]);
-    list[variant.list * length + i] = all_blocks;
+void Mapper::enqueue(Job& job) {
+  if (job.module == nullptr) return transform(stream_, job.launches[0]);
+  const Variant& variant = job.calls[0].variant;
+  if (!job.module->is_loaded()) {
+    job.module->load(variant.held != 0 ? most_held_bytes(stream_) : 0);
+    loaded_.push_back(job.module);
   }
-  void* parameter = (variant.list == 0 ? calls[0].words : list).data();
-  check(cudaLaunchKernel(module->entry, dim3(all_blocks), dim3(block_threads), &parameter, 0,
-                         stream_.handle),
-        "launching a kernel");
-  return {calls.size(), &module};
+  const std::size_t length = job.calls[0].words.size();
+  Vector<std::uint64_t> list(variant.list == 0 ? length : variant.list * (length + 1), UINT32_MAX);
+  Vector<Ref<Storage>> partials;
+  unsigned blocks = 0;
+  std::size_t shared_bytes = 0;
+  for (std::size_t i = 0; i < job.calls.size(); ++i) {
+    const KernelCall& call = job.calls[i];
+    std::uint64_t* words = &list[i * length];
+    std::ranges::copy(call.words, words);
+    if (call.partial_count != 0) {
+      partials.push_back(stream_.scratch(call.partial_count * sizeof(double)));
+      words[KernelCall::partials] = reinterpret_cast<std::uintptr_t>(partials.back()->data());
+    }
+    words[KernelCall::fault] = reinterpret_cast<std::uintptr_t>(stream_.faults);
+    words[KernelCall::tickets] =
+        reinterpret_cast<std::uintptr_t>(stream_.tickets + i * tickets_per_launch);
+    blocks += call.blocks;
+    shared_bytes = std::max(shared_bytes, call.shared_bytes);
+    if (variant.list != 0) list[variant.list * length + i] = blocks;
+  }
+  for (int pass = 0; pass < job.calls[0].launches; ++pass) {
+    job.module->launch(stream_.handle, blocks, block_threads, shared_bytes, list.data());
+    for (std::size_t i = 0; i < job.calls.size(); ++i)
+      list[i * length + KernelCall::teams] += KernelCall::next_pass;
+  }
 }
 
 }  // namespace spool::detail::gpu

@@ -1,22 +1,25 @@
 #pragma once
 
-#include "backend/cuda/stream.hpp"
+#include "backend/cuda/kernel_call.hpp"
 
 namespace spool::detail::gpu {
 
-struct Module;
+class Module;
 
 /// Runs Programs on one device, and keeps their code loaded for as long as it may run.
 class Mapper {
  public:
   explicit Mapper(const Stream& stream) : stream_(stream) {}
 
-  struct Enqueued {
-    std::size_t count;
-    const std::shared_ptr<const Module>* code;  ///< If it is generated. A graph must hold it.
+  /// Launches that go as one.
+  struct Job {
+    std::span<const task::Map> launches;
+    Vector<KernelCall> calls = {};
+    std::shared_ptr<Module> module = {};  ///< Null if CUB runs it. A graph must hold it.
   };
-  /// As `Backend::run_list`.
-  Enqueued map(std::span<const task::Map> launches);
+  /// Takes launches as `Backend::run_list` does, and compiles. It alone needs no lock.
+  Job prepare(std::span<const task::Map> launches) const;
+  void enqueue(Job& job);
   /// Unloads the code that no Kernel or graph holds any more, after waiting for the stream.
   void unload_unused();
   /// Whether enough has been loaded since the last time to make that worth a wait.
@@ -24,7 +27,7 @@ class Mapper {
 
  private:
   const Stream& stream_;
-  std::vector<std::shared_ptr<const Module>> loaded_;
+  std::vector<std::shared_ptr<Module>> loaded_;
   std::size_t kept_ = 0;
 };
 

@@ -39,11 +39,6 @@ void fold_lanes(const Stream& stream, Source source, Lanes lanes, Out* out) {
   fold_lanes<T, Op>(stream, Load<T>{values}, {lanes.outer, parts, lanes.inner}, out);
 }
 
-struct RowStart {
-  std::int64_t length;
-  __host__ __device__ std::int64_t operator()(std::int64_t row) const { return row * length; }
-};
-
 /// Gives each segment of `in` one block. Segment k is from `start(k)` to `start(k + 1)`.
 template <class Op, class T, class Start>
 void fold_by_blocks(const Stream& stream, const View& in, Start start, const View& out) {
@@ -67,10 +62,6 @@ void reduce_as(const Stream& stream, const View& in, Lanes lanes, const View& ou
                                        lanes.length, Op(), Op::identity(), stream.handle);
     });
   }
-  // A block for each row suits many rows of middling length.
-  if (lanes.inner == 1 && lanes.outer >= stream.processors && lanes.length >= 256 &&
-      lanes.length <= 1 << 16)
-    return fold_by_blocks<Op, T>(stream, in, RowStart{lanes.length}, out);
   fold_lanes<T, Op>(stream, Load<T>{in.as<T>()}, lanes, out.as<T>());
 }
 

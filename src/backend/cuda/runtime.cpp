@@ -46,6 +46,26 @@ Owned<void> device_memory(std::size_t bytes) {
   return {block, cudaFree};
 }
 
+Owned<void> device_memory_if_any(std::size_t bytes) {
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status != cudaErrorMemoryAllocation) check(status, "allocating");
+  cudaGetLastError();
+  return {status == cudaSuccess ? block : nullptr, cudaFree};
+}
+
+Owned<CUevent_st> new_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+Owned<CUstream_st> new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
 Owned<void> page_locked_memory(std::size_t bytes) {
   void* block = nullptr;
   check(cudaHostAlloc(&block, bytes, cudaHostAllocMapped), "allocating page-locked memory");

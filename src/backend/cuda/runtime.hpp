@@ -38,7 +38,21 @@ using Owned = std::unique_ptr<T, cudaError_t (*)(T*)>;
 
 /// Device memory that no tensor will have, and so comes from no cache.
 Owned<void> device_memory(std::size_t bytes);
+/// The same, or null if the device has no room.
+Owned<void> device_memory_if_any(std::size_t bytes);
 /// Host memory that a GPU reads and writes in place, at its host address.
 Owned<void> page_locked_memory(std::size_t bytes);
+/// One that keeps no time.
+Owned<CUevent_st> new_event();
+/// One that does not wait for the default stream.
+Owned<CUstream_st> new_stream();
+
+inline void record(cudaEvent_t event, cudaStream_t stream) {
+  check(cudaEventRecord(event, stream), "recording an event");
+}
+/// Has a stream's further work wait for the event's latest record, if it has one.
+inline void follow(cudaStream_t stream, cudaEvent_t event) {
+  check(cudaStreamWaitEvent(stream, event, 0), "ordering two streams");
+}
 
 }  // namespace spool::detail::gpu

@@ -14,13 +14,16 @@ int oldest_architecture();
 
 /// Throws unless the machine has this GPU, and this build can run on it.
 void check_usable(Device device);
+/// Lets the current GPU, `device`, reach the memory of `peer` directly, if the machine can.
+void enable_peer_access(Device device, Device peer);
 
 /// Each bit of `prelude::Fault` has a word of its own, so that one kernel's report leaves another's
 /// standing. Atomics on host memory would not work on every system.
 inline constexpr int fault_words = 32;
 
-/// The most launches that go as one, each with a ticket of its own.
+/// The most launches that go as one, each with tickets of its own.
 inline constexpr std::size_t longest_list = 128;
+inline constexpr std::int64_t tickets_per_launch = 512;
 
 /// What a kernel launch needs of its device.
 struct Stream {
@@ -47,8 +50,9 @@ inline unsigned blocks_for(std::int64_t threads) {
       std::clamp<std::int64_t>(ceil_div(threads, block_threads), 1, 1 << 22));
 }
 
-/// Runs the task through CUB if it is one common primitive on contiguous operands.
-bool transform(const Stream& stream, const task::Map& launch);
+/// Whether it is one common primitive on contiguous operands, which `transform` gives to CUB.
+bool is_transform(const task::Map& launch);
+void transform(const Stream& stream, const task::Map& launch);
 
 /// Writes the address of each matrix of three views of (outer, inner, rows, columns), view by view.
 void list_matrices(const Stream& stream, std::array<const View*, 3> views, void** addresses);
@@ -56,6 +60,9 @@ void list_matrices(const Stream& stream, std::array<const View*, 3> views, void*
 // The kernel for each task that needs no more than the stream.
 void run(const Stream& stream, const task::Iota& task);
 void run(const Stream& stream, const task::RandomBits& task);
+void run(const Stream& stream, const task::Drop& task);
+void run(const Stream& stream, const task::ScoreLogits& task);
+void run(const Stream& stream, const task::LogitSlopes& task);
 void run(const Stream& stream, const task::FoldLanes& task);
 void run(const Stream& stream, const task::FoldSegments& task);
 void run(const Stream& stream, const task::Scan& task);

@@ -175,6 +175,28 @@ bool defer(const task::FoldLanes& task) {
   return length > 1 && can_wait(map) && append(map, Deferral::lanes);
 }
 
+bool defer(const task::BiasedMatmul& task) {
+  threshold_when_on();
+  const std::int64_t rows = task.a.shape[0], depth = task.a.shape[1], columns = task.b.shape[1];
+  if (std::min({rows, columns, depth}) < 2 || !backend_of(task.out.device).has_epilogues())
+    return false;
+  static const auto* const stand_in = new Kernel(
+      "linear", Program{.code = {}, .outputs = {{.reduce = Reduce::sum}}, .inputs = {0, 1, 2}});
+  const View out = task.out.repacked({rows, columns, 1}),
+             a = task.a.restrided({rows, 1, depth}, {task.a.strides[0], 0, task.a.strides[1]}),
+             b = task.b.restrided({columns, depth}, {task.b.strides[1], task.b.strides[0]}),
+             bias = task.bias.repacked({columns, 1});
+  const std::array operands{&out, &a, &b, &bias};
+  const Shape shape{rows, columns, depth};
+  const task::Map map{.kernel = *stand_in,
+                      .shape = shape,
+                      .numel = task.out.numel,
+                      .operands = operands,
+                      .scalars = nullptr,
+                      .is_in_order = true};
+  return can_wait(map) && append(map, Deferral::product);
+}
+
 void finish_before(std::span<const View* const> reads, std::span<const View* const> writes,
                    std::string_view cause) {
   finish_blocking(reads, false, cause, nullptr);

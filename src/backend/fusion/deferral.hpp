@@ -19,6 +19,8 @@ inline constinit std::atomic<int> open_windows = 0;
 bool defer(const task::Map& task);
 /// The same, but only if it has to follow a window, which a small last sum should not end.
 bool defer(const task::FoldLanes& task);
+/// The same, to see whether a ReLU follows.
+bool defer(const task::BiasedMatmul& task);
 
 /// Runs the windows that a task with these operands has to wait for. `cause` is for a FusionLog.
 void finish_before(std::span<const View* const> reads, std::span<const View* const> writes,

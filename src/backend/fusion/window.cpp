@@ -42,6 +42,8 @@ void Window::open_if_closed(Device device) {
 void Window::append(const task::Map& task, Deferral deferral) {
   const Device device = task.operands[0]->device;
   if (backlog_.launches.size() == most_launches || done_) finish("its length");
+  // The device would sit idle while products piled up.
+  if (deferral == Deferral::product) finish("matmul");
   if (device != backlog_.device) finish("work on another device");
   if (host::QuietFloats::current_flushing() != flushing_) finish("a change of floating-point mode");
   open_if_closed(device);
@@ -134,6 +136,7 @@ void Window::run_next_kernel() {
   const Index begin = *done_;
   const Backlog::Launch& first = backlog_.launches[plan_.order[begin]];
   if (first.deferral == Deferral::listed) return run_list(begin, plan_.end_of_list(begin));
+  if (first.deferral == Deferral::product) return run_product(begin);
   const bool is_small = !splices_all_ && backlog_.spaces[first.space].numel < usual_threshold;
   const Index end = is_small ? begin + 1 : plan_.end_of_kernel(begin);
   if (!is_small && !first.is_alone()) {

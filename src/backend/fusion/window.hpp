@@ -60,6 +60,7 @@ class Window : Pinned {
                     std::span<const View* const> operands, const Scalar* scalars) const;
   void run(const task::Map& task) const;
   void run_list(Index begin, Index end);
+  void run_product(Index turn);
   void note_kernel(std::span<const Index> launches, std::size_t stored);
 
   std::atomic<bool> is_open_ = false;

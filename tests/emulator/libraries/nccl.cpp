@@ -50,7 +50,7 @@ auto visit_type(ncclDataType_t type, Visit visit) {
 
 template <class T>
 T combine(ncclRedOp_t op, T a, T b) {
-  if (op == ncclSum) return a + b;
+  if (op == ncclSum || op == ncclAvg) return a + b;
   if (op == ncclProd) return a * b;
   if (op != ncclMin && op != ncclMax) unsupported("the NCCL reduction ", static_cast<int>(op));
   // A GPU's min and max pass over a NaN.
@@ -155,6 +155,7 @@ ncclResult_t ncclAllReduce(const void* in, void* out, size_t length, ncclDataTyp
       auto* values = reinterpret_cast<decltype(element)*>(all.data());
       for (Word i = length; i < all.size() / sizeof element; ++i)
         values[i % length] = combine(op, values[i % length], values[i]);
+      for (Word i = 0; op == ncclAvg && i < length; ++i) values[i] /= communicators[handle]->size;
     });
     all.resize(bytes);
     return all;

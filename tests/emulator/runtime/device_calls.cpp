@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <cstring>
+#include <set>
 
 using namespace emulator;
 
@@ -118,6 +119,26 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return call(__func__, [&] {
     if (least != nullptr) *least = 0;
     if (greatest != nullptr) *greatest = -5;
+  });
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* is_possible, int device, int peer) {
+  return call(__func__, [&] {
+    check_device(device), check_device(peer);
+    *is_possible = device != peer && setting("CUDA_EMULATOR_SLICES", 0) == 0;
+  });
+}
+
+/// Only copies gain by it here: a kernel still may not touch another device's memory.
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return call(__func__, [&] {
+    static std::set<std::pair<int, int>> enabled;
+    int is_possible = 0;
+    cudaDeviceCanAccessPeer(&is_possible, use_device(), peer);
+    if (flags != 0) fail(cudaErrorInvalidValue, "the flags must be 0");
+    if (is_possible == 0) fail(cudaErrorInvalidDevice, "device ", peer, " is no peer");
+    if (!enabled.emplace(use_device(), peer).second)
+      fail(cudaErrorPeerAccessAlreadyEnabled, "that is enabled already");
   });
 }
 

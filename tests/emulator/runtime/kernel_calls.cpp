@@ -2,6 +2,7 @@
 #include "ptx/module.hpp"
 #include "ptx/warp.hpp"
 #include "runtime/image.hpp"
+#include "runtime/spills.hpp"
 #include "runtime/stream.hpp"
 
 #include <cstring>
@@ -15,10 +16,11 @@ struct Library {
   /// Loads it on the current device.
   Module& module() {
     const int device = use_device();
-    if (!modules.contains(device))
-      modules.try_emplace(device, image != nullptr ? ptx_of(image, architecture(device)) : ptx,
-                          device);
+    if (!modules.contains(device)) modules.try_emplace(device, source(device), device);
     return modules.at(device);
+  }
+  std::string source(int device) const {
+    return image != nullptr ? ptx_of(image, architecture(device)) : ptx;
   }
 
   const void* image = nullptr;  ///< What nvcc registered, or null if there is `ptx`.
@@ -30,6 +32,7 @@ struct Entry {
   cudaLibrary_t library;
   std::string name;
   std::string readable_name{};
+  bool is_assembled = false;
 };
 
 struct Configuration {
@@ -71,6 +74,14 @@ void launch(const void* function, const Configuration& configuration, void** arg
          kernel.max_dynamic_shared, " are allowed: ", name);
   if (kernel.parameter_bytes > 32764) fail(cudaErrorInvalidValue, "too many parameters: ", name);
 
+  if (Entry& entry = entries[function];
+      setting("CUDA_EMULATOR_SPILLS", 0) != 0 && !std::exchange(entry.is_assembled, true)) {
+    count("kernels assembled", name);
+    count("bytes spilled", name,
+          spilled_bytes(libraries[entry.library]->source(use_device()), entry.name,
+                        architecture(use_device())));
+  }
+
   Launch launch{&kernel, grid, block, shared, std::vector<std::byte>(kernel.parameter_bytes)};
   for (const auto [offset, size] : kernel.parameters)
     std::memcpy(&launch.parameters[offset], *arguments++, size);
@@ -78,7 +89,11 @@ void launch(const void* function, const Configuration& configuration, void** arg
       "kernel launches",
       {name, [launch = std::move(launch), library = entries[function].library] {
          libraries[library];  // Nothing promises that unloading it waits for its kernels.
-         execute(launch);
+         Traffic traffic;
+         const bool counts_bytes = setting("CUDA_EMULATOR_BYTES", 0) != 0;
+         execute(launch, counts_bytes ? &traffic : nullptr);
+         if (counts_bytes) count("bytes read", "", traffic.read);
+         if (counts_bytes) count("bytes written", "", traffic.written);
        }});
 }
 

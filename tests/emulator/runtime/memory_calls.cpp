@@ -152,6 +152,20 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaM
   return call(__func__, [&] { enqueue_copy(target, source, size, kind, stream_of(stream)); });
 }
 
+cudaError_t cudaMemcpyPeerAsync(void* target, int target_device, const void* source,
+                                int source_device, size_t size, cudaStream_t stream) {
+  return call(__func__, [&] {
+    for (const auto& [end, device] : {std::pair(address_of(target), target_device),
+                                      std::pair(address_of(source), source_device)}) {
+      const Allocation* allocation = find_allocation(end);
+      if (allocation == nullptr || allocation->device != device)
+        fail(cudaErrorInvalidValue, hex(end), " is not memory of device ", device);
+    }
+    stream_of(stream).forbid_capture("a copy between devices");
+    enqueue_copy(target, source, size, cudaMemcpyDeviceToDevice, stream_of(stream));
+  });
+}
+
 cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind kind) {
   return call(__func__, [&] {
     check_unsafe_call();
