@@ -1,6 +1,7 @@
 // libtorch's side of the benchmarks: bench_libtorch DEVICE
 #include "layers.hpp"
 #include "ops.hpp"
+#include "porting.hpp"
 #include "programs.hpp"
 #include "serve.hpp"
 #include "untuned_programs.hpp"
@@ -121,6 +122,44 @@ struct Libtorch {
     return scaled_dot_product_attention(query, key, value, {}, 0, false, {}, /*enable_gqa=*/true);
   }
 
+  static Tensor einsum(const char* equation, const std::vector<Tensor>& operands) {
+    return torch::einsum(equation, operands);
+  }
+  static Tensor normalize(const Tensor& x) { return nn::functional::normalize(x); }
+  static Tensor weighted_cross_entropy(const Tensor& logits, const Tensor& labels,
+                                       const Tensor& weight) {
+    return cross_entropy_loss(logits, labels, weight);
+  }
+  static Tensor doubling_convolution(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    return conv_transpose2d(x, weight, bias, 2, 1);
+  }
+  static Tensor adaptive_max_pool2d(const Tensor& x, std::int64_t size) {
+    return std::get<0>(torch::adaptive_max_pool2d(x, {size, size}));
+  }
+  static Tensor doubled(const Tensor& x, const std::string& mode) {
+    const bench::Sizes size{2 * x.size(2), 2 * x.size(3)};
+    return mode == "nearest"    ? upsample_nearest2d(x, size)
+           : mode == "bilinear" ? upsample_bilinear2d(x, size, false)
+                                : upsample_bicubic2d(x, size, false);
+  }
+  static Tensor instance_norm(const Tensor& x) { return nn::functional::instance_norm(x); }
+  static Tensor dropout2d(const Tensor& x) { return feature_dropout(x, 0.5, true); }
+  template <class Layer>
+  static bench::Run recurrent_pass(const bench::Sizes& shape) {
+    Layer layer(shape[2], shape[2]);
+    layer->to(device);
+    return bench::layer_pass<Libtorch>(
+        shape, layer->parameters(), [=](const Tensor& x) mutable { return std::get<0>(layer(x)); });
+  }
+  static constexpr auto lstm_pass = recurrent_pass<nn::LSTM>, gru_pass = recurrent_pass<nn::GRU>;
+  static bench::Run encoder_pass(const bench::Sizes& shape) {
+    nn::TransformerEncoderLayer layer(
+        nn::TransformerEncoderLayerOptions(shape[2], 4).dim_feedforward(4 * shape[2]));
+    layer->to(device);
+    return bench::layer_pass<Libtorch>(shape, layer->parameters(),
+                                       [=](const Tensor& x) mutable { return layer(x); });
+  }
+
   template <class Model>
   static bench::Run training(Model model, const Tensor& x, std::int64_t rows,
                              std::int64_t classes) {
@@ -165,6 +204,7 @@ int main(int argc, char** argv) {
   bench::add_untuned_programs(workloads);
   bench::add_layers(workloads);
   bench::add_ops(workloads);
+  bench::add_porting(workloads);
   bench::add_pairwise_losses(workloads, "", bench::eager_sum);
   const auto synchronize = [] {
     if (device.is_cuda()) torch::cuda::synchronize();

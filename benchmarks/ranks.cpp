@@ -33,6 +33,7 @@ double images_per_second(Trainer& trainer, int ranks) {
   dist::barrier();
   const auto start = std::chrono::steady_clock::now();
   for (int step = 0; step < steps && dist::rank() < ranks; ++step) trainer.step();
+  spool::synchronize(spool::cpu);
   dist::barrier();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return ranks * steps * images_per_rank / elapsed.count();

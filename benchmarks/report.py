@@ -12,6 +12,7 @@ SUMMARY = {
     "**Users' programs, all of the above**": r"programs/",
     "Five more programs, on which nothing was tuned": r"untuned/",
     "Layers": r"layers/",
+    "Indexing, resizing, recurrent layers and further losses": r"porting/",
     "Training steps and a large matrix product": r"model/[^|]*$",
     "Single ops": r"(single|ops)/",
     "The same in other layouts and dtypes": r"beside/(?!gate|gelu_chain)",
@@ -20,7 +21,7 @@ SUMMARY = {
     "The same under `fuse`": r"chain/.* \| fused",
     "Compiling a three-line program": r"build/",
 }
-DETAILED_GROUPS = ("programs", "untuned", "layers", "model", "memory", "ranks")
+DETAILED_GROUPS = ("programs", "untuned", "layers", "porting", "model", "memory", "ranks")
 LOSSES_NAMED = 4
 
 

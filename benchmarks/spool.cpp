@@ -3,6 +3,7 @@
 #include "../examples/gpt_model.hpp"
 #include "layers.hpp"
 #include "ops.hpp"
+#include "porting.hpp"
 #include "programs.hpp"
 #include "serve.hpp"
 #include "untuned_programs.hpp"
@@ -58,6 +59,38 @@ struct Spool {
     return scaled_dot_product_attention(query, key, value, {.enable_gqa = true});
   }
 
+  static constexpr auto einsum = spool::einsum<>;
+  static Tensor normalize(const Tensor& x) { return spool::normalize(x); }
+  static Tensor weighted_cross_entropy(const Tensor& logits, const Tensor& labels,
+                                       const Tensor& weight) {
+    return cross_entropy(logits, labels, {.weight = weight});
+  }
+  static Tensor doubling_convolution(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    return conv_transpose2d(x, weight, bias, {.stride = 2, .padding = 1});
+  }
+  static constexpr auto adaptive_max_pool2d = spool::adaptive_max_pool2d<>;
+  static Tensor doubled(const Tensor& x, const std::string& mode) {
+    using enum spool::Interpolation;
+    return interpolate(x, {.scale_factor = 2,
+                           .mode = mode == "nearest"    ? nearest
+                                   : mode == "bilinear" ? bilinear
+                                                        : bicubic});
+  }
+  static Tensor instance_norm(const Tensor& x) { return spool::instance_norm(x); }
+  static Tensor dropout2d(const Tensor& x) { return spool::dropout2d(x); }
+  template <class Layer>
+  static bench::Run recurrent_pass(const bench::Sizes& shape) {
+    const Layer layer(shape[2], shape[2], {.device = device});
+    return bench::layer_pass<Spool>(shape, layer.parameters(),
+                                    [=](const Tensor& x) { return layer(x).output; });
+  }
+  static constexpr auto lstm_pass = recurrent_pass<nn::LSTM>, gru_pass = recurrent_pass<nn::GRU>;
+  static bench::Run encoder_pass(const bench::Sizes& shape) {
+    const nn::TransformerEncoderLayer layer(shape[2], 4,
+                                            {.dim_feedforward = 4 * shape[2], .device = device});
+    return bench::layer_pass<Spool>(shape, layer.parameters(), layer);
+  }
+
   /// An Adam step of a model that gives a row of scores for each label.
   template <class Wrap, class Model>
   static bench::Run training(Wrap wrap, const Model& model, const Tensor& x, std::int64_t rows,
@@ -107,6 +140,7 @@ int main(int argc, char** argv) try {
   bench::add_untuned_programs(workloads);
   bench::add_layers(workloads);
   bench::add_ops(workloads);
+  bench::add_porting(workloads);
   const auto fused_sum = [](auto function) {
     return spool::fuse([=](auto... x) { return sum(function(x...)); });
   };

@@ -1,7 +1,8 @@
-// Loads the published GPT-2 or DistilGPT-2, and scores or fine-tunes it on token ids.
+// Loads the published GPT-2 or DistilGPT-2, and scores or fine-tunes it on a text.
 #include "command_line.hpp"
 #include "gpt2_files.hpp"
 #include "gpt_training.hpp"
+#include "tokenizer.hpp"
 
 namespace {
 
@@ -9,6 +10,7 @@ using spool::Tensor;
 
 struct Settings {
   std::string folder;
+  std::string text;
   std::string tokens;
   example::GptTraining training{.steps = 0, .batch = 2, .lr = 5e-5};
   std::string logits;
@@ -16,9 +18,19 @@ struct Settings {
   std::uint64_t seed = 0;
 };
 
+Tensor tokenize(const Settings& settings) {
+  const auto tokenizer =
+      example::Tokenizer::load(std::filesystem::path(settings.folder) / "tokenizer.json");
+  std::ifstream file(settings.text, std::ios::binary);
+  const example::Ids ids = tokenizer.encode(example::read_text(file));
+  if (ids.size() < 2) throw spool::Error(settings.text + " has fewer than two tokens");
+  return spool::tensor(ids);
+}
+
 /// As (sequences, tokens).
-Tensor read_tokens(const std::string& path, std::int64_t vocabulary) {
-  const Tensor ids = spool::load_tensor(path);
+Tensor read_tokens(const Settings& settings, std::int64_t vocabulary) {
+  const std::string path = settings.text + settings.tokens;
+  const Tensor ids = settings.text.empty() ? spool::load_tensor(path) : tokenize(settings);
   if (!is_integer(ids.dtype()) || ids.dim() < 1 || ids.dim() > 2 || ids.size(-1) < 2 ||
       ids.numel() == 0)
     throw spool::Error(path +
@@ -47,6 +59,8 @@ void score(const example::Gpt& model, const Tensor& sequences) {
 }
 
 void check_settings(const Settings& settings, const example::RunLog& log) {
+  if (settings.text.empty() == settings.tokens.empty())
+    throw spool::Error("give either --text or --tokens");
   if (settings.training.steps == 0 && log.needs_training())
     throw spool::Error("--resume and --curve need --steps");
   if (!settings.logits.empty() && !settings.logits.ends_with(".npy"))
@@ -63,7 +77,7 @@ void run(const Settings& settings, example::RunLog& log, spool::Device device) {
   spool::manual_seed(settings.seed);
   const example::Gpt model = example::load_gpt2(settings.folder);
   model.to(device);
-  const Tensor sequences = read_tokens(settings.tokens, model.config.vocabulary).to(device);
+  const Tensor sequences = read_tokens(settings, model.config.vocabulary).to(device);
   score(model, sequences);
   if (settings.training.steps > 0) {
     settings.training.run(model, sequences.flatten(), log);
@@ -80,12 +94,13 @@ void run(const Settings& settings, example::RunLog& log, spool::Device device) {
 
 int main(int argc, char** argv) {
   Settings settings;
-  CLI::App app("Scores token ids with GPT-2 or DistilGPT-2. With --steps, it fine-tunes on them.");
+  CLI::App app("Scores a text with GPT-2 or DistilGPT-2. With --steps, it fine-tunes on it.");
   app.add_option("--model", settings.folder, "The folder of config.json and model.safetensors")
       ->required();
+  app.add_option("--text", settings.text, "A UTF-8 text file, for the folder's tokenizer.json")
+      ->check(CLI::ExistingFile);
   app.add_option("--tokens", settings.tokens,
-                 "A .npy file of integer ids: one sequence, or one in each row")
-      ->required();
+                 "Or a .npy file of integer ids: one sequence, or one in each row");
   app.option_defaults()->always_capture_default();
   settings.training.add_options(app);
   app.add_option("--logits", settings.logits,

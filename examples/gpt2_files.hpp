@@ -1,31 +1,19 @@
 #pragma once
 
 #include "gpt_model.hpp"
-
-#include <nlohmann/json.hpp>
-
-#include <filesystem>
-#include <fstream>
+#include "json_file.hpp"
 
 // GPT-2 as the transformers package keeps it: a folder with config.json and model.safetensors.
 
 namespace example {
 
 inline GptConfig read_gpt2_config(const std::filesystem::path& path) {
-  std::ifstream file(path);
-  if (!file) throw spool::Error("cannot open " + path.string());
-  try {
-    const auto json = nlohmann::json::parse(file);
-    const nlohmann::json expected{{"model_type", "gpt2"},
-                                  {"activation_function", "gelu_new"},
-                                  {"scale_attn_weights", true},
-                                  {"scale_attn_by_inverse_layer_idx", false},
-                                  {"tie_word_embeddings", true}};
-    for (const auto& [key, value] : expected.items()) {
-      if (json.value(key, value) != value)
-        throw spool::Error(path.string() + ": this example needs " + key + " to be " +
-                           value.dump());
-    }
+  return read_json(path, "a GPT-2 configuration", [](const nlohmann::json& json) -> GptConfig {
+    expect_settings(json, {{"model_type", "gpt2"},
+                           {"activation_function", "gelu_new"},
+                           {"scale_attn_weights", true},
+                           {"scale_attn_by_inverse_layer_idx", false},
+                           {"tie_word_embeddings", true}});
     return {json.at("vocab_size"),
             json.at("n_positions"),
             json.at("n_embd"),
@@ -33,9 +21,7 @@ inline GptConfig read_gpt2_config(const std::filesystem::path& path) {
             json.at("n_layer"),
             json.value("resid_pdrop", 0.1),
             json.value("layer_norm_epsilon", 1e-5)};
-  } catch (const nlohmann::json::exception& error) {
-    throw spool::Error(path.string() + " is not a GPT-2 configuration: " + error.what());
-  }
+  });
 }
 
 /// The files hold the blocks' matrices as (inputs, outputs), the transpose of a Linear's.

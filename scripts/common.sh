@@ -6,7 +6,7 @@ build=${SPOOL_BUILD_DIR:-$root/build}
 library_packages=(
   g++ meson ninja-build pkg-config libboost-dev libspdlog-dev libhwy-dev libsleef-dev libdnnl-dev
   libopenblas-openmp-dev librandom123-dev zlib1g-dev libzip-dev nlohmann-json3-dev libdlpack-dev
-  libcli11-dev libllvm14
+  libcli11-dev libpcre2-dev libllvm14
 )
 
 # Installs those of the named Debian packages that are missing.

@@ -45,9 +45,9 @@ ROUTINE = re.compile(
     r"|^(?P<type>\w+)(& operator=)?\((const )?(?P=type)&{0,2}( other)?\)"
 )
 SHORTER_SPELLINGS = [
-    (r"\b(SPOOL_API|inline|friend) |\[\[nodiscard]] | noexcept| = default", ""),
+    (r"\b(SPOOL_API|SPOOL_YIELDING_API|inline|friend) |\[\[nodiscard]] | noexcept| = default", ""),
     (r"\) : .*", ")"),
-    (r"detail::(Callable<\w+>|FunctionLayer)", "Module"),
+    (r"detail::(Callable<\w+>|FunctionLayer|Container|Recurrent\b)", "Module"),
     (r"std::(u?int\d+_t|size_t)|detail::", r"\1"),
     (r"std::numeric_limits<int64_t>::max\(\)", "INT64_MAX"),
 ]

@@ -2,7 +2,7 @@ catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
 kernel_suites = ['cases', 'elementwise', 'folds', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
-device_suites = ['capture', 'registry']
+device_suites = ['capture', 'registry', 'subscripts']
 host_suites = ['comparisons', 'reference']
 gpu_suites = []
 slow_suites = ['large']

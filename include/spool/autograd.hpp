@@ -22,6 +22,18 @@ class SPOOL_API NoGrad {
   bool was_enabled_;
 };
 
+/// Has this thread record ops, even inside a `NoGrad`, until the guard's scope ends.
+class SPOOL_API EnableGrad {
+ public:
+  EnableGrad();
+  EnableGrad(const EnableGrad&) = delete;
+  EnableGrad& operator=(const EnableGrad&) = delete;
+  ~EnableGrad();
+
+ private:
+  bool was_enabled_;
+};
+
 /// Options of `grad`.
 struct GradOptions {
   std::vector<Tensor> grad_outputs = {};  ///< A gradient per output; one element needs none.

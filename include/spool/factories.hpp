@@ -12,13 +12,6 @@
 
 namespace spool {
 
-/// Options of every function that makes a tensor.
-struct TensorOptions {
-  std::optional<DType> dtype = {};    ///< Default: float32, unless the function says otherwise.
-  std::optional<Device> device = {};  ///< Default: the CPU; for `*_like`, the model's device.
-  bool requires_grad = false;         ///< Make the tensor a leaf of the tape.
-};
-
 namespace detail {
 
 /// A number, or nested braces of numbers.
@@ -65,6 +58,15 @@ Tensor from_vector(const std::vector<T>& values, const Shape& shape,
 template <detail::Element T>
 Tensor from_vector(const std::vector<T>& values) {
   return from_vector(values, {static_cast<std::int64_t>(values.size())});
+}
+
+/// A vector of `values`, in the dtype that they would have in braces. `from_vector` keeps that of
+/// T.
+template <detail::Element T>
+Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
+  return from_vector(
+      values, {static_cast<std::int64_t>(values.size())},
+      {options.dtype.value_or(tensor(T()).dtype()), options.device, options.requires_grad});
 }
 
 /// Views contiguous memory of the caller's, which must outlive the tensor and any tape that saved
@@ -134,5 +136,62 @@ SPOOL_API Tensor randn_like(const Tensor& model, const TensorOptions& options = 
 SPOOL_API Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
                               const TensorOptions& options = {});
 /// @}
+
+/// @name With a dtype in place of the options
+/// @{
+// Templates, so that braces still mean options.
+Tensor tensor(const detail::Literal& values, std::same_as<DType> auto dtype) {
+  return tensor(values, {.dtype = dtype});
+}
+Tensor empty(const Shape& shape, std::same_as<DType> auto dtype) {
+  return empty(shape, {.dtype = dtype});
+}
+Tensor zeros(const Shape& shape, std::same_as<DType> auto dtype) {
+  return zeros(shape, {.dtype = dtype});
+}
+Tensor ones(const Shape& shape, std::same_as<DType> auto dtype) {
+  return ones(shape, {.dtype = dtype});
+}
+Tensor rand(const Shape& shape, std::same_as<DType> auto dtype) {
+  return rand(shape, {.dtype = dtype});
+}
+Tensor randn(const Shape& shape, std::same_as<DType> auto dtype) {
+  return randn(shape, {.dtype = dtype});
+}
+Tensor full(const Shape& shape, Scalar value, std::same_as<DType> auto dtype) {
+  return full(shape, value, {.dtype = dtype});
+}
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+               std::same_as<DType> auto dtype) {
+  return randint(low, high, shape, {.dtype = dtype});
+}
+Tensor arange(Scalar end, std::same_as<DType> auto dtype) { return arange(end, {.dtype = dtype}); }
+Tensor arange(Scalar start, Scalar end, std::same_as<DType> auto dtype) {
+  return arange(start, end, {.dtype = dtype});
+}
+Tensor arange(Scalar start, Scalar end, Scalar step, std::same_as<DType> auto dtype) {
+  return arange(start, end, step, {.dtype = dtype});
+}
+Tensor linspace(double start, double end, std::int64_t steps, std::same_as<DType> auto dtype) {
+  return linspace(start, end, steps, {.dtype = dtype});
+}
+Tensor eye(std::int64_t size, std::same_as<DType> auto dtype) {
+  return eye(size, {.dtype = dtype});
+}
+Tensor zeros_like(const Tensor& model, std::same_as<DType> auto dtype) {
+  return zeros_like(model, {.dtype = dtype});
+}
+Tensor ones_like(const Tensor& model, std::same_as<DType> auto dtype) {
+  return ones_like(model, {.dtype = dtype});
+}
+/// @}
+
+/// 1 with the probability of each element, else 0, in their dtype. On the CPU one that is not from
+/// 0 to 1 throws.
+SPOOL_YIELDING_API Tensor bernoulli(const Tensor& probabilities);
+/// For a vector, or each row of a matrix, `num_samples` int64 positions that are drawn in
+/// proportion to its weights. On a GPU it waits for a check of those.
+SPOOL_YIELDING_API Tensor multinomial(const Tensor& weights, std::int64_t num_samples,
+                                      bool replacement = false);
 
 }  // namespace spool

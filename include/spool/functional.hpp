@@ -12,6 +12,18 @@ namespace spool {
 SPOOL_API Tensor matmul(const Tensor& a, const Tensor& b);
 /// x times the transpose of `weight` (outputs, inputs), plus `bias` if defined, as one tape node.
 SPOOL_API Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+/// Sums products as an equation such as "...ik,...jk->...ij" says. It multiplies two operands at a
+/// time, first those that leave the least to hold.
+SPOOL_YIELDING_API Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
+/// The sum of the products of two vectors' elements.
+SPOOL_YIELDING_API Tensor dot(const Tensor& a, const Tensor& b);
+/// The matrix of a[i] * b[j].
+SPOOL_YIELDING_API Tensor outer(const Tensor& a, const Tensor& b);
+/// The cross product along `dim`, by default the first of size 3. The other dimensions broadcast.
+SPOOL_YIELDING_API Tensor cross(const Tensor& a, const Tensor& b,
+                                std::optional<std::int64_t> dim = {});
+/// The sum of a matrix's diagonal.
+SPOOL_YIELDING_API Tensor trace(const Tensor& x);
 
 /// exp(x), scaled to sum to 1 along `dim`.
 SPOOL_API Tensor softmax(const Tensor& x, std::int64_t dim);
@@ -22,6 +34,16 @@ SPOOL_API Tensor log_softmax(const Tensor& x, std::int64_t dim);
 inline Tensor reshape(const Tensor& x, const Shape& shape) { return x.reshape(shape); }
 inline Tensor flatten(const Tensor& x, std::int64_t start_dim = 0, std::int64_t end_dim = -1) {
   return x.flatten(start_dim, end_dim);
+}
+SPOOL_YIELDING_API Tensor unflatten(const Tensor& x, std::int64_t dim, const Shape& sizes) {
+  return x.unflatten(dim, sizes);
+}
+SPOOL_YIELDING_API Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start,
+                                 std::int64_t length) {
+  return x.narrow(dim, start, length);
+}
+SPOOL_YIELDING_API std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim = 0) {
+  return x.unbind(dim);
 }
 inline Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
   return x.transpose(dim0, dim1);

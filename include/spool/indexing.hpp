@@ -3,11 +3,53 @@
 #include <spool/tensor.hpp>
 
 #include <string_view>
+#include <variant>
 
 // Ops that pick, join and rearrange elements. An index tensor has an integer dtype. A negative
 // index counts from the end, and one that is out of range throws.
 
 namespace spool {
+
+/// What `Tensor::index` takes.
+namespace indexing {
+
+// X11 has a macro of this name.
+#pragma push_macro("None")
+#undef None
+/// A new dimension of size 1; or in a Slice, the usual value.
+inline constexpr std::nullopt_t None = std::nullopt;
+#pragma pop_macro("None")
+
+/// The type of `Ellipsis`.
+struct EllipsisType {};
+/// All the dimensions that the other indices leave.
+inline constexpr EllipsisType Ellipsis;
+
+/// Python's `start:stop:step`.
+struct Slice {
+  explicit Slice(std::optional<std::int64_t> start = {}, std::optional<std::int64_t> stop = {},
+                 std::optional<std::int64_t> step = {})
+      : start(start), stop(stop), step(step.value_or(1)) {}
+
+  std::optional<std::int64_t> start;
+  std::optional<std::int64_t> stop;
+  std::int64_t step;
+};
+
+/// An integer, a Slice, None, Ellipsis, a tensor of integers, or a boolean mask.
+struct TensorIndex {
+  template <std::integral T>
+  requires(!std::same_as<T, bool>) TensorIndex(T position)
+      : value(static_cast<std::int64_t>(position)) {}
+  TensorIndex(const Slice& slice) : value(slice) {}
+  TensorIndex(std::nullopt_t none) : value(none) {}
+  TensorIndex(EllipsisType ellipsis) : value(ellipsis) {}
+  TensorIndex(Tensor tensor) : value(std::move(tensor)) {}
+
+  std::variant<std::int64_t, Slice, std::nullopt_t, EllipsisType, Tensor> value;
+};
+
+}  // namespace indexing
 
 /// Joins tensors along `dim`, in their promoted dtype.
 SPOOL_API Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
@@ -24,6 +66,26 @@ SPOOL_API std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::i
 SPOOL_API Tensor repeat(const Tensor& x, const Shape& repeats);
 /// A copy with the order of `dims` reversed.
 SPOOL_API Tensor flip(const Tensor& x, const Dims& dims);
+/// Moves the elements on by `shifts` along `dims`, and those at the end round to the start. With no
+/// `dims`, along the flattened tensor.
+SPOOL_YIELDING_API Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims = {});
+/// Each position along `dim`, or of the flattened tensor, so many times in a row.
+SPOOL_YIELDING_API Tensor repeat_interleave(const Tensor& x, std::int64_t repeats,
+                                            std::optional<std::int64_t> dim = {});
+/// The same with a count for each position. On a GPU it waits for their sum.
+SPOOL_YIELDING_API Tensor repeat_interleave(const Tensor& x, const Tensor& repeats,
+                                            std::optional<std::int64_t> dim = {});
+
+/// Options of `meshgrid`.
+struct MeshgridOptions {
+  std::string_view indexing = "ij";  ///< Or "xy", which swaps the first two dimensions.
+};
+
+/// Each vector as a view with a dimension for each, in which it varies along its own.
+SPOOL_YIELDING_API std::vector<Tensor> meshgrid(const std::vector<Tensor>& vectors,
+                                                const MeshgridOptions& options = {});
+/// The matrix that has a vector on that diagonal; or a copy of that diagonal of a matrix.
+SPOOL_YIELDING_API Tensor diag(const Tensor& x, std::int64_t diagonal = 0);
 
 /// Options of `pad`.
 struct PadOptions {
@@ -47,6 +109,24 @@ SPOOL_API Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 /// A copy of x in which, for `dim` 1, out[i][index[i][j]] += source[i][j].
 SPOOL_API Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index,
                              const Tensor& source);
+/// The same with `=`, from a tensor or a number. Of repeated positions the last wins, and it alone
+/// gets a gradient.
+SPOOL_YIELDING_API Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index,
+                                  const detail::Operand& source);
+/// The same with the "sum", "prod", "mean", "amax" or "amin" of all that meet in one position.
+SPOOL_YIELDING_API Tensor scatter_reduce(const Tensor& x, std::int64_t dim, const Tensor& index,
+                                         const Tensor& source, std::string_view reduce,
+                                         const ScatterReduceOptions& options = {});
+/// @name A copy of x whose slices along `dim`, as the vector `index` lists them, are added to,
+/// replaced or filled
+/// @{
+SPOOL_YIELDING_API Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index,
+                                    const Tensor& source);
+SPOOL_YIELDING_API Tensor index_copy(const Tensor& x, std::int64_t dim, const Tensor& index,
+                                     const Tensor& source);
+SPOOL_YIELDING_API Tensor index_fill(const Tensor& x, std::int64_t dim, const Tensor& index,
+                                     const detail::Operand& value);
+/// @}
 /// x, with `value`, a number or a tensor, where the boolean `mask` is true.
 SPOOL_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const detail::Operand& value);
 /// A vector of the elements where the boolean `mask` is true. On a GPU it waits for their count.

@@ -8,7 +8,8 @@
 namespace spool {
 
 /// Reads a safetensors or .npz file, whatever its name, into contiguous CPU tensors. It leaves
-/// out, and logs, the members of a .npz file that are not arrays of numbers.
+/// out, and logs, the members of a .npz file that are not arrays of numbers. For sharded
+/// safetensors, `path` is their index, whose name ends in ".json", or their folder.
 SPOOL_API TensorMap load(const std::string& path);
 /// As `load`, but reads only the tensors `names`, and says why if one of them cannot be had.
 SPOOL_API TensorMap load_only(const std::string& path, const std::vector<std::string>& names);

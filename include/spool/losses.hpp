@@ -14,6 +14,7 @@ struct CrossEntropyOptions {
       -100;  ///< A label that has no loss, and that the mean does not count.
   std::string_view reduction = "mean";  ///< Or "sum" or "none".
   double label_smoothing = 0;  ///< The share of each target that is spread over all classes.
+  Tensor weight = {};  ///< A factor for each class. A mean of labels is then a weighted one.
 };
 
 namespace detail {
@@ -41,10 +42,44 @@ struct CrossEntropyFunction {
 
 }  // namespace detail
 
-/// `cross_entropy(logits, target, options = {})` is the negative log-likelihood of integer labels.
-/// `logits` is (classes), (batch, classes) or (batch, classes, ...); `target` has that shape
-/// without the classes.
+/// `cross_entropy(logits, target, options = {})` is the negative log-likelihood of the targets.
+/// `logits` is (classes), (batch, classes) or (batch, classes, ...). `target` is integer labels of
+/// that shape without the classes, or probabilities of that very shape.
 inline constexpr detail::CrossEntropyFunction cross_entropy;
+
+/// Options of `nll_loss`.
+struct NllLossOptions {
+  std::int64_t ignore_index =
+      -100;  ///< A label that has no loss, and that the mean does not count.
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
+  Tensor weight = {};  ///< A factor for each class. The mean is then a weighted one.
+};
+
+/// As `cross_entropy` of labels, from log-probabilities.
+SPOOL_YIELDING_API Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                                   const NllLossOptions& options = {});
+
+/// Options of `kl_div`.
+struct KlDivOptions {
+  /// Or "sum", "none", or "batchmean": the sum over the size of the first dimension.
+  std::string_view reduction = "mean";
+  bool log_target = false;  ///< The target is log-probabilities too.
+};
+
+/// target * (log(target) - log_probabilities), and 0 where the target is. They have one shape.
+SPOOL_YIELDING_API Tensor kl_div(const Tensor& log_probabilities, const Tensor& target,
+                                 const KlDivOptions& options = {});
+
+/// Options of `binary_cross_entropy`.
+struct BceLossOptions {
+  std::string_view reduction = "mean";  ///< Or "sum" or "none".
+  Tensor weight = {};                   ///< A factor on each loss; it broadcasts to the target.
+};
+
+/// The cross-entropy between `target` and probabilities of its shape. No logarithm counts as less
+/// than -100. A probability that is not from 0 to 1 throws on the CPU, and gives NaN on a GPU.
+SPOOL_YIELDING_API Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+                                               const BceLossOptions& options = {});
 
 /// Options of `mse_loss` and `l1_loss`.
 struct LossOptions {

@@ -56,6 +56,25 @@ void min(const Tensor& x, std::floating_point auto bound) = delete;
 
 /// The running sum along `dim`. Integers and booleans give int64.
 SPOOL_API Tensor cumsum(const Tensor& x, std::int64_t dim);
+/// The running product along `dim`. Integers and booleans give int64.
+SPOOL_YIELDING_API Tensor cumprod(const Tensor& x, std::int64_t dim);
+/// Each element less the one before it along `dim`, `n` times over, after joining on any ends.
+SPOOL_YIELDING_API Tensor diff(const Tensor& x, std::int64_t n = 1, std::int64_t dim = -1,
+                               const Tensor& prepend = {}, const Tensor& append = {});
+/// How often each of 0, 1, 2... is in a vector of integers, or the sum of its `weights`. On a GPU
+/// it waits for the greatest.
+SPOOL_YIELDING_API Tensor bincount(const Tensor& x, const Tensor& weights = {},
+                                   std::int64_t minlength = 0);
+
+/// Options of `searchsorted`.
+struct SearchSortedOptions {
+  bool right = false;  ///< Place a value after its equals, not before them.
+};
+
+/// The int64 position at which each value would go into a rising vector; or, if `sorted` has more
+/// dimensions, into its row of that.
+SPOOL_YIELDING_API Tensor searchsorted(const Tensor& sorted, const Tensor& values,
+                                       const SearchSortedOptions& options = {});
 /// Sorts along `dim`. Equal elements keep their order, and NaN is greater than all else.
 SPOOL_API ValuesAndIndices sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 /// The indices of `sort`.

@@ -56,6 +56,10 @@ class SPOOL_API Shape {
   /// The entry of dimension `i`, unchecked; `Tensor::size` checks.
   std::int64_t operator[](std::size_t i) const { return begin()[i]; }
   std::int64_t& operator[](std::size_t i) { return begin()[i]; }
+  /// The first entry; throws if there is none.
+  std::int64_t front() const;
+  /// The last entry; throws if there is none.
+  std::int64_t back() const;
 
   /// Adds a last dimension; throws beyond `max_rank`.
   void push_back(std::int64_t value) {

@@ -10,6 +10,7 @@
 #include <iosfwd>
 #include <limits>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,21 @@ SPOOL_API void run_in_place(const OpDef& op, const Tensor& target,
 }  // namespace detail
 
 struct ValuesAndIndices;
+namespace indexing {
+struct TensorIndex;
+}
+
+/// Options of every function that makes a tensor.
+struct TensorOptions {
+  std::optional<DType> dtype = {};    ///< Default: float32, unless the function says otherwise.
+  std::optional<Device> device = {};  ///< Default: the CPU; for `*_like`, the model's device.
+  bool requires_grad = false;         ///< Make the tensor a leaf of the tape.
+};
+
+/// Options of `scatter_reduce`.
+struct ScatterReduceOptions {
+  bool include_self = true;  ///< Whether an element of x counts where others are scattered to.
+};
 
 /// Options of `var` and `std`.
 struct VarOptions {
@@ -89,6 +105,13 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   bool is_contiguous() const;
   /// The address of the first element, on its device. The tape does not see writes through it.
   void* data_ptr() const;
+  /// The same, if the dtype is that of T.
+  template <class T>
+  requires detail::Element<std::remove_const_t<T>> T* data_ptr() const {
+    return static_cast<T*>(typed_data_ptr(detail::dtype_of<std::remove_const_t<T>>()));
+  }
+  /// The dtype and device, for making another tensor with them.
+  TensorOptions options() const { return {dtype(), device()}; }
 
   /// The only element, converted to T.
   template <detail::Number T>
@@ -127,6 +150,8 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor to(Device device) const;
   /// Moves and casts.
   Tensor to(Device device, DType dtype) const { return to(device).to(dtype); }
+  /// Moves and casts to the device and dtype of `other`.
+  Tensor type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
   /// A contiguous copy.
   Tensor clone() const;
   /// This tensor itself if it is contiguous, else a copy.
@@ -170,6 +195,10 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
 
   /// The same elements in another shape, where one size may be -1. A view if the strides allow.
   Tensor reshape(const Shape& shape) const;
+  /// As `reshape`, but it throws where that would copy.
+  Tensor view(const Shape& shape) const;
+  /// A view with `dim` split into `sizes`, of which one may be -1.
+  Tensor unflatten(std::int64_t dim, const Shape& sizes) const;
   /// Merges the dimensions from `start_dim` to `end_dim`, as `reshape` would.
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
   /// A view with two dimensions swapped.
@@ -190,6 +219,12 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor slice(std::int64_t dim, std::int64_t start = 0,
                std::int64_t stop = std::numeric_limits<std::int64_t>::max(),
                std::int64_t step = 1) const;
+  /// A view of `length` positions from `start` on, which must all be there.
+  Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+  /// A view of each position along `dim`, without that dimension.
+  std::vector<Tensor> unbind(std::int64_t dim = 0) const;
+  /// NumPy's `x[indices]`. It is a view unless there is a tensor, or a negative step, among them.
+  Tensor index(const std::vector<indexing::TensorIndex>& indices) const;
   /// A view of the elements `[i, i + offset]` of two dimensions, as a new last dimension.
   Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) const;
   /// As `select(0, index)`.
@@ -230,8 +265,18 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
 
   /// Writes `value` where the boolean `mask` is true.
   Tensor masked_fill_(const Tensor& mask, const detail::Operand& value) const;
-  /// `scatter_add`, in place.
+  /// NumPy's `x[indices] = values`, for a number or a tensor that broadcasts. Of repeated positions
+  /// the last wins, or with `accumulate` all are added to what is there.
+  Tensor index_put_(const std::vector<indexing::TensorIndex>& indices,
+                    const detail::Operand& values, bool accumulate = false) const;
+  /// @name The functions of indexing.hpp, in place.
+  /// @{
+  Tensor scatter_(std::int64_t dim, const Tensor& index, const detail::Operand& source) const;
   Tensor scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_copy_(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_fill_(std::int64_t dim, const Tensor& index, const detail::Operand& value) const;
+  /// @}
 
   /// @name The ops of elementwise.hpp, in place. Each returns this tensor.
   /// @{
@@ -314,6 +359,20 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor index_select(std::int64_t dim, const Tensor& index) const;
   Tensor softmax(std::int64_t dim) const;
   Tensor log_softmax(std::int64_t dim) const;
+  Tensor scatter(std::int64_t dim, const Tensor& index, const detail::Operand& source) const;
+  Tensor scatter_reduce(std::int64_t dim, const Tensor& index, const Tensor& source,
+                        std::string_view reduce, const ScatterReduceOptions& options = {}) const;
+  Tensor index_add(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_copy(std::int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_fill(std::int64_t dim, const Tensor& index, const detail::Operand& value) const;
+  Tensor roll(const Dims& shifts, const Dims& dims = {}) const;
+  Tensor repeat_interleave(std::int64_t repeats, std::optional<std::int64_t> dim = {}) const;
+  Tensor repeat_interleave(const Tensor& repeats, std::optional<std::int64_t> dim = {}) const;
+  Tensor cumprod(std::int64_t dim) const;
+  Tensor dot(const Tensor& other) const;
+  Tensor diag(std::int64_t diagonal = 0) const;
+  Tensor trace() const;
+  Tensor multinomial(std::int64_t num_samples, bool replacement = false) const;
   /// @}
 
  private:
@@ -336,6 +395,7 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   /// Gives `part`, which remembers if it is of a temporary that nothing else sees.
   static Tensor as_part(bool is_of_unseen, Tensor part);
   Tensor exposed() const;
+  void* typed_data_ptr(DType dtype) const;
   Scalar only_element() const;
   void read(DType dtype, void* destination) const;
 

@@ -91,7 +91,13 @@ void throw_fault(std::string_view op, unsigned fault) {
 
 }  // namespace detail
 
-void set_allow_tf32(bool allowed) { detail::allows_tf32 = allowed; }
+void set_allow_tf32(bool allowed) {
+  // A product that was put off keeps the setting of its call.
+  for (int index = 0; index < std::ssize(detail::gpus) && allowed != detail::allows_tf32; ++index) {
+    if (detail::gpus[index] != nullptr) detail::fusion::finish_all(cuda(index), "set_allow_tf32");
+  }
+  detail::allows_tf32 = allowed;
+}
 
 bool cuda_available() { return detail::cuda_problem().empty(); }
 

@@ -69,4 +69,20 @@ SPOOL_PRIM auto sort_key(T value) {
   }
 }
 
+/// How many of the rising `sorted` come before `value`. It has no branch to mispredict.
+template <class T>
+SPOOL_PRIM std::int64_t count_before(const T* sorted, std::int64_t length, T value,
+                                     bool counts_equals) {
+  if (length == 0) return 0;
+  const auto is_before = [&](T other) {
+    return prelude::is_nan(value) ? counts_equals || !prelude::is_nan(other)
+           : counts_equals        ? other <= value
+                                  : other < value;
+  };
+  std::int64_t start = 0;
+  for (std::int64_t half = length / 2; half != 0; length -= half, half = length / 2)
+    start += half & -static_cast<std::int64_t>(is_before(sorted[start + half - 1]));
+  return start + (is_before(sorted[start]) ? 1 : 0);
+}
+
 }  // namespace spool::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/iteration.hpp"
+#include "core/resampling.hpp"
 #include "core/window.hpp"
 #include "program/kernel.hpp"
 
@@ -220,11 +221,12 @@ struct FoldSegments {
   static bool is_empty() { return false; }  // The offsets have to be checked.
 };
 
-/// Running sums along lanes of int64, or of float32 or float64 with float64 totals.
+/// Running sums or products along lanes of int64, or of float32 or float64 with float64 totals.
 struct Scan {
   const View& in;
   Lanes lanes;
   const View& out;
+  Fold fold = Fold::sum;
 
   auto reads() const { return views(&in); }
   auto writes() const { return views(&out); }
@@ -238,6 +240,30 @@ struct FindExtreme : FoldLanes {};
 struct Sort {
   const View& in;
   bool descending;
+  const View& out;
+
+  auto reads() const { return views(&in); }
+  auto writes() const { return views(&out); }
+};
+
+/// For each element of the matrix `values`, how many of its row of `sorted` come before it, as
+/// int64. Both are float32, float64 or int64, and one row may serve all.
+struct Search {
+  const View& sorted;
+  const View& values;
+  bool counts_equals;
+  const View& out;
+
+  auto reads() const { return views(&sorted, &values); }
+  auto writes() const { return views(&out); }
+};
+
+/// Resizes lanes of float32 or float64, or if `transposed` applies the transpose of that.
+struct Resample {
+  const Resampling& resampling;
+  bool transposed;
+  const View& in;
+  Lanes lanes;
   const View& out;
 
   auto reads() const { return views(&in); }
@@ -267,6 +293,9 @@ struct Gather {
 /// out[o, picks[o, k, i], i] += in[o, k, i], in order of k; `lanes` describes `out`. Every device
 /// takes float32, float64 and int64. In a narrow dtype each sum is rounded once.
 struct Scatter : Gather {
+  /// In place of a sum; or if none, the last pick replaces the element, in any dtype.
+  std::optional<Fold> fold = Fold::sum;
+
   auto reads() const { return views(&in, &picks.index, &out); }
   bool is_empty() const { return in.numel == 0; }
 };
@@ -363,8 +392,8 @@ struct Attend {
 template <class... Kinds>
 using AnyOf = std::variant<const Kinds*...>;
 using Any = AnyOf<Map, Upload, Download, PeerCopy, FindOutlier, Iota, RandomBits, Drop, ScoreLogits,
-                  LogitSlopes, FoldLanes, FoldSegments, Scan, FindExtreme, Sort, Select, Gather,
-                  Scatter, Matmul, BiasedMatmul, Convolve, Pool, Unpool, Attend>;
+                  LogitSlopes, FoldLanes, FoldSegments, Scan, FindExtreme, Sort, Search, Resample,
+                  Select, Gather, Scatter, Matmul, BiasedMatmul, Convolve, Pool, Unpool, Attend>;
 
 }  // namespace task
 

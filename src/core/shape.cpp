@@ -12,6 +12,9 @@ void Shape::spill(const Shape& source) {
   spill_ = values;
 }
 
+std::int64_t Shape::front() const { return (*this)[detail::existing_dim("front", 0, size_)]; }
+std::int64_t Shape::back() const { return (*this)[detail::existing_dim("back", -1, size_)]; }
+
 void Shape::make_room() {
   if (size_ == max_rank) detail::fail("shape", "a tensor has at most ", max_rank, " dimensions");
   if (spill_ == nullptr) spill(*this);

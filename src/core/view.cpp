@@ -167,13 +167,32 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
                     [](std::int64_t a, std::int64_t b) { return a == 1 || a == b; });
 }
 
+namespace {
+
+/// Whether two views of one layout take turns in memory, as the column blocks of a matrix do.
+bool interleave(const View& a, const View& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape || a.strides != b.strides) return false;
+  const std::int64_t width = element_size(a.dtype), distance = std::abs(b.data - a.data);
+  return std::ranges::any_of(a.strides, [&](std::int64_t period) {
+    std::int64_t run = 1;
+    for (std::size_t d = 0; d < a.rank(); ++d) {
+      if (period > 0 && a.strides[d] % period != 0)
+        run += (a.shape[d] - 1) * std::abs(a.strides[d]);
+    }
+    const std::int64_t phase = period > 0 ? distance % (period * width) : 0;
+    return phase >= run * width && phase <= (period - run) * width;
+  });
+}
+
+}  // namespace
+
 bool may_overlap(const View& a, const View& b) {
   // Addresses decide, not storages: two from_blob tensors may view one buffer.
   const auto end = [](const View& view) {
     return view.data + view.extent() * element_size(view.dtype);
   };
   return a.numel != 0 && b.numel != 0 && a.device == b.device && std::less()(a.data, end(b)) &&
-         std::less()(b.data, end(a));
+         std::less()(b.data, end(a)) && !interleave(a, b);
 }
 
 bool write_disturbs(const View& target, const View& source) {

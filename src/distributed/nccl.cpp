@@ -73,7 +73,6 @@ class NcclTransport final : public Transport {
       gpu::check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "querying the device");
       gpu::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest),
                  "creating a stream");
-      event_ = gpu::new_event().release();
       check(library().ncclCommInitRank(&ranks_, world().size, id, world().rank),
             "joining the other ranks");
     });
@@ -153,18 +152,20 @@ class NcclTransport final : public Transport {
     throw_failure();
     if (in.numel() == 0) return;
     for (const Tensor& each : {in, out}) fusion::settled(impl(each), name);
+    std::shared_ptr<CUevent_st> ready;
     backend_of(device_).with_stream({}, [&](void* compute) {
       held_.insert(held_.end(), {in, out});
-      // A wait refers to the event's latest record, so one event serves.
-      gpu::record(event_, static_cast<cudaStream_t>(compute));
-      gpu::follow(stream_, event_);
+      ready = gpu::new_event();
+      gpu::record(ready.get(), static_cast<cudaStream_t>(compute));
     });
     // A kernel that had no partner would never end, so it starts once the ranks have agreed on it.
-    world().host->then([this, name, collective = std::move(collective), from = impl(in).data,
+    world().host->then([this, name, ready, collective = std::move(collective), from = impl(in).data,
                         to = impl(out).data] {
       if (refusal_ != ncclSuccess) return;
       const gpu::OnDevice guard(device_, std::nothrow);
-      refusal_ = collective(from, to);
+      // Queued any sooner, the wait would hold up earlier collectives.
+      const bool follows = cudaStreamWaitEvent(stream_, ready.get(), 0) == cudaSuccess;
+      refusal_ = follows ? collective(from, to) : ncclUnhandledCudaError;
       refused_ = name;
     });
   }
@@ -172,7 +173,6 @@ class NcclTransport final : public Transport {
   Device device_;
   ncclComm_t ranks_ = nullptr;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t event_ = nullptr;
   std::vector<Tensor> held_;
   std::string failure_;
   /// How the last start went, and its name. They are read only after waiting for the host.

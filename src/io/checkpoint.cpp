@@ -65,7 +65,11 @@ void write_checkpoint(const FileName& file, const nn::Module& model,
   add_section("model.", model.state_dict());
   add_section("optimizer.", optimizer.save(names_in(model, optimizer)));
   add_section("extra.", extra);
-  if (schedule != nullptr) all.emplace("schedule.step", tensor(schedule->steps));
+  if (schedule != nullptr) {
+    all.emplace("schedule.step", tensor(schedule->steps));
+    for (const auto& [name, value] : schedule->memory)
+      all.emplace("schedule." + name, saved_real(value));
+  }
   std::string rate_sources;
   for (const auto& group : optimizer.groups) rate_sources += static_cast<char>(group.source);
   write_safetensors(file, all,
@@ -102,7 +106,8 @@ void resume_rates(OptimizerState& optimizer, const ScheduleState* schedule,
     // Older files do not say, but `set_lr` leaves the two rates equal.
     const RateSource guess = group.lr == group.base_lr ? RateSource::caller : RateSource::schedule;
     group.source = sources.empty() ? guess : static_cast<RateSource>(sources[g]);
-    if (schedule != nullptr && schedule->is_latest() && group.source == RateSource::schedule)
+    if (schedule != nullptr && schedule->is_latest() && schedule->curve &&
+        group.source == RateSource::schedule)
       group.lr = schedule->rate(group.base_lr);
   }
 }
@@ -135,15 +140,17 @@ CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Mod
     file.refuse("has the schedule ", excerpt(metadata[schedule_key]), ", not ", kind_of(schedule));
 
   join_complex_parts(file, all);
-  const auto take_integers = [&](const std::string& key, const Shape& shape) {
+  const auto take = [&](const std::string& key, DType dtype, const Shape& shape) {
     const auto node = all.extract(key);
-    if (node.empty() || node.mapped().dtype() != int64 || node.mapped().shape() != shape)
-      file.refuse("is damaged: it needs ", key, " as int64 of shape ", shape);
+    if (node.empty() || node.mapped().dtype() != dtype || node.mapped().shape() != shape)
+      file.refuse("is damaged: it needs ", key, " as ", dtype, " of shape ", shape);
     return node.mapped();
   };
-  const Tensor random_state = take_integers("random.state", {2});
+  const Tensor random_state = take("random.state", int64, {2});
   const auto steps =
-      schedule != nullptr ? take_integers("schedule.step", {}).item<std::int64_t>() : 0;
+      schedule != nullptr ? take("schedule.step", int64, {}).item<std::int64_t>() : 0;
+  auto memory = schedule != nullptr ? schedule->memory : decltype(schedule->memory)();
+  for (auto& [name, value] : memory) value = take("schedule." + name, float64, {}).item<double>();
   const TensorMap weights = take_section(all, "model.");
   const TensorMap extra = take_section(all, "extra.");
   Restoration restoration(take_section(all, "optimizer."));
@@ -151,7 +158,7 @@ CheckedCheckpoint detail::read_checkpoint(const std::string& path, const nn::Mod
 
   restoration.plan([=] {
     model.load_state_dict(weights);
-    if (schedule != nullptr) schedule->steps = steps;
+    if (schedule != nullptr) std::tie(schedule->steps, schedule->memory) = std::pair(steps, memory);
     set_rng_state(random_state);
   });
   try {

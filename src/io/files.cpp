@@ -4,6 +4,8 @@
 
 #include <spool/io.hpp>
 
+#include <filesystem>
+
 namespace spool {
 namespace detail {
 
@@ -62,7 +64,15 @@ using namespace detail;
 
 namespace {
 
-TensorMap read_several(PlainFile& file, const Selection& selection) {
+TensorMap read_several(const FileName& name, const Selection& selection) {
+  name.check_path();
+  if (std::error_code unknown; std::filesystem::is_directory(name.path, unknown))
+    return read_shard_folder(name, selection);
+  PlainFile file(name);
+  // Both other formats have a zero among their first bytes.
+  if (name.path.ends_with(".json") &&
+      file.start().substr(0, 8).find('\0') == std::string_view::npos)
+    return read_shards(file, selection);
   if (format_of(file, Format::safetensors) == Format::zip) return read_npz(file, selection);
   Metadata none;
   return read_safetensors(file, none, selection);
@@ -70,13 +80,10 @@ TensorMap read_several(PlainFile& file, const Selection& selection) {
 
 }  // namespace
 
-TensorMap load(const std::string& path) {
-  PlainFile file({"load", path});
-  return read_several(file, {});
-}
+TensorMap load(const std::string& path) { return read_several({"load", path}, {}); }
 
 TensorMap load_only(const std::string& path, const std::vector<std::string>& names) {
-  PlainFile file({"load_only", path});
+  const FileName file{"load_only", path};
   TensorMap tensors = read_several(file, std::set(names.begin(), names.end()));
   for (const std::string& name : names) {
     if (!tensors.contains(name)) file.refuse("has no tensor named ", excerpt(name));

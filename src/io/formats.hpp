@@ -64,6 +64,11 @@ using Metadata = std::map<std::string, std::string>;
 TensorMap read_safetensors(PlainFile& file, Metadata& wanted, const Selection& selection = {});
 void write_safetensors(const FileName& file, const TensorMap& tensors, const Metadata& metadata);
 
+/// Reads sharded safetensors by their folder.
+TensorMap read_shard_folder(const FileName& folder, const Selection& selection);
+/// The same by their index, which is JSON.
+TensorMap read_shards(PlainFile& index, const Selection& selection);
+
 bool is_utf8(const std::string& text);
 /// Refuses to save an undefined tensor, or a name that is not UTF-8.
 void check_savable(const FileName& file, const TensorMap& tensors);

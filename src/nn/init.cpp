@@ -1,7 +1,9 @@
-#include "core/check.hpp"
+#include "ops/elementwise/activations.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/factories.hpp>
+#include <spool/fuse.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/operators.hpp>
 
@@ -26,15 +28,31 @@ Tensor centred_uniform(const Tensor& weight, double variance) {
   return uniform_(weight, -std::sqrt(3 * variance), std::sqrt(3 * variance));
 }
 
+/// One that is unallocated waits for `load_state_dict`.
+bool has_memory(const Tensor& tensor) { return !detail::impl(tensor, "init").is_unallocated; }
+
+/// The standard normal's quantile: formula 26.2.22 of Abramowitz and Stegun, and Halley's method.
+Expr quantile(Expr p, int refinements) {
+  const Expr tail = maximum(minimum(p, 1 - p), 1e-305), t = sqrt(-2 * log(tail));
+  Expr z = (2.30753 + 0.27061 * t) / (1 + (0.99229 + 0.04481 * t) * t) - t;
+  for (int k = 0; k < refinements; ++k) {
+    const Expr newton =
+        (elementwise<detail::op::NormalCdf>(z) - tail) / detail::op::NormalCdf::density(z);
+    z = z - newton / (1 + z * newton * 0.5);
+  }
+  return where(p < 0.5, z, -z);
+}
+
 }  // namespace
 
 Tensor constant_(const Tensor& tensor, Scalar value) {
   const NoGrad guard;
-  return tensor.fill_(value);
+  return has_memory(tensor) ? tensor.fill_(value) : tensor;
 }
 
 Tensor uniform_(const Tensor& tensor, double a, double b) {
   if (!(a <= b)) fail("uniform_", "the range from ", a, " to ", b, " is empty");
+  if (!has_memory(tensor)) return tensor;
   const NoGrad guard;
   const auto between = [&](double low, double high) {
     const Scalar start = is_complex(tensor.dtype()) ? Scalar(std::complex(low, low)) : Scalar(low);
@@ -47,7 +65,29 @@ Tensor uniform_(const Tensor& tensor, double a, double b) {
 Tensor normal_(const Tensor& tensor, double mean, double std) {
   if (!(std >= 0)) fail("normal_", "the standard deviation must not be negative, not ", std);
   const NoGrad guard;
-  return tensor.copy_(randn_like(tensor) * std + mean);
+  return has_memory(tensor) ? tensor.copy_(randn_like(tensor) * std + mean) : tensor;
+}
+
+Tensor trunc_normal_(const Tensor& tensor, double mean, double std, double a, double b) {
+  constexpr std::string_view op = "trunc_normal_";
+  if (!(std > 0 && a <= b))
+    fail(op, "it needs a positive standard deviation and a <= b, not ", std, ", ", a, " and ", b);
+  detail::check_dtype(op, tensor.dtype(), dtypes::floating);
+  // Only the lower tail keeps its digits, so the range is mirrored there.
+  const double unit = a - mean > mean - b ? -std : std;
+  const auto below = [&](double edge) {
+    return std::erfc((mean - edge) / unit / std::numbers::sqrt2) / 2;
+  };
+  const double low = std::min(below(a), below(b)), high = std::max(below(a), below(b));
+  if (!(high > 1e-280))
+    fail(op, "the range from ", a, " to ", b, " is over 35 standard deviations from the mean");
+  if (!has_memory(tensor)) return tensor;
+  const NoGrad guard;
+  const auto draw = fuse([&](Expr u) {
+    return clamp(quantile(low + u * (high - low), tensor.dtype() == float64 ? 2 : 1) * unit + mean,
+                 a, b);
+  });
+  return tensor.copy_(draw(rand_like(tensor, {.dtype = float64})));
 }
 
 Tensor xavier_uniform_(const Tensor& weight, double gain) {

@@ -1,5 +1,5 @@
-#include "core/check.hpp"
-#include "nn/module_state.hpp"
+#include "core/dtype.hpp"
+#include "nn/making.hpp"
 #include "ops/indexing.hpp"
 #include "tape/tensor_impl.hpp"
 
@@ -11,62 +11,42 @@
 #include <cmath>
 
 namespace spool::nn {
+
+using namespace detail;
+
 namespace {
 
-using detail::fail;
-using detail::Role;
-
-/// Builds what a layer prints as, such as "Conv2d(1, 16, 3, padding=1)".
-class Label {
- public:
-  template <class... Arguments>
-  explicit Label(std::string_view kind, const Arguments&... arguments) : kind_(kind) {
-    settings_ << std::boolalpha;
-    (add("", arguments), ...);
+/// For a batch norm or an instance norm.
+void make_channel_tensors(auto& layer, std::int64_t channels, const auto& options,
+                          bool has_statistics) {
+  const Maker make(layer, options);
+  if (options.affine) {
+    layer.weight = make.filled("weight", {channels}, 1.0);
+    layer.bias = make.filled("bias", {channels}, 0.0);
   }
-
-  /// Adds a setting, unless it has its usual value.
-  template <class T>
-  Label& with(const std::string& name, const T& value, const std::type_identity_t<T>& usual) {
-    if (value != usual) add(name + '=', value);
-    return *this;
-  }
-
-  operator std::string() const {
-    return kind_ + (settings_.str().empty() ? "" : '(' + settings_.str().substr(2) + ')');
-  }
-
- private:
-  void add(const std::string& prefix, const auto& value) { settings_ << ", " << prefix << value; }
-  void add(const std::string& prefix, const Size2d& size) {
-    size.height == size.width ? add(prefix, size.height)
-                              : add(prefix, Shape{size.height, size.width});
-  }
-  void add(const std::string& prefix, const Dims& shape) {
-    shape.size() == 1 ? add(prefix, shape[0]) : add(prefix, Shape(shape));
-  }
-
-  std::string kind_;
-  detail::TextStream settings_;
-};
-
-/// Uniform within 1 / sqrt(fan_in) of zero.
-Tensor starting_values(const Shape& shape, std::int64_t fan_in) {
-  return (rand(shape) * 2 - 1) * (fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0);
+  if (!has_statistics) return;
+  layer.running_mean = make.filled("running_mean", {channels}, 0.0, Role::buffer);
+  layer.running_var = make.filled("running_var", {channels}, 1.0, Role::buffer);
+  layer.num_batches_tracked = make.filled("num_batches_tracked", {}, 0, Role::optional_buffer);
 }
 
-/// Registers what one of the layer's public variables is to hold.
-Tensor held(const Module& layer, const char* name, const Tensor& value,
-            Role role = Role::parameter) {
-  return detail::ModuleAccess::add_member(layer, {name, value, role, true});
+/// A mask of `MultiheadAttention` as attention takes it, joined with any earlier one.
+Tensor joined_mask(const Tensor& earlier, const Tensor& mask, DType dtype) {
+  if (mask.dtype() != boolean) check_dtype("MultiheadAttention", mask.dtype(), dtypes::floating);
+  Tensor own = mask.dtype() == boolean ? !mask : mask.to(dtype);
+  if (!earlier.defined()) return own;
+  if (earlier.dtype() == boolean)
+    return own.dtype() == boolean ? earlier && own : where(earlier, own, -HUGE_VAL);
+  return own.dtype() == boolean ? where(own, earlier, -HUGE_VAL) : earlier + own;
 }
 
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
     : Callable(Label("Linear", in_features, out_features).with("bias", options.bias, true)) {
-  weight = held(*this, "weight", starting_values({out_features, in_features}, in_features));
-  if (options.bias) bias = held(*this, "bias", starting_values({out_features}, in_features));
+  const Maker make(*this, options);
+  weight = make.uniform("weight", {out_features, in_features}, in_features);
+  if (options.bias) bias = make.uniform("bias", {out_features}, in_features);
 }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
@@ -74,29 +54,12 @@ Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                      const EmbeddingOptions& options)
     : Callable(Label("Embedding", num_embeddings, embedding_dim)), options_(options) {
-  const Tensor table = randn({num_embeddings, embedding_dim});
-  if (options.padding_idx)
-    table[detail::padding_row("Embedding", *options.padding_idx, num_embeddings)] = 0;
-  weight = held(*this, "weight", table);
-}
-
-Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kernel_size,
-               const Conv2dOptions& options)
-    : Callable(Label("Conv2d", in_channels, out_channels, kernel_size)
-                   .with("stride", options.stride, 1)
-                   .with("padding", options.padding, 0)
-                   .with("dilation", options.dilation, 1)
-                   .with("groups", options.groups, 1)
-                   .with("bias", options.bias, true)),
-      options_{options.stride, options.padding, options.dilation, options.groups} {
-  if (options.groups < 1 || in_channels % options.groups != 0 || out_channels % options.groups != 0)
-    fail("Conv2d", options.groups, " groups do not divide both ", in_channels, " and ",
-         out_channels, " channels");
-  const Tensor kernels =
-      empty({out_channels, in_channels / options.groups, kernel_size.height, kernel_size.width});
-  const std::int64_t fan_in = kernels.numel() / std::max<std::int64_t>(out_channels, 1);
-  weight = held(*this, "weight", starting_values(kernels.shape(), fan_in));
-  if (options.bias) bias = held(*this, "bias", starting_values({out_channels}, fan_in));
+  if (options.padding_idx) padding_row("Embedding", *options.padding_idx, num_embeddings);
+  weight = Maker(*this, options).drawn("weight", {num_embeddings, embedding_dim}, [&] {
+    Tensor table = randn({num_embeddings, embedding_dim});
+    if (options.padding_idx) table[*options.padding_idx] = 0;
+    return table;
+  });
 }
 
 BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
@@ -104,13 +67,7 @@ BatchNorm::BatchNorm(std::int64_t num_features, const BatchNormOptions& options)
                    .with("eps", options.eps, 1e-5)
                    .with("momentum", options.momentum, 0.1)),
       options_(options) {
-  if (options.affine) {
-    weight = held(*this, "weight", ones({num_features}));
-    bias = held(*this, "bias", zeros({num_features}));
-  }
-  running_mean = held(*this, "running_mean", zeros({num_features}), Role::buffer);
-  running_var = held(*this, "running_var", ones({num_features}), Role::buffer);
-  num_batches_tracked = held(*this, "num_batches_tracked", tensor(0), Role::optional_buffer);
+  make_channel_tensors(*this, num_features, options, true);
 }
 
 Tensor BatchNorm::forward(const Tensor& x) const {
@@ -120,22 +77,54 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   return out;
 }
 
+InstanceNorm::InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options)
+    : Callable(Label("InstanceNorm", num_features)
+                   .with("eps", options.eps, 1e-5)
+                   .with("momentum", options.momentum, 0.1)),
+      features_(num_features),
+      options_(options) {
+  make_channel_tensors(*this, num_features, options, options.track_running_stats);
+}
+
+Tensor InstanceNorm::forward(const Tensor& x) const {
+  if (x.dim() < 3 || x.size(1) != features_)
+    fail("InstanceNorm", "shape ", x.shape(), " is not (batch, ", features_, ", ...)");
+  return instance_norm(
+      x, running_mean, running_var, weight, bias,
+      {!options_.track_running_stats || is_training(), options_.momentum, options_.eps});
+}
+
+GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
+                     const GroupNormOptions& options)
+    : Callable(Label("GroupNorm", num_groups, num_channels).with("eps", options.eps, 1e-5)),
+      groups_(num_groups),
+      eps_(options.eps) {
+  if (num_groups < 1 || num_channels % num_groups != 0)
+    fail("GroupNorm", num_groups, " groups do not divide ", num_channels, " channels");
+  const Maker make(*this, options);
+  if (options.affine) weight = make.filled("weight", {num_channels}, 1.0);
+  if (options.affine) bias = make.filled("bias", {num_channels}, 0.0);
+}
+
 LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options)
     : Callable(Label("LayerNorm", normalized_shape).with("eps", options.eps, 1e-5)),
       shape_(normalized_shape),
       eps_(options.eps) {
-  if (options.elementwise_affine) weight = held(*this, "weight", ones(shape_));
-  if (options.elementwise_affine && options.bias) bias = held(*this, "bias", zeros(shape_));
+  const Maker make(*this, options);
+  if (options.elementwise_affine) weight = make.filled("weight", shape_, 1.0);
+  if (options.elementwise_affine && options.bias) bias = make.filled("bias", shape_, 0.0);
 }
 
 RMSNorm::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
     : Callable(Label("RMSNorm", normalized_shape)), shape_(normalized_shape), eps_(options.eps) {
-  if (options.elementwise_affine) weight = held(*this, "weight", ones(shape_));
+  if (options.elementwise_affine) weight = Maker(*this, options).filled("weight", shape_, 1.0);
 }
 
-Dropout::Dropout(double p) : Callable(Label("Dropout", p)), p_(p) {
-  if (!(p >= 0 && p <= 1)) fail("Dropout", "p must be from 0 to 1, not ", p);
-}
+Dropout::Dropout(double p)
+    : Callable(Label("Dropout", p)), p_(checked_probability("Dropout", "p", p)) {}
+
+Dropout2d::Dropout2d(double p)
+    : Callable(Label("Dropout2d", p)), p_(checked_probability("Dropout2d", "p", p)) {}
 
 MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                                        const MultiheadAttentionOptions& options)
@@ -143,22 +132,30 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
                    .with("dropout", options.dropout, 0)
                    .with("batch_first", options.batch_first, false)
                    .with("is_causal", options.is_causal, false)),
-      out_proj(register_module("out_proj", Linear(embed_dim, embed_dim, {options.bias}))),
+      out_proj(register_module(
+          "out_proj", Linear(embed_dim, embed_dim, {options.bias, options.dtype, options.device}))),
       heads_(num_heads),
       options_(options) {
-  if (!(options.dropout >= 0 && options.dropout <= 1))
-    fail("MultiheadAttention", "dropout must be from 0 to 1, not ", options.dropout);
+  checked_probability("MultiheadAttention", "dropout", options.dropout);
   if (num_heads < 1 || embed_dim % num_heads != 0)
     fail("MultiheadAttention", num_heads, " heads do not divide ", embed_dim, " features");
+  const Maker make(*this, options);
+  const Shape shape{3 * embed_dim, embed_dim};
   in_proj_weight =
-      held(*this, "in_proj_weight", init::xavier_uniform_(empty({3 * embed_dim, embed_dim})));
+      make.drawn("in_proj_weight", shape, [&] { return init::xavier_uniform_(empty(shape)); });
   if (!options.bias) return;
-  in_proj_bias = held(*this, "in_proj_bias", zeros({3 * embed_dim}));
+  in_proj_bias = make.filled("in_proj_bias", {shape[0]}, 0.0);
   init::zeros_(out_proj.bias);
 }
 
 Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                    const Tensor& key_padding_mask) const {
+  return forward(query, key, value, key_padding_mask, {});
+}
+
+Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                                   const Tensor& key_padding_mask, const Tensor& attn_mask,
+                                   bool is_causal) const {
   const std::int64_t width = in_proj_weight.size(1);
   const auto batch_first = [&](const Tensor& x) {
     return options_.batch_first || query.dim() == 2 ? x : x.transpose(0, 1);
@@ -185,17 +182,32 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
     part = batch_first(part).reshape(shape).transpose(-3, -2);
   }
   AttentionOptions attention{.dropout_p = is_training() ? options_.dropout : 0,
-                             .is_causal = options_.is_causal};
+                             .is_causal = options_.is_causal || is_causal};
   if (key_padding_mask.defined()) {
     const Shape shape = batch_first(key).select(-1, 0).shape();
-    if (key_padding_mask.dtype() != boolean || key_padding_mask.shape() != shape)
+    if (is_integer(key_padding_mask.dtype()) || key_padding_mask.shape() != shape)
       fail("MultiheadAttention", "the key padding mask must be boolean of shape ", shape, ", not ",
            key_padding_mask.dtype(), " of shape ", key_padding_mask.shape());
-    attention.attn_mask = (!key_padding_mask).unsqueeze(-2).unsqueeze(-2);
+    attention.attn_mask =
+        joined_mask({}, key_padding_mask, parts[0].dtype()).unsqueeze(-2).unsqueeze(-2);
+  }
+  if (attn_mask.defined()) {
+    Shape scores = parts[0].shape();
+    scores[scores.size() - 1] = parts[1].size(-2);
+    const Shape pairs{parts[0].size(-2), parts[1].size(-2)},
+        each_head = inserted(pairs, 0, product(scores, 0, scores.size() - 2));
+    if (attn_mask.shape() != pairs && attn_mask.shape() != each_head)
+      fail("MultiheadAttention", "the attention mask must have shape ", pairs, " or ", each_head,
+           ", not ", attn_mask.shape());
+    attention.attn_mask =
+        joined_mask(attention.attn_mask,
+                    attn_mask.dim() == 2 ? attn_mask : attn_mask.reshape(scores), parts[0].dtype());
   }
   const Tensor heads = scaled_dot_product_attention(parts[0], parts[1], parts[2], attention);
   return out_proj(batch_first(heads.transpose(-3, -2).flatten(-2)));
 }
+
+Identity::Identity() : FunctionLayer("Identity", [](Tensor x) { return x; }) {}
 
 Sigmoid::Sigmoid() : FunctionLayer("Sigmoid", [](Tensor x) { return sigmoid(std::move(x)); }) {}
 
@@ -223,18 +235,5 @@ Softplus::Softplus(double beta, double threshold)
 Flatten::Flatten(std::int64_t start_dim, std::int64_t end_dim)
     : FunctionLayer(Label("Flatten", start_dim, end_dim),
                     [=](const Tensor& x) { return x.flatten(start_dim, end_dim); }) {}
-
-MaxPool2d::MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options)
-    : FunctionLayer(Label("MaxPool2d", kernel_size)
-                        .with("stride", options.stride.value_or(kernel_size), kernel_size)
-                        .with("padding", options.padding, 0)
-                        .with("dilation", options.dilation, 1),
-                    [=](const Tensor& x) { return max_pool2d(x, kernel_size, options); }) {}
-
-AvgPool2d::AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options)
-    : FunctionLayer(Label("AvgPool2d", kernel_size)
-                        .with("stride", options.stride.value_or(kernel_size), kernel_size)
-                        .with("padding", options.padding, 0),
-                    [=](const Tensor& x) { return avg_pool2d(x, kernel_size, options); }) {}
 
 }  // namespace spool::nn

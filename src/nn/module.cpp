@@ -1,6 +1,7 @@
 #include "core/dtype.hpp"
 #include "core/observer.hpp"
-#include "nn/module_state.hpp"
+#include "nn/making.hpp"
+#include "nn/names.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
@@ -38,15 +39,20 @@ void claim_name(ModuleState& state, const std::string& name) {
   if (!state.names.insert(name).second) fail("Module", "the name \"", name, "\" is taken");
 }
 
+bool is_parameter(const Tensor& tensor) { return impl(tensor, "Module").is_parameter; }
+
 Tensor ModuleAccess::add_member(const nn::Module& module, ModuleMember member) {
   Tensor& tensor = member.tensor;
   if (member.role == Role::parameter) {
-    tensor = (tensor.is_leaf() ? tensor : tensor.detach()).requires_grad_();
+    if (!is_parameter(tensor))
+      tensor = (tensor.is_leaf() ? tensor : tensor.detach()).requires_grad_();
+    impl(tensor).is_parameter = true;
   } else if (tensor.requires_grad()) {
     tensor = tensor.detach();
   }
   ModuleState& state = *module.instance_->state;
   claim_name(state, member.name);
+  state.was_unallocated = state.was_unallocated || impl(tensor).is_unallocated;
   return state.members.emplace_back(std::move(member)).tensor;
 }
 
@@ -60,21 +66,61 @@ namespace {
 
 using Named = std::vector<std::pair<std::string, Tensor>>;
 
-/// The parameters, or else the buffers, each under its first name.
-Named distinct(const Module& module, bool parameters) {
+/// The parameters, or else the buffers, under each of their paths.
+Named every_name(const Module& module, bool parameters) {
   Named found;
-  std::set<const void*> seen;
   for (const auto& [name, tensor, role, has_variable] : all_members(module)) {
-    if ((role == Role::parameter) == parameters && seen.insert(&impl(tensor)).second)
-      found.emplace_back(name, tensor);
+    if ((role == Role::parameter) == parameters) found.emplace_back(name, tensor);
   }
   return found;
 }
 
-std::vector<Tensor> without_names(const Named& named) {
-  std::vector<Tensor> tensors;
-  for (const auto& entry : named) tensors.push_back(entry.second);
-  return tensors;
+/// The same, each under its first name.
+Named distinct(const Module& module, bool parameters) {
+  Named found;
+  std::set<const void*> seen;
+  for (const auto& entry : every_name(module, parameters)) {
+    if (seen.insert(&impl(entry.second)).second) found.push_back(entry);
+  }
+  return found;
+}
+
+template <class T>
+std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named) {
+  std::vector<T> values;
+  for (const auto& entry : named) values.push_back(entry.second);
+  return values;
+}
+
+using NamedModules = std::vector<std::pair<std::string, std::shared_ptr<Module>>>;
+
+/// Finds the modules in and below one.
+struct Walk {
+  void visit(const std::shared_ptr<ModuleInstance>& module, const std::string& path) {
+    if (!seen.insert(module->state.get()).second && !repeats) return;
+    const std::shared_ptr<Module> handle(new Module(ModuleAccess::handle_on(module)));
+    parents_first.emplace_back(path, handle);
+    for (std::size_t i = 0; i < module->state->children.size(); ++i)
+      visit(module->place(i)->occupant(),
+            (path.empty() ? path : path + '.') + module->state->children[i].name);
+    children_first.push_back(handle);
+  }
+
+  bool repeats = false;  ///< List a module under each of its paths.
+  std::set<const ModuleState*> seen = {};
+  NamedModules parents_first = {};
+  std::vector<std::shared_ptr<Module>> children_first = {};
+};
+
+Walk walk(const std::shared_ptr<ModuleInstance>& root, bool repeats = false) {
+  Walk result{repeats};
+  result.visit(root, "");
+  return result;
+}
+
+void convert(const Tensor& tensor, DType dtype, Device device) {
+  tensor.set_data(impl(tensor).is_unallocated ? unallocated(tensor.shape(), dtype, device)
+                                              : tensor.detach().to(device, dtype));
 }
 
 /// With commas between thousands, whatever the locale.
@@ -115,13 +161,20 @@ Module::Module(std::string label)
 }
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
-  return ModuleAccess::add_member(*this, {name, value, Role::parameter});
+  return ModuleAccess::add_member(
+      *this, {name, with_layer_defaults(value, Role::parameter), Role::parameter});
+}
+
+Tensor Module::register_parameter(const std::string& name, const Tensor& value,
+                                  bool requires_grad) {
+  return register_parameter(name, value).requires_grad_(requires_grad);
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& value,
                                const BufferOptions& options) {
-  return ModuleAccess::add_member(
-      *this, {name, value, options.persistent ? Role::buffer : Role::transient_buffer});
+  return ModuleAccess::add_member(*this,
+                                  {name, with_layer_defaults(value, Role::buffer),
+                                   options.persistent ? Role::buffer : Role::transient_buffer});
 }
 
 Named Module::named_parameters() const { return distinct(*this, true); }
@@ -129,9 +182,33 @@ Named Module::named_buffers() const { return distinct(*this, false); }
 std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
 std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
 
+NamedModules Module::named_modules() const { return walk(instance_).parents_first; }
+std::vector<std::shared_ptr<Module>> Module::modules() const {
+  return without_names(named_modules());
+}
+
+Tensor Module::get_parameter(const std::string& path) const {
+  return named("get_parameter", "parameter", path, every_name(*this, true));
+}
+Tensor Module::get_buffer(const std::string& path) const {
+  return named("get_buffer", "buffer", path, every_name(*this, false));
+}
+std::shared_ptr<Module> Module::get_submodule(const std::string& path) const {
+  return named("get_submodule", "module", path, walk(instance_, true).parents_first);
+}
+
+void Module::apply(const std::function<void(Module&)>& function) const {
+  const NoGrad guard;
+  for (const auto& module : walk(instance_).children_first) function(*module);
+}
+
+void Module::requires_grad_(bool required) const {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
+}
+
 void Module::to(Device device) const {
   for (const auto& member : all_members(*this))
-    member.tensor.set_data(member.tensor.detach().to(device));
+    convert(member.tensor, member.tensor.dtype(), device);
 }
 
 void Module::to(DType dtype) const {
@@ -139,7 +216,7 @@ void Module::to(DType dtype) const {
   for (const ModuleMember& member : all_members(*this)) {
     const Tensor& tensor = member.tensor;
     if (is_differentiable(tensor.dtype()))
-      tensor.set_data(tensor.detach().to(is_complex(tensor.dtype()) ? complex_type(dtype) : dtype));
+      convert(tensor, is_complex(tensor.dtype()) ? complex_type(dtype) : dtype, tensor.device());
   }
 }
 
@@ -161,32 +238,6 @@ bool Module::is_training() const {
   return state->training;
 }
 
-TensorMap Module::state_dict() const {
-  TensorMap state;
-  for (const auto& [name, tensor, role, has_variable] : all_members(*this)) {
-    if (role != Role::transient_buffer) state.emplace(name, tensor.detach());
-  }
-  return state;
-}
-
-IncompatibleKeys Module::load_state_dict(const TensorMap& state,
-                                         const LoadStateOptions& options) const {
-  IncompatibleKeys keys = check_state_dict(*this, state, options);
-  const TensorMap targets = state_dict();
-  std::set<const void*> storages;
-  for (const auto& entry : targets) storages.insert(impl(entry.second).storage.get());
-  const NoGrad guard;
-  std::vector<std::pair<Tensor, Tensor>> writes;
-  for (const auto& [name, value] : state) {
-    if (!targets.contains(name)) continue;
-    // A value that views the module's own memory could be overwritten before its turn.
-    const bool is_own = storages.contains(impl(value).storage.get());
-    writes.emplace_back(targets.at(name), is_own ? value.clone() : value);
-  }
-  for (const auto& [target, value] : writes) target.copy_(value);
-  return keys;
-}
-
 std::ostream& operator<<(std::ostream& out, const Module& module) {
   std::map<const void*, std::string> first_names;
   print_tree(out, *module.instance_, "  ", first_names, "");
@@ -202,11 +253,6 @@ std::ostream& operator<<(std::ostream& out, const Module& module) {
   if (trainable != all) out << " (" << grouped(trainable) << " trainable)";
   if (buffered != 0) out << ", buffers: " << grouped(buffered);
   return out;
-}
-
-Tensor Sequential::forward(Tensor x) const {
-  for (const auto& layer : *layers_) x = layer(std::move(x));
-  return x;
 }
 
 }  // namespace nn

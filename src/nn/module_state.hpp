@@ -36,11 +36,21 @@ struct ModuleState {
     std::shared_ptr<ModulePlace> place;  ///< In the object that registered it.
   };
 
+  struct Hook {
+    std::size_t number;
+    bool is_before;
+    /// Shared, so that it outlives its removal during a call.
+    std::shared_ptr<std::function<Tensor(const Tensor& input, const Tensor& output)>> function;
+  };
+
   std::string label;
   bool training = true;
   std::vector<ModuleMember> members;
   std::vector<Child> children;
   std::unordered_set<std::string> names;
+  std::vector<Hook> hooks;
+  bool allows_hooks = false;
+  bool was_unallocated = false;  ///< One of its own members was so at its making.
 };
 
 /// One module object, and those that it was moved to.
@@ -59,6 +69,7 @@ struct ModuleInstance {
   /// A built-in layer while it lives, and how to read its variables.
   const nn::Module* layer = nullptr;
   TensorVariables (*read_variables)(const nn::Module&) = nullptr;
+  std::string_view layer_type = {};
   /// What those held when the layer was last copied or overwritten.
   std::vector<ModuleMember> last_variables = {};
 };
@@ -90,7 +101,23 @@ struct ModuleAccess {
   static const ModuleInstance& instance(const nn::Module& module) { return *module.instance_; }
   /// Registers a tensor, and gives the handle for a variable to keep.
   static Tensor add_member(const nn::Module& module, ModuleMember member);
+  static nn::Module handle_on(std::shared_ptr<ModuleInstance> instance) {
+    return {std::in_place, std::move(instance)};
+  }
+  static nn::Module handle_on(const nn::Module& module) { return handle_on(module.instance_); }
+  static nn::Module blank() { return {}; }
 };
+
+/// While this thread clones modules: the counterpart of an object, made on demand, and that of a
+/// place, if its parent has one.
+std::shared_ptr<ModuleInstance> cloned(const std::shared_ptr<ModuleInstance>& original);
+std::shared_ptr<ModulePlace> cloned(const std::shared_ptr<ModulePlace>& original);
+
+/// Whether some module has registered it as one.
+bool is_parameter(const Tensor& tensor);
+
+/// Throws in the name of `op` if the member has no memory yet.
+void check_allocated(std::string_view op, const ModuleMember& member);
 
 /// Every member in and below a module, under each of its dotted paths.
 std::vector<ModuleMember> all_members(const nn::Module& module);

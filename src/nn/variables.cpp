@@ -1,6 +1,7 @@
 // Copying, moving and assigning modules, so that each lists the layers that its variables hold.
 #include "core/check.hpp"
 #include "nn/module_state.hpp"
+#include "tape/tensor_impl.hpp"
 
 #include <algorithm>
 #include <array>
@@ -216,7 +217,16 @@ namespace nn {
 
 using namespace detail;
 
-Module::Module(const Module& other) : instance_(copy_of(*other.instance_)) {
+Module::Module(const Module& other)
+    : instance_(copy_of(*(clones != nullptr ? cloned(other.instance_) : other.instance_))) {
+  if (clones != nullptr) {
+    const auto [place, is_variable] = standing_of(other.link_, other.instance_);
+    if (const auto own = is_variable ? cloned(place) : nullptr) {
+      link_ = std::make_shared<ModuleLink>(own, instance_);
+      is_direct_member_ = other.is_direct_member_;
+    }
+    return;
+  }
   if (!join_parent(other, false, false)) link_as_copy(other);
   RecentParents::note(instance_, {other, *this, false, false});
 }
@@ -296,9 +306,15 @@ void Module::assign_module(const Module& other, bool is_move) {
   RecentParents::note(instance_, {other, *this, is_move, true});
 }
 
-void Module::follow_variables(TensorVariables (*read)(const Module&)) noexcept {
+void Module::follow_variables(TensorVariables (*read)(const Module&),
+                              std::string_view type) noexcept {
+  instance_->layer_type = type;
   instance_->layer = this;
   instance_->read_variables = read;
+}
+
+const Module* Module::layer_of_type(std::string_view type) const {
+  return instance_->layer_type == type ? instance_->layer : nullptr;
 }
 
 void Module::adopt(const std::string& name, Module& child, Module* argument) {

@@ -148,34 +148,141 @@ struct CrossEntropy {
   }
 };
 
+/// Checks the scores and the classes' weights, and gives the dimension of the classes.
+std::int64_t class_dim_of(std::string_view op, const Tensor& scores, const Tensor& weight) {
+  check_dtype(op, impl(scores, op).dtype, dtypes::floating);
+  if (scores.dim() == 0) fail(op, "0-d logits have no classes");
+  const std::int64_t dim = scores.dim() > 1 ? 1 : 0;
+  if (!weight.defined()) return dim;
+  check_same_device(op, impl(scores), impl(weight));
+  check_dtype(op, weight.dtype(), real_types);
+  if (weight.shape() != Shape{scores.size(dim)})
+    fail(op, "a weight of shape ", weight.shape(), " is not one for each of ", scores.size(dim),
+         " classes");
+  return dim;
+}
+
+Tensor checked_labels(std::string_view op, const Tensor& logits, const Tensor& target,
+                      std::int64_t class_dim) {
+  Tensor labels = checked_index(op, target, logits);
+  if (erased(logits.shape(), class_dim) == target.shape()) return labels;
+  const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
+  fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
+       ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
+       erased(logits.shape(), class_dim),
+       has_classes_last ? "; if they are last, permute the logits, or flatten to (batch, classes)"
+                        : "");
+}
+
+/// The weight of each label: 0 if it is ignored, and otherwise that of its class, or 1.
+Tensor label_weights(std::string_view op, const Tensor& labels, std::int64_t ignored,
+                     const Tensor& weight, DType dtype) {
+  const Tensor counts = labels != ignored;
+  if (!weight.defined()) return counts.to(dtype);
+  const Tensor usable = where(counts, labels, 0).flatten();
+  return where(counts,
+               take({.op = op, .dim = 0, .shared = true, .labels = true}, weight.to(dtype), usable)
+                   .reshape(labels.shape()),
+               0);
+}
+
+Tensor weighted_total(const Tensor& losses, const Tensor& weights, Reduce reduce) {
+  if (reduce == Reduce::none) return losses;
+  if (reduce == Reduce::sum) return losses.sum();
+  // A batch whose labels are all ignored has a mean of NaN, and a gradient of 0.
+  return fuse([](Expr loss, Expr weight) {
+    const Expr total = sum(weight.to(float64));
+    return where(total == 0, NAN, sum(loss.to(float64)) / where(total == 0, 1, total))
+        .to(loss.dtype());
+  })(losses, weights);
+}
+
+/// -sum(share * weight * log_softmax(logits)) along the classes, where `share` maps a target.
+template <class Share>
+Tensor expected_losses(const Tensor& logits, const Tensor& target, const Tensor& weight,
+                       std::int64_t dim, const Share& share) {
+  const Tensor scores = log_softmax(widened(logits), dim);
+  const Tensor factors =
+      weight.defined() ? list_along(weight.to(scores.dtype()), dim, logits.dim()) : weight;
+  return fuse([&](Expr score, Expr y) {
+    return sum(elementwise<Weighted>(scaled(share(y.to(score.dtype())), factors), -score), dim);
+  })(scores, target);
+}
+
+Tensor loss_of_probabilities(const Tensor& logits, const Tensor& target, std::int64_t dim,
+                             const CrossEntropyOptions& options, Reduce reduce) {
+  check_same_device(CrossEntropy::info.name, impl(logits), impl(target));
+  const double smoothing = options.label_smoothing;
+  const Tensor losses = expected_losses(logits, target, options.weight, dim, [&](Expr y) {
+    return smoothing == 0 ? y
+                          : y * (1 - smoothing) + smoothing / static_cast<double>(logits.size(dim));
+  });
+  return reduce == Reduce::none ? losses : reduce == Reduce::sum ? losses.sum() : losses.mean();
+}
+
+Tensor loss_of_labels(const Tensor& logits, const Tensor& labels, std::int64_t dim,
+                      const CrossEntropyOptions& options, Reduce reduce) {
+  constexpr std::string_view op = CrossEntropy::info.name;
+  const Tensor rows =
+      logits.dim() == 2 ? logits.contiguous() : Reduction(op, logits, dim, true).rows(logits);
+  const auto unweighted = [&](double smoothing, Reduce how) {
+    Tensor result = apply(CrossEntropy{options.ignore_index, smoothing, how}, rows,
+                          labels.reshape({rows.size(0), 1}).contiguous());
+    return how == Reduce::none ? result.reshape(labels.shape()) : result;
+  };
+  const double smoothing = options.label_smoothing;
+  if (!options.weight.defined()) return unweighted(smoothing, reduce);
+  const Tensor weights =
+      label_weights(op, labels, options.ignore_index, options.weight, compute_type(logits.dtype()));
+  Tensor losses = elementwise<Weighted>(weights * (1 - smoothing), unweighted(0, Reduce::none));
+  if (smoothing != 0) {
+    losses = std::move(losses) +
+             expected_losses(logits, (labels != options.ignore_index).unsqueeze(dim),
+                             options.weight, dim, [&](Expr counts) {
+                               return counts * (smoothing / static_cast<double>(logits.size(dim)));
+                             });
+  }
+  return weighted_total(losses, weights, reduce);
+}
+
 }  // namespace
 
 Tensor detail::cross_entropy(const Tensor& logits, const Tensor& target,
                              const CrossEntropyOptions& options) {
   constexpr std::string_view op = "cross_entropy";
   return composite(op, [&] {
-    const Tensor checked = checked_index(op, target, logits);
-    check_dtype(op, logits.dtype(), dtypes::floating);
+    const std::int64_t dim = class_dim_of(op, logits, options.weight);
     const Reduce reduce = parse_reduction(op, options.reduction);
     if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
       fail(op, "label_smoothing must be from 0 to 1, not ", options.label_smoothing);
-    const std::size_t class_dim = logits.dim() > 1 ? 1 : 0;
-    if (logits.dim() == 0) fail(op, "0-d logits have no classes");
-    if (erased(logits.shape(), class_dim) != target.shape()) {
-      const bool has_classes_last = erased(logits.shape(), logits.dim() - 1) == target.shape();
-      fail(op, "logits of shape ", logits.shape(), " do not match labels of shape ", target.shape(),
-           ": the classes go in dimension ", class_dim, ", so the labels must have shape ",
-           erased(logits.shape(), class_dim),
-           has_classes_last
-               ? "; if they are last, permute the logits, or flatten to (batch, classes)"
-               : "");
-    }
-    const Tensor rows = logits.dim() == 2 ? logits.contiguous()
-                                          : Reduction(op, logits, class_dim, true).rows(logits);
-    Tensor result = apply(CrossEntropy{options.ignore_index, options.label_smoothing, reduce}, rows,
-                          checked.reshape({rows.size(0), 1}).contiguous());
-    if (reduce == Reduce::none) result = result.reshape(target.shape());
+    const Tensor result =
+        is_floating_point(impl(target, op).dtype) && target.shape() == logits.shape()
+            ? loss_of_probabilities(logits, target, dim, options, reduce)
+            : loss_of_labels(logits, checked_labels(op, logits, target, dim), dim, options, reduce);
     return autocast_enabled ? result : result.to(logits.dtype());
+  });
+}
+
+template <>
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                const NllLossOptions& options) {
+  constexpr std::string_view op = "nll_loss";
+  return composite(op, [&] {
+    const std::int64_t dim = class_dim_of(op, log_probabilities, options.weight);
+    const Reduce reduce = parse_reduction(op, options.reduction);
+    const Tensor labels = checked_labels(op, log_probabilities, target, dim);
+    const Tensor picked =
+        take({.op = op, .dim = static_cast<std::size_t>(dim), .labels = true}, log_probabilities,
+             where(labels == options.ignore_index, 0, labels).unsqueeze(dim))
+            .squeeze(dim);
+    const Tensor weights = label_weights(op, labels, options.ignore_index, options.weight,
+                                         compute_type(picked.dtype()));
+    const Tensor losses = fuse([&](Expr score, Expr weight, Expr label) {
+      return elementwise<Weighted>(weight,
+                                   where(label == options.ignore_index, 0, -widened(score)));
+    })(picked, weights, labels);
+    const Tensor result = weighted_total(losses, weights, reduce);
+    return autocast_enabled ? result : result.to(picked.dtype());
   });
 }
 

@@ -9,49 +9,29 @@ Picks picks_of(const Selector& selector, const Tensor& index) {
   return {selector.op, impl(index), count, selector.shared, selector.labels};
 }
 
-/// Adds into a contiguous `total`, which may be complex only if the selector is shared.
-void scatter_into(const Selector& selector, const Tensor& total, const Tensor& values,
-                  const Tensor& index) {
-  const Tensor packed = values.detach().to(total.dtype()).contiguous();
-  Lanes lanes = Lanes::along(total.shape(), selector.dim);
-  if (is_complex(total.dtype())) lanes.inner *= 2;
-  launch(task::Scatter{
-      {as_real(impl(packed)), lanes, picks_of(selector, index), as_real(impl(total))}});
-}
-
 /// Whether every device adds into this dtype directly.
 bool scatters(DType dtype) { return dtype == sum_type(dtype) && !is_complex(dtype); }
-
-/// An element of a checked index that is not in [low, high), if the device can tell without
-/// waiting.
-std::optional<std::int64_t> known_outside(const Tensor& index, std::int64_t low,
-                                          std::int64_t high) {
-  std::optional<Scalar> outlier;
-  if (supports<task::FindOutlier>(index.device(), int64))
-    launch(task::FindOutlier{impl(index), low, high - 1, outlier});
-  return outlier ? std::optional(outlier->to<std::int64_t>()) : std::nullopt;
-}
-
-/// For where the kernel would name other numbers than the user's, or be too late.
-void check_range(const Selector& selector, const Tensor& x, const Tensor& index) {
-  const std::int64_t length = impl(x).shape[selector.dim];
-  if (const auto bad = known_outside(index, -length, length))
-    fail(selector.op, "index ", *bad, " is out of range for a dimension of size ", length);
-}
 
 /// Where each selected element lies in `memory_of(x)`, as a vector; beyond it for a bad index.
 Tensor selected_offsets(const Selector& selector, const Tensor& x, const Tensor& index) {
   const View& view = impl(x);
-  const std::int64_t length = view.shape[selector.dim];
+  const Shape shape = selector.merged(view.shape);
+  const std::int64_t length = shape[selector.dim];
   const auto locate = fuse([&](Expr i) {
-    return where(i >= -length && i < length,
-                 where(i < 0, i + length, i) * view.strides[selector.dim], view.extent());
+    Expr rest = where(i < 0, i + length, i), offset = 0;
+    for (std::size_t d = selector.dim + selector.span; --d > selector.dim;) {
+      offset = offset + rest % view.shape[d] * view.strides[d];
+      rest = floor_divide(rest, view.shape[d]);
+    }
+    return where(i >= -length && i < length, rest * view.strides[selector.dim] + offset,
+                 view.extent());
   });
-  Tensor offsets = locate(selector.shared ? list_along(index, selector.dim, view.rank()) : index);
-  for (std::size_t d = 0; d < view.rank(); ++d) {
-    if (d == selector.dim || view.shape[d] == 1) continue;
-    offsets = std::move(offsets) +
-              list_along(iota(view.shape[d], view.device) * view.strides[d], d, view.rank());
+  Tensor offsets = locate(selector.shared ? list_along(index, selector.dim, shape.size()) : index);
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    if (d == selector.dim || shape[d] == 1) continue;
+    const std::int64_t stride = view.strides[d < selector.dim ? d : d + selector.span - 1];
+    offsets =
+        std::move(offsets) + list_along(iota(shape[d], view.device) * stride, d, shape.size());
   }
   return offsets.flatten().contiguous();
 }
@@ -63,18 +43,18 @@ struct Take {
   Tensor forward(Saver saver, const Tensor& x, const Tensor& index) const {
     saver.save(index);
     const Picks picks = picks_of(selector, index);
-    Shape shape = x.shape();
+    Shape shape = selector.merged(x.shape());
+    const Lanes lanes = Lanes::along(shape, selector.dim);
     shape[selector.dim] = picks.count;
     Tensor out = allocate(shape, x.dtype(), x.device());
     if (out.numel() == 0) return out;
     if (!x.is_contiguous() && picks_few(x, out.numel())) {
-      check_range(selector, x, index);
+      check_range(info.name, index, lanes.length);
       const Tensor memory = memory_of(x), offsets = selected_offsets(selector, x, index);
       launch(task::Gather{impl(memory), Lanes::along(memory.shape(), 0),
                           picks_of(Selector::flat(info.name), offsets), impl(out)});
     } else {
-      launch(task::Gather{impl(x.contiguous()), Lanes::along(x.shape(), selector.dim), picks,
-                          impl(out)});
+      launch(task::Gather{impl(x.contiguous()), lanes, picks, impl(out)});
     }
     return out;
   }
@@ -103,7 +83,118 @@ struct AddAt {
   }
 };
 
+/// Neither the values nor the index overlap the target.
+struct Put {
+  Selector selector;
+  bool accumulate;
+  Info info = selector.op;
+
+  Tensor corner_of(const Tensor& whole, const Tensor& index) const {
+    return selector.shared ? whole : spanned_by(info.name, whole, index, selector.dim);
+  }
+
+  void forward(Saver saver, const Tensor& whole, const Tensor& values, const Tensor& index) const {
+    saver.save(index);
+    if (values.numel() == 0) return;
+    const Tensor target = corner_of(whole, index);
+    const auto fold = accumulate ? std::optional(Fold::sum) : std::nullopt;
+    if (target.is_contiguous() && (!accumulate || scatters(target.dtype())))
+      return scatter_into(selector, target, values, index, fold);
+    if (picks_few(target, values.numel()) &&
+        (!accumulate || supports<task::Scatter>(target.device(), real_type(target.dtype()))))
+      return scatter_into(Selector::flat(info.name), memory_of(target), values.flatten(),
+                          selected_offsets(selector, target, index), fold);
+    if (accumulate)
+      return write(info.name, target, add_at(selector, target.shape(), values, index, target));
+    const Tensor packed = target.clone();
+    scatter_into(selector, packed, values, index, fold);
+    write(info.name, target, packed);
+  }
+
+  /// Whether each pick is the last of its position. It broadcasts to the values.
+  Tensor winners(const Shape& target, const Tensor& index) const {
+    const Shape shape = selector.merged(target);
+    const std::int64_t count = picks_of(selector, index).count;
+    const Tensor turns = arange(count, {count <= INT32_MAX ? int32 : int64, index.device()});
+    const Tensor along = list_along(turns, selector.dim, shape.size());
+    const Selector lanes = selector.shared ? Selector::flat(info.name) : selector;
+    // Only what is written is read.
+    const Tensor last = allocate(selector.shared ? Shape{shape[selector.dim]} : shape,
+                                 turns.dtype(), index.device());
+    scatter_into(lanes, last, selector.shared ? turns : along.expand(index.shape()), index, {});
+    const Tensor found = take(lanes, last, index);
+    return (selector.shared ? found.reshape(along.shape()) : found) == along;
+  }
+
+  void backward(Tensor g, Input before, Input values, Input index) const {
+    const Tensor picks = index.value();
+    if (values.needs_grad()) {
+      const Tensor corner = corner_of(g, picks);
+      Tensor taken = take(selector, corner, picks);
+      values.send(accumulate ? std::move(taken)
+                             : where(winners(corner.shape(), picks), std::move(taken), 0));
+    }
+    if (!accumulate && before.needs_grad()) {
+      if (!is_scratch(impl(g))) g = g.clone();
+      put(selector, g, zeros({}, like(g)).expand(values.shape()), picks, false);
+    }
+    before.send(std::move(g));
+  }
+};
+
 }  // namespace
+
+Shape Selector::merged(const Shape& shape) const {
+  Shape result = shape;
+  for (std::size_t k = 1; k < span; ++k) result = erased(result, dim);
+  result[dim] = product(shape, dim, dim + span);
+  return result;
+}
+
+std::optional<std::int64_t> known_outside(const Tensor& index, std::int64_t low,
+                                          std::int64_t high) {
+  std::optional<Scalar> outlier;
+  if (supports<task::FindOutlier>(index.device(), int64))
+    launch(task::FindOutlier{impl(index), low, high - 1, outlier});
+  return outlier ? std::optional(outlier->to<std::int64_t>()) : std::nullopt;
+}
+
+void check_range(std::string_view op, const Tensor& index, std::int64_t length) {
+  if (const auto bad = known_outside(index, -length, length))
+    fail(op, "index ", *bad, " is out of range for a dimension of size ", length);
+}
+
+Tensor spanned_by(std::string_view op, Tensor x, const Tensor& index,
+                  std::optional<std::size_t> whole) {
+  const Shape shape = x.shape();
+  for (std::size_t d = 0; d < std::max(shape.size(), index.shape().size()); ++d) {
+    if (x.dim() != index.dim() || (d != whole && index.size(d) > shape[d]))
+      fail(op, "an index of shape ", index.shape(), " does not fit within shape ", shape);
+    if (d != whole && index.size(d) < shape[d]) x = x.slice(d, 0, index.size(d));
+  }
+  return x;
+}
+
+void scatter_into(const Selector& selector, const Tensor& total, const Tensor& values,
+                  const Tensor& index, std::optional<Fold> fold) {
+  const Tensor packed = values.detach().to(total.dtype()).contiguous();
+  Lanes lanes = Lanes::along(selector.merged(total.shape()), selector.dim);
+  const Picks picks = picks_of(selector, index);
+  if (!fold) return launch(task::Scatter{{impl(packed), lanes, picks, impl(total)}, fold});
+  if (is_complex(total.dtype())) lanes.inner *= 2;  // The selector is then a shared one.
+  launch(task::Scatter{{as_real(impl(packed)), lanes, picks, as_real(impl(total))}, fold});
+}
+
+Tensor put(const Selector& selector, const Tensor& target, Tensor values, Tensor index,
+           bool accumulate) {
+  const Put op{selector, accumulate};
+  op.corner_of(target.detach(), index);
+  for (Tensor* operand : {&values, &index}) {
+    if (may_overlap(impl(target), impl(*operand))) *operand = operand->clone();
+  }
+  check_range(selector.op, index, selector.merged(target.shape())[selector.dim]);
+  return apply_in_place(op, target, values, index);
+}
 
 Tensor list_along(const Tensor& list, std::size_t dim, std::size_t rank) {
   Shape shape;
@@ -156,51 +247,6 @@ std::int64_t padding_row(std::string_view op, std::int64_t padding_idx, std::int
 
 using namespace detail;
 
-namespace {
-
-/// The first corner of x that `index` spans, in every dimension but `whole`.
-Tensor spanned_by(std::string_view op, Tensor x, const Tensor& index,
-                  std::optional<std::size_t> whole) {
-  const Shape shape = x.shape();
-  for (std::size_t d = 0; d < std::max(shape.size(), index.shape().size()); ++d) {
-    if (x.dim() != index.dim() || (d != whole && index.size(d) > shape[d]))
-      fail(op, "an index of shape ", index.shape(), " does not fit within shape ", shape);
-    if (d != whole && index.size(d) < shape[d]) x = x.slice(d, 0, index.size(d));
-  }
-  return x;
-}
-
-/// Neither the values nor the index overlap the target.
-struct AddInPlace {
-  static constexpr Info info{"scatter_add_"};
-  Selector selector;
-
-  void forward(Saver saver, const Tensor& whole, const Tensor& values, const Tensor& index) const {
-    saver.save(index);
-    const Tensor target = spanned_by(info.name, whole, index, selector.dim);
-    if (scatters(target.dtype()) && target.is_contiguous())
-      return scatter_into(selector, target, values, index);
-    if (!picks_few(target, index.numel()) ||
-        !supports<task::Scatter>(target.device(), real_type(target.dtype())))
-      return write(info.name, target, add_at(selector, target.shape(), values, index, target));
-    scatter_into(Selector::flat(info.name), memory_of(target), values.flatten(),
-                 selected_offsets(selector, target, index));
-  }
-  void backward(Tensor g, Input before, Input values, Input index) const {
-    const Tensor picks = index.value();
-    if (values.needs_grad())
-      values.send(take(selector, spanned_by(info.name, g, picks, selector.dim), picks));
-    before.send(std::move(g));
-  }
-};
-
-/// As in PyTorch, a 0-d tensor then counts as a vector of one.
-bool has_number_for_vector(const Tensor& x, const Tensor& index) {
-  return x.dim() + index.dim() <= 1;
-}
-
-}  // namespace
-
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
   constexpr std::string_view op = "index_select";
   return composite(op, [&] {
@@ -219,43 +265,6 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
       return gather(x.flatten(), dim, index.flatten()).reshape(index.shape());
     const std::size_t d = existing_dim(op, dim, x.dim());
     return take({.op = op, .dim = d}, spanned_by(op, x, index, d), positions);
-  });
-}
-
-Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
-  constexpr std::string_view op = "scatter_add";
-  return composite(op, [&] {
-    const Tensor positions = checked_index(op, index, x);
-    check_alike(op, x, source);
-    if (has_number_for_vector(x, index) && source.dim() <= 1)
-      return scatter_add(x.flatten(), dim, index.flatten(), source.flatten()).reshape(x.shape());
-    const std::size_t d = existing_dim(op, dim, x.dim());
-    const Tensor corner = spanned_by(op, x, index, d);
-    Tensor added = add_at({.op = op, .dim = d}, corner.shape(), spanned_by(op, source, index, {}),
-                          positions, corner);
-    if (corner.shape() == x.shape()) return added;
-    Tensor out = x.clone();
-    spanned_by(op, out, index, d) = added;
-    return out;
-  });
-}
-
-Tensor Tensor::scatter_add_(std::int64_t dim, const Tensor& index, const Tensor& source) const {
-  constexpr std::string_view op = "scatter_add_";
-  return composite(op, [&] {
-    Tensor positions = checked_index(op, index, *this);
-    check_alike(op, *this, source);
-    if (this->dim() == 0) return copy_into(op, *this, scatter_add(dim, index, source));
-    if (has_number_for_vector(*this, index) && source.dim() <= 1)
-      return scatter_add_(dim, index.flatten(), source.flatten());
-    const Selector selector{.op = op, .dim = existing_dim(op, dim, this->dim())};
-    const Tensor corner = spanned_by(op, detach(), index, selector.dim);
-    Tensor values = spanned_by(op, source, index, {});
-    for (Tensor* operand : {&values, &positions}) {
-      if (may_overlap(*impl_, impl(*operand))) *operand = operand->clone();
-    }
-    check_range(selector, corner, positions);
-    return apply_in_place(AddInPlace{selector}, *this, values, positions);
   });
 }
 
@@ -306,9 +315,6 @@ void detail::add_indexing(Registry& registry) {
                input("index", "a vector of integers"));
   registry.add({"gather", "out[i, j] = x[index[i, j], j]", dtypes::all}, gather, source, dim(0),
                index);
-  registry.add({"scatter_add", "out = x; out[index[i, j], j] += source[i, j]", dtypes::all},
-               scatter_add, input("x", "what is added to"), dim(0), index,
-               input("source", "the terms"));
   registry.add(
       without_gradient("one_hot", "out[i, c] = 1 if labels[i] = c, else 0", dtypes::integer),
       one_hot, input("labels", "classes, from 0"),

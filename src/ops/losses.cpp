@@ -16,17 +16,6 @@ Reduce detail::parse_reduction(std::string_view op, std::string_view reduction) 
 
 namespace {
 
-/// weight * loss, where no weight is no loss even if that is infinite.
-struct Weighted {
-  static constexpr OpInfo info{"mul"};
-  static Expr forward(Expr weight, Expr loss) {
-    return weight * where(weight == 0 && loss == HUGE_VAL, 0, loss);
-  }
-  static Grads<2> backward(Expr g, Expr weight, Expr loss, Expr /*out*/) {
-    return {elementwise<Weighted>(g, loss), g * weight};
-  }
-};
-
 /// A loss is a product of two factors, and passes each through this as early as it can. While it is
 /// `active`, no term overflows, nor their sum, unless their mean does.
 struct Shrink {
@@ -64,6 +53,23 @@ Tensor elementwise_loss(std::string_view op, const Tensor& input, const Tensor& 
   });
 }
 
+/// Of a probability x. As in PyTorch, the gradient stays finite at 0 and 1.
+struct BinaryCrossEntropy {
+  static constexpr OpInfo info{"binary_cross_entropy"};
+  static Expr floored(Expr logarithm) { return maximum(logarithm, -100); }
+  static Expr forward(Expr x, Expr y) { return (y - 1) * floored(log1p(-x)) - y * floored(log(x)); }
+  static Grads<2> backward(Expr g, Expr x, Expr y, Expr /*out*/) {
+    return {g * (x - y) / maximum((1 - x) * x, 1e-12), g * (floored(log1p(-x)) - floored(log(x)))};
+  }
+};
+
+void check_broadcasts(std::string_view op, std::string_view name, const Tensor& factor,
+                      const Tensor& target) {
+  if (factor.defined() && !broadcasts_to(factor.shape(), impl(target, op).shape))
+    fail(op, name, " of shape ", factor.shape(), " does not broadcast to the target's shape ",
+         target.shape());
+}
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -97,9 +103,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
                                         const BinaryCrossEntropyOptions& options) {
   constexpr std::string_view op = "binary_cross_entropy_with_logits";
   const Tensor& factor = options.pos_weight;
-  if (factor.defined() && !broadcasts_to(factor.shape(), impl(target, op).shape))
-    fail(op, "pos_weight of shape ", factor.shape(), " does not broadcast to the target's shape ",
-         target.shape());
+  check_broadcasts(op, "pos_weight", factor, target);
   return composite(op, [&] {
     // Its gradient is summed before it is rounded.
     const Tensor wide_factor = factor.defined() ? widened(factor) : factor;
@@ -113,23 +117,82 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   });
 }
 
+template <>
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+                            const BceLossOptions& options) {
+  constexpr std::string_view op = "binary_cross_entropy";
+  check_broadcasts(op, "a weight", options.weight, target);
+  return composite(op, [&] {
+    const Tensor weight = options.weight.defined() ? widened(options.weight) : options.weight;
+    Tensor loss = elementwise_loss(
+        op, probabilities, target, options.reduction, [&](Expr x, Expr y, Shrink shrink) {
+          return scaled(shrink(shrink(elementwise<BinaryCrossEntropy>(x, y))), weight);
+        });
+    // Such a probability makes its loss NaN.
+    if (!queues_tasks(loss.device()) && !known_finite(loss) &&
+        !(probabilities >= 0 && probabilities <= 1).all().item<bool>())
+      fail(op,
+           "a probability is not from 0 to 1; for logits, use binary_cross_entropy_with_logits");
+    return loss;
+  });
+}
+
+template <>
+Tensor kl_div(const Tensor& log_probabilities, const Tensor& target, const KlDivOptions& options) {
+  constexpr std::string_view op = "kl_div";
+  const bool per_sample = options.reduction == "batchmean";
+  return composite(op, [&] {
+    const bool divides = per_sample && impl(target, op).rank() != 0;
+    const double share = divides ? 1 / static_cast<double>(target.size(0)) : 1;
+    return elementwise_loss(
+        op, log_probabilities, target, per_sample ? "sum" : options.reduction,
+        [&](Expr x, Expr y, Shrink shrink) {
+          const Expr logarithm =
+              options.log_target ? where(y == -HUGE_VAL, 0, y) : log(where(y == 0, 1, y));
+          return elementwise<Weighted>(shrink(options.log_target ? exp(y) : y) * share,
+                                       shrink(logarithm - x));
+        });
+  });
+}
+
 void detail::add_losses(Registry& registry) {
   using namespace row;
   const auto x = input("x", "the prediction"), y = input("y", "the target");
   const auto reduction = choice("reduction", 1, "0 none, 1 mean, 2 sum", {"none", "mean", "sum"});
   const auto plain = options(Member{&LossOptions::reduction, reduction});
-  auto pos_weight = input("pos_weight", "a factor on positive targets; may be left out");
-  pos_weight.signature.optional_inputs = 1;
+  const auto pos_weight =
+      optional_input("pos_weight", "a factor on positive targets; may be left out");
+  const auto class_weight = optional_input("weight", "a factor for each class; may be left out");
+  const auto ignored = attribute("ignore_index", -100, "a label that has no loss");
   registry
       .add({"cross_entropy", "out = mean(-log_softmax(logits)[target])"}, detail::cross_entropy,
-           input("logits", "(batch, classes)"), input("target", "(batch) integer labels"),
-           options(Member{&CrossEntropyOptions::ignore_index,
-                          attribute("ignore_index", -100, "a label that has no loss")},
-                   Member{&CrossEntropyOptions::reduction, reduction},
-                   Member{&CrossEntropyOptions::label_smoothing,
-                          attribute<double>("label_smoothing", 0,
-                                            "the share spread over all classes")}))
+           input("logits", "(batch, classes)"),
+           input("target", "(batch) integer labels, or (batch, classes) probabilities"),
+           options(
+               Member{&CrossEntropyOptions::ignore_index, ignored},
+               Member{&CrossEntropyOptions::reduction, reduction},
+               Member{&CrossEntropyOptions::label_smoothing,
+                      attribute<double>("label_smoothing", 0, "the share spread over all classes")},
+               Member{&CrossEntropyOptions::weight, class_weight}))
       .entry.checkpoints = {{1, "adds the attributes; a label of -100 was an error"}};
+  registry.add({"nll_loss", "out = mean(-x[target])"}, nll_loss,
+               input("x", "(batch, classes) log-probabilities"),
+               input("target", "(batch) integer labels"),
+               options(Member{&NllLossOptions::ignore_index, ignored},
+                       Member{&NllLossOptions::reduction, reduction},
+                       Member{&NllLossOptions::weight, class_weight}));
+  registry.add(
+      {"kl_div", "out = mean(y (log(y) - x))"}, kl_div, input("x", "log-probabilities"), y,
+      options(Member{&KlDivOptions::reduction,
+                     choice("reduction", 1, "0 none, 1 mean, 2 sum, 3 batchmean",
+                            {"none", "mean", "sum", "batchmean"})},
+              Member{&KlDivOptions::log_target,
+                     attribute<bool>("log_target", 0, "1 if y is log-probabilities too")}));
+  registry.add({"binary_cross_entropy", "out = mean(-y log(x) - (1 - y) log(1 - x))"},
+               binary_cross_entropy, input("x", "probabilities"), y,
+               options(Member{&BceLossOptions::reduction, reduction},
+                       Member{&BceLossOptions::weight,
+                              optional_input("weight", "a factor on each loss; may be left out")}));
   registry.add({"mse_loss", "out = mean((x - y) ^ 2)"}, mse_loss, x, y, plain);
   registry.add({"l1_loss", "out = mean(abs(x - y))"}, l1_loss, x, y, plain);
   registry.add({"huber_loss", "out = mean((x - y) ^ 2 / 2), linear beyond delta"}, huber_loss, x, y,

@@ -15,18 +15,6 @@ Shape masked_shape(std::string_view op, const Tensor& x, const Tensor& mask) {
   return broadcast(op, x.shape(), mask.shape());
 }
 
-/// Where `mask` is true, counting in row-major order.
-Tensor true_positions(std::string_view op, const Tensor& mask) {
-  Observer::tell(&Observer::will_transfer, op, mask.device());
-  // Borrowed memory may hold other bytes than 0 and 1, and the kernel counts on those.
-  View bytes = impl(mask);
-  bytes.dtype = uint8;
-  const Tensor packed = (make_tensor(bytes) != 0).contiguous();
-  Tensor positions = allocate({packed.sum().item<std::int64_t>()}, int64, mask.device());
-  launch(task::Select{impl(packed), impl(positions)});
-  return positions;
-}
-
 /// The elements of x at some row-major positions, with no contiguous copy of x.
 struct TakeFew {
   static constexpr Info info{"masked_select"};
@@ -44,14 +32,35 @@ struct TakeFew {
 
 }  // namespace
 
+Tensor detail::true_positions(std::string_view op, const Tensor& mask) {
+  Observer::tell(&Observer::will_transfer, op, mask.device());
+  // Borrowed memory may hold other bytes than 0 and 1, and the kernel counts on those.
+  View bytes = impl(mask);
+  bytes.dtype = uint8;
+  const Tensor packed = (make_tensor(bytes) != 0).contiguous();
+  Tensor positions = allocate({packed.sum().item<std::int64_t>()}, int64, mask.device());
+  launch(task::Select{impl(packed), impl(positions)});
+  return positions;
+}
+
+Tensor detail::value_for(std::string_view op, const Operand& value, const Tensor& x) {
+  if (value.expr != nullptr) fail(op, "a traced value cannot be written into a Tensor");
+  if (value.tensor == nullptr) {
+    check_fits(op, value.scalar, x.dtype());
+    return full({}, value.scalar, like(x));
+  }
+  if (is_complex(impl(*value.tensor, op).dtype) && !is_complex(x.dtype()))
+    fail(op, "a value of ", value.tensor->dtype(), " cannot be written into a tensor of ",
+         x.dtype());
+  return value.tensor->to(x.device(), x.dtype());
+}
+
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
   constexpr std::string_view op = "masked_fill";
   return composite(op, [&] {
     masked_shape(op, x, mask);
-    if (value.expr != nullptr) fail(op, "a traced value cannot be written into a Tensor");
-    if (value.tensor != nullptr) return where(mask, value.tensor->to(x.dtype()), x);
-    check_fits(op, value.scalar, x.dtype());
-    return where(mask, full({}, value.scalar, like(x)), x);
+    return where(
+        mask, value.tensor != nullptr ? value.tensor->to(x.dtype()) : value_for(op, value, x), x);
   });
 }
 

@@ -1,3 +1,5 @@
+#include "ops/matmul.hpp"
+
 #include "core/iteration.hpp"
 #include "ops/family.hpp"
 
@@ -112,9 +114,9 @@ bool needs_huge_copy(const Tensor& x, const Tensor& out) {
          MatrixLayout::of(impl(x)).leading == 0;
 }
 
-/// out = a b, or out += a b, off the tape. `out` is contiguous, and the batches broadcast to its
-/// own.
-void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) {
+}  // namespace
+
+void detail::multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) {
   const GradMode mode(false);
   const View& result = impl(out);
   const std::int64_t depth = a.size(-1);
@@ -138,6 +140,8 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool accumula
     multiply_batches(impl(for_blas(a)), impl(for_blas(b)), result, accumulate);
   }
 }
+
+namespace {
 
 /// Sends left x right to an operand, adding to its gradient in place where that can be done.
 void send_product(Input operand, const Tensor& left, const Tensor& right,

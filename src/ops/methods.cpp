@@ -1,4 +1,5 @@
 // The methods of Tensor that are free functions too.
+#include <spool/factories.hpp>
 #include <spool/functional.hpp>
 #include <spool/reductions.hpp>
 
@@ -91,5 +92,38 @@ Tensor Tensor::masked_fill(const Tensor& mask, const detail::Operand& value) con
 }
 Tensor Tensor::masked_select(const Tensor& mask) const { return spool::masked_select(*this, mask); }
 Tensor Tensor::nonzero() const { return spool::nonzero(*this); }
+Tensor Tensor::scatter(std::int64_t dim, const Tensor& index, const detail::Operand& source) const {
+  return spool::scatter(*this, dim, index, source);
+}
+Tensor Tensor::scatter_reduce(std::int64_t dim, const Tensor& index, const Tensor& source,
+                              std::string_view reduce, const ScatterReduceOptions& options) const {
+  return spool::scatter_reduce(*this, dim, index, source, reduce, options);
+}
+Tensor Tensor::index_add(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::index_add(*this, dim, index, source);
+}
+Tensor Tensor::index_copy(std::int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::index_copy(*this, dim, index, source);
+}
+Tensor Tensor::index_fill(std::int64_t dim, const Tensor& index,
+                          const detail::Operand& value) const {
+  return spool::index_fill(*this, dim, index, value);
+}
+Tensor Tensor::roll(const Dims& shifts, const Dims& dims) const {
+  return spool::roll(*this, shifts, dims);
+}
+Tensor Tensor::repeat_interleave(std::int64_t repeats, std::optional<std::int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+Tensor Tensor::repeat_interleave(const Tensor& repeats, std::optional<std::int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+Tensor Tensor::cumprod(std::int64_t dim) const { return spool::cumprod(*this, dim); }
+Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
+Tensor Tensor::diag(std::int64_t diagonal) const { return spool::diag(*this, diagonal); }
+Tensor Tensor::trace() const { return spool::trace(*this); }
+Tensor Tensor::multinomial(std::int64_t num_samples, bool replacement) const {
+  return spool::multinomial(*this, num_samples, replacement);
+}
 
 }  // namespace spool

@@ -1,4 +1,4 @@
-// Batch, layer and RMS norms are one op, over different dimensions.
+// Batch, instance, group, layer and RMS norms are one op, over different dimensions.
 #include "ops/family.hpp"
 
 namespace spool {
@@ -113,12 +113,17 @@ struct Normalize {
     const Expr weighted = per_lane || !weight.defined() ? g : (g * weight).to(wide);
     const Expr total = reduction.total(weighted),
                moment = reduction.total(weighted.to(float64) * standard.to(float64));
-    const auto sum_along_lanes = [&](Expr terms) {
+    const auto sum_for = [&](Input parameter, Expr terms) {
       Dims others;
-      for (std::size_t d = 0; d < reduction.kept.size(); ++d) {
-        if (!has(reduction.mask, d)) others.push_back(static_cast<std::int64_t>(d));
+      for (std::int64_t d = -x.dim(), own = -std::ssize(parameter.shape()); d < 0; ++d) {
+        if (d < own || parameter.shape()[d - own] != x.size(d)) others.push_back(d);
       }
       return others.empty() ? terms : sum(terms, others);
+    };
+    const auto send = [&](Input parameter, Tensor sums) {
+      parameter.send(
+          (per_lane ? sum_to(std::move(sums), parameter.shape()) : sums.reshape(parameter.shape()))
+              .to(parameter.dtype()));
     };
     if (input.needs_grad()) {
       // In each lane, the gradient is linear in g and in the standardised x.
@@ -130,13 +135,12 @@ struct Normalize {
       results.add(grads[0], scaled(slope, lane.scale).to(x.dtype()));
     }
     if (weights.needs_grad())
-      results.add(grads[1], per_lane ? moment.to(wide) : sum_along_lanes(g * standard));
-    if (bias.needs_grad()) results.add(grads[2], per_lane ? total.to(wide) : sum_along_lanes(g));
+      results.add(grads[1], per_lane ? moment.to(wide) : sum_for(weights, g * standard));
+    if (bias.needs_grad()) results.add(grads[2], per_lane ? total.to(wide) : sum_for(bias, g));
     results.run();
     if (input.needs_grad()) input.send(std::move(grads[0]));
-    if (weights.needs_grad())
-      weights.send(sum_to(std::move(grads[1]), weights.shape()).to(weights.dtype()));
-    if (bias.needs_grad()) bias.send(sum_to(std::move(grads[2]), bias.shape()).to(bias.dtype()));
+    if (weights.needs_grad()) send(weights, std::move(grads[1]));
+    if (bias.needs_grad()) send(bias, std::move(grads[2]));
   }
 
   void differentiably(const Tensor& grad, Input x, Input weights, Input bias,
@@ -205,29 +209,18 @@ Tensor normalize_last(std::string_view op, const Tensor& input, const Shape& sha
   return composite({op, Precision::wide}, body, input);
 }
 
-}  // namespace
-
-Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
-                  const Tensor& bias, double eps) {
-  return normalize_last("layer_norm", x, normalized_shape, weight, bias, eps, true);
-}
-
-Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
-                std::optional<double> eps) {
-  const double usual = impl(x, "rms_norm").dtype == float64 ? DBL_EPSILON : FLT_EPSILON;
-  return normalize_last("rms_norm", x, normalized_shape, weight, {}, eps.value_or(usual), false);
-}
-
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                  const Tensor& weight, const Tensor& bias, const BatchNormFuncOptions& options) {
-  constexpr std::string_view op = "batch_norm";
+/// With statistics over the batch, or else `per_sample`.
+Tensor normalize_channels(std::string_view op, bool per_sample, const Tensor& x,
+                          const Tensor& running_mean, const Tensor& running_var,
+                          const Tensor& weight, const Tensor& bias,
+                          const BatchNormFuncOptions& options) {
   return composite(op, [&] {
     if (impl(x, op).rank() < 2) fail(op, "shape ", x.shape(), " is not (batch, channels, ...)");
     check_operands(op, x, {x.size(1)}, {running_mean, running_var, weight, bias});
     if (running_mean.defined() != running_var.defined() ||
         (!options.training && !running_mean.defined()))
       fail(op, "it needs both running statistics, or in training neither");
-    Dims dims{0};
+    Dims dims = per_sample ? Dims() : Dims(0);
     Shape shape{x.size(1)};
     for (std::int64_t d = 2; d < x.dim(); ++d) {
       dims.push_back(d);
@@ -256,7 +249,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
       return standardise(x, means.clone(), rsqrt(widened(per_channel(running_var)) + options.eps));
     }
     const Reduction reduction(op, x, dims, true);
-    if (reduction.count == 1)
+    if (reduction.count == 1 || dims.empty())
       fail(op, "training needs more than one value per channel, and shape ", x.shape(), " has one");
     Reduction::Spread spread;
     Tensor out = apply(Normalize{.reduction = reduction,
@@ -266,6 +259,9 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                        x, scale, offset);
     if (running_mean.defined()) {
       const NoGrad guard;
+      if (per_sample)
+        spread = {unscaled(spread.mean, spread.scale).mean(0),
+                  unscaled(unscaled(spread.squares, spread.scale), spread.scale).mean(0)};
       const Tensor unit = spread.scale.defined() ? spread.scale.flatten() : Tensor();
       const auto blend = fuse([&](Expr mean, Expr variance, Expr batch_mean, Expr squares) {
         const Expr batch_variance = unscaled(unscaled(squares / (reduction.count - 1), unit), unit);
@@ -279,12 +275,65 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   });
 }
 
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  return normalize_last("layer_norm", x, normalized_shape, weight, bias, eps, true);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                std::optional<double> eps) {
+  const double usual = impl(x, "rms_norm").dtype == float64 ? DBL_EPSILON : FLT_EPSILON;
+  return normalize_last("rms_norm", x, normalized_shape, weight, {}, eps.value_or(usual), false);
+}
+
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight, const Tensor& bias, const BatchNormFuncOptions& options) {
+  return normalize_channels("batch_norm", false, x, running_mean, running_var, weight, bias,
+                            options);
+}
+
+template <>
+Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                     const Tensor& weight, const Tensor& bias,
+                     const InstanceNormFuncOptions& options) {
+  return normalize_channels("instance_norm", true, x, running_mean, running_var, weight, bias,
+                            {options.use_input_stats, options.momentum, options.eps});
+}
+
+template <>
+Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  constexpr std::string_view op = "group_norm";
+  const auto body = [&](const Tensor& x) {
+    if (impl(x, op).rank() < 2) fail(op, "shape ", x.shape(), " is not (batch, channels, ...)");
+    if (num_groups < 1 || x.size(1) % num_groups != 0)
+      fail(op, num_groups, " groups do not divide ", x.size(1), " channels");
+    check_operands(op, x, {x.size(1)}, {weight, bias});
+    check_eps(op, eps);
+    const std::int64_t members = x.size(1) / num_groups;
+    const auto grouped = [&](const Tensor& each) {
+      return each.defined() ? each.reshape({num_groups, members, 1}) : each;
+    };
+    const Tensor groups =
+        x.reshape({x.size(0), num_groups, members, product(x.shape(), 2, x.dim())});
+    if (x.numel() == 0)
+      return only_affine(groups, grouped(weight), grouped(bias)).reshape(x.shape());
+    return apply(Normalize{Reduction(op, groups, {2, 3}, true), eps, true}, groups, grouped(weight),
+                 grouped(bias))
+        .reshape(x.shape());
+  };
+  return composite({op, Precision::wide}, body, input);
+}
+
 void detail::add_normalization(Registry& registry) {
   using namespace row;
   using Options = BatchNormFuncOptions;
   const auto weight = input("weight", "a scale, or undefined"),
              bias = input("bias", "an offset, or undefined");
   const auto eps = attribute<double>("eps", 1e-5, "added under the root");
+  const auto momentum = attribute<double>("momentum", 0.1, "how far the running ones move");
   const Parameter<Shape> normalized_shape{
       {.last_attributes = {{"normalized_dims", 1,
                             "how many dimensions, from the last, make a row"}}},
@@ -300,9 +349,22 @@ void detail::add_normalization(Registry& registry) {
                bias,
                options(Member{&Options::training,
                               attribute<bool>("training", 0, "1 uses the batch's statistics")},
-                       Member{&Options::momentum,
-                              attribute<double>("momentum", 0.1, "how far the running ones move")},
-                       Member{&Options::eps, eps}));
+                       Member{&Options::momentum, momentum}, Member{&Options::eps, eps}));
+  using Instance = InstanceNormFuncOptions;
+  registry.add(
+      {"instance_norm", "out = (x - mean) / sqrt(var + eps) weight + bias, per sample and channel"},
+      instance_norm, input("x", "(batch, channels, ...)"),
+      optional_input("running_mean", "(channels), or undefined"),
+      optional_input("running_var", "(channels), or undefined"),
+      optional_input("weight", "a scale, or undefined"),
+      optional_input("bias", "an offset, or undefined"),
+      options(Member{&Instance::use_input_stats,
+                     attribute<bool>("use_input_stats", 1, "0 uses the running statistics")},
+              Member{&Instance::momentum, momentum}, Member{&Instance::eps, eps}));
+  registry.add(
+      {"group_norm", "out = (x - mean) / sqrt(var + eps) weight + bias, per sample and group"},
+      group_norm, input("x", "(batch, channels, ...)"),
+      attribute("num_groups", 1, "runs of channels"), weight, bias, eps);
   registry.add({"layer_norm", "out = (x - mean) / sqrt(var + eps) weight + bias, per row"},
                layer_norm, input(), normalized_shape, weight, bias, eps);
   registry.add({"rms_norm", "out = x / sqrt(mean(x ^ 2) + eps) weight, per row"}, rms_norm, input(),

@@ -109,6 +109,29 @@ ValuesAndIndices topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool la
   });
 }
 
+template <>
+Tensor searchsorted(const Tensor& sorted, const Tensor& values,
+                    const SearchSortedOptions& options) {
+  constexpr std::string_view op = "searchsorted";
+  return composite(op, [&] {
+    check_same_device(op, impl(sorted, op), impl(values, op));
+    const DType common = promote_types(sorted.dtype(), values.dtype());
+    check_dtype(op, common, ordered_types);
+    const std::size_t last = existing_dim(op, -1, sorted.dim());
+    if (last != 0 && (values.dim() != sorted.dim() ||
+                      erased(values.shape(), last) != erased(sorted.shape(), last)))
+      fail(op, "shapes ", sorted.shape(), " and ", values.shape(),
+           " differ before their last dimension");
+    Tensor out = allocate(values.shape(), int64, values.device());
+    if (out.numel() == 0) return out;
+    const auto rows_of = [&, count = product(sorted.shape(), 0, last)](const Tensor& x) {
+      return x.detach().to(sum_type(common)).contiguous().reshape({count, x.numel() / count});
+    };
+    launch(task::Search{impl(rows_of(sorted)), impl(rows_of(values)), options.right, impl(out)});
+    return out;
+  });
+}
+
 void detail::add_ordering(Registry& registry) {
   using namespace row;
   const auto folded =
@@ -122,6 +145,12 @@ void detail::add_ordering(Registry& registry) {
   registry.add(
       without_gradient("argsort", "out = the positions of x in stable order", ordered_types),
       argsort, input(), dim(-1), descending);
+  registry.add(without_gradient("searchsorted", "out = how many of sorted are less than each value",
+                                ordered_types),
+               searchsorted, input("sorted", "rising along the last dimension"),
+               input("values", "what is looked for"),
+               options(Member{&SearchSortedOptions::right,
+                              attribute<bool>("right", 0, "1 counts equal ones too")}));
   registry.add<ValuesAndIndices>({"max", "out = x[argmax(x)]", ordered_types}, max, input(),
                                  dim(-1), keepdim());
   registry.add<ValuesAndIndices>({"min", "out = x[argmin(x)]", ordered_types}, min, input(),

@@ -75,6 +75,41 @@ struct MaxPool {
   }
 };
 
+template <class Size>
+Tensor max_pool_of(std::string_view op, const Tensor& x, Size size,
+                   const MaxPoolOptions<Size>& options) {
+  return max_pool(op, x,
+                  {as_shape(size), as_shape(options.stride.value_or(size)),
+                   as_shape(options.padding), as_shape(options.dilation)});
+}
+
+template <class Size>
+Tensor avg_pool_of(std::string_view op, const Tensor& x, Size size,
+                   const AvgPoolOptions<Size>& options) {
+  return avg_pool(op, x,
+                  {as_shape(size), as_shape(options.stride.value_or(size)),
+                   as_shape(options.padding), as_shape(Size(1))},
+                  options.count_include_pad);
+}
+
+template <class Size, auto greatest, auto mean>
+void add_rows(Registry& registry, std::string_view max_name, std::string_view avg_name) {
+  using namespace row;
+  using Max = MaxPoolOptions<Size>;
+  using Avg = AvgPoolOptions<Size>;
+  const auto size = sizes<Size>("kernel_size", "kernel_width", 2, "the window's side");
+  const auto stride = sizes<Size, std::optional<Size>>(
+      "stride", "stride_width", NAN, "the step between windows; NaN for their side");
+  registry.add({max_name, "out = the greatest of each window"}, greatest, images<Size>(), size,
+               options(Member{&Max::stride, stride}, Member{&Max::padding, padding<Size>()},
+                       Member{&Max::dilation, dilation<Size>()}));
+  registry.add(
+      {avg_name, "out = the mean of each window"}, mean, images<Size>(), size,
+      options(Member{&Avg::stride, stride}, Member{&Avg::padding, padding<Size>()},
+              Member{&Avg::count_include_pad,
+                     attribute<bool>("count_include_pad", 1, "0 leaves the padding out")}));
+}
+
 }  // namespace
 
 Tensor detail::max_pool(std::string_view op, const Tensor& x, const WindowSettings& settings) {
@@ -82,7 +117,7 @@ Tensor detail::max_pool(std::string_view op, const Tensor& x, const WindowSettin
     const Window window = pooling_window(op, x, settings);
     if (product(x.shape(), x.dim() - window.rank, x.dim()) > INT32_MAX)
       fail(op, "images of shape ", x.shape(), " have 2^31 pixels or more");
-    return batched(x, window, [&](const Tensor& images) {
+    return batched(x, window.rank, [&](const Tensor& images) {
       return channels_first(
           apply(MaxPool{op, window}, channels_last(widened(images))).to(x.dtype()));
     });
@@ -95,7 +130,7 @@ Tensor detail::avg_pool(std::string_view op, const Tensor& x, const WindowSettin
     const Window window = pooling_window(op, x, settings);
     if (settings.stride == settings.size && std::ranges::max(settings.padding) == 0 &&
         2 * window.rank <= Window::max_rank)
-      return batched(x, window,
+      return batched(x, window.rank,
                      [&](const Tensor& images) { return tile_means(images, settings.size); });
     const Tensor wide = widened(x);
     const double size =
@@ -112,34 +147,40 @@ Tensor detail::avg_pool(std::string_view op, const Tensor& x, const WindowSettin
   });
 }
 
-Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
-  return max_pool("max_pool2d", x,
-                  {as_shape(kernel_size), as_shape(options.stride.value_or(kernel_size)),
-                   as_shape(options.padding), as_shape(options.dilation)});
+template <>
+Tensor max_pool1d(const Tensor& x, std::int64_t kernel_size,
+                  const MaxPoolOptions<std::int64_t>& options) {
+  return max_pool_of("max_pool1d", x, kernel_size, options);
 }
 
-Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
-  return avg_pool("avg_pool2d", x,
-                  {as_shape(kernel_size), as_shape(options.stride.value_or(kernel_size)),
-                   as_shape(options.padding), as_shape(1)},
-                  options.count_include_pad);
+Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPoolOptions<Size2d>& options) {
+  return max_pool_of("max_pool2d", x, kernel_size, options);
+}
+
+template <>
+Tensor max_pool3d(const Tensor& x, Size3d kernel_size, const MaxPoolOptions<Size3d>& options) {
+  return max_pool_of("max_pool3d", x, kernel_size, options);
+}
+
+template <>
+Tensor avg_pool1d(const Tensor& x, std::int64_t kernel_size,
+                  const AvgPoolOptions<std::int64_t>& options) {
+  return avg_pool_of("avg_pool1d", x, kernel_size, options);
+}
+
+Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPoolOptions<Size2d>& options) {
+  return avg_pool_of("avg_pool2d", x, kernel_size, options);
+}
+
+template <>
+Tensor avg_pool3d(const Tensor& x, Size3d kernel_size, const AvgPoolOptions<Size3d>& options) {
+  return avg_pool_of("avg_pool3d", x, kernel_size, options);
 }
 
 void detail::add_pooling(Registry& registry) {
-  using namespace row;
-  const auto size = size2d("kernel_size", "kernel_width", 2, "the window's side");
-  const auto stride = size2d<std::optional<Size2d>>("stride", "stride_width", NAN,
-                                                    "the step between windows; NaN for their side");
-  registry.add({"max_pool2d", "out = the greatest of each window"}, max_pool2d, images(), size,
-               options(Member{&MaxPool2dOptions::stride, stride},
-                       Member{&MaxPool2dOptions::padding, padding()},
-                       Member{&MaxPool2dOptions::dilation, dilation()}));
-  registry.add(
-      {"avg_pool2d", "out = the mean of each window"}, avg_pool2d, images(), size,
-      options(Member{&AvgPool2dOptions::stride, stride},
-              Member{&AvgPool2dOptions::padding, padding()},
-              Member{&AvgPool2dOptions::count_include_pad,
-                     attribute<bool>("count_include_pad", 1, "0 leaves the padding out")}));
+  add_rows<std::int64_t, max_pool1d<>, avg_pool1d<>>(registry, "max_pool1d", "avg_pool1d");
+  add_rows<Size2d, max_pool2d, avg_pool2d>(registry, "max_pool2d", "avg_pool2d");
+  add_rows<Size3d, max_pool3d<>, avg_pool3d<>>(registry, "max_pool3d", "avg_pool3d");
 }
 
 }  // namespace spool

@@ -274,8 +274,83 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   });
 }
 
+template <>
+Tensor dropout2d(const Tensor& x, double p, bool training) {
+  constexpr std::string_view op = "dropout2d";
+  return composite(op, [&] {
+    check_dtype(op, impl(x, op).dtype, inexact_types);
+    if (x.dim() < 2) fail(op, "shape ", x.shape(), " is not (batch, channels, ...)");
+    if (!(p >= 0 && p <= 1)) fail(op, "p must be from 0 to 1, not ", p);
+    if (!training || p == 0) return x;
+    const Tensor bits =
+        random_bits(kept_shape(x.shape(), first(x.dim()) & ~Mask{3}), int32, x.device());
+    return fuse([&](Expr value, Expr kept) { return Dropout{p}.thinned(value, kept); })(
+        x, fuse([&](Expr word) { return unit_interval(word, float32) >= p; })(bits));
+  });
+}
+
+// These two draw in float64 whatever the dtype, as a coarser grid would bias them.
+
+template <>
+Tensor bernoulli(const Tensor& probabilities) {
+  return composite("bernoulli", [&] {
+    check_dtype("bernoulli", impl(probabilities, "bernoulli").dtype, dtypes::floating);
+    const Tensor p = probabilities.detach();
+    if (!queues_tasks(p.device()) && !(p >= 0 && p <= 1).all().item<bool>())
+      fail("bernoulli", "a probability is not from 0 to 1");
+    return fuse([&](Expr chance, Expr bits) {
+      return (unit_interval(bits, float64) < chance.to(float64)).to(p.dtype());
+    })(p, random_bits(p.shape(), int64, p.device()));
+  });
+}
+
+template <>
+Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement) {
+  constexpr std::string_view op = "multinomial";
+  return composite(op, [&] {
+    check_dtype(op, impl(weights, op).dtype, dtypes::floating);
+    if (weights.dim() < 1 || weights.dim() > 2 || weights.size(-1) == 0)
+      fail(op, "shape ", weights.shape(),
+           " is not (classes) or (rows, classes), with at least one class");
+    if (num_samples < 1) fail(op, "the number of samples must be positive, not ", num_samples);
+    const Tensor given = weights.detach(), peaks = given.amax(-1, true);
+    const auto holds = [](const Tensor& condition) { return condition.all().item<bool>(); };
+    if (!holds(given.amin(-1, true) >= 0 && isfinite(peaks) && peaks > 0))
+      fail(op, "a weight is negative, infinite or NaN, or a row has none above 0");
+    // No sum of these overflows.
+    const auto share = [&](Expr weight) { return weight.to(float64) / peaks; };
+    if (replacement || num_samples == 1) {
+      const Tensor ends = cumsum(fuse(share)(given), -1);
+      const Shape shape = given.dim() == 1 ? Shape{num_samples} : Shape{given.size(0), num_samples};
+      return searchsorted(ends, uniform(shape, float64, given.device()) * ends.slice(-1, -1),
+                          {.right = true});
+    }
+    if (!holds((given > 0).sum(-1) >= num_samples))
+      fail(op, "without replacement, ", num_samples,
+           " samples need as many weights above 0 in each row");
+    // Each class waits for an exponential time at the rate of its weight, and the earliest win.
+    const auto speed = fuse([&](Expr weight, Expr bits) {
+      return where(weight > 0, share(weight) / abs(log(1 - unit_interval(bits, float64))), -1);
+    });
+    return topk(speed(given, random_bits(given.shape(), int64, given.device())), num_samples)
+        .indices;
+  });
+}
+
 void detail::add_random(Registry& registry) {
   using namespace row;
+  registry.add(
+      {"dropout2d", "out = 0 for a channel with probability p, else x / (1 - p)", inexact_types},
+      dropout2d, input("x", "(batch, channels, ...)"),
+      attribute<double>("p", 0.5, "the probability"),
+      attribute<bool>("training", 1, "0 gives x as it is"));
+  registry.add(
+      without_gradient("bernoulli", "out = 1 with probability x, else 0", dtypes::floating),
+      bernoulli, input("x", "probabilities"));
+  registry.add(without_gradient("multinomial", "out = positions, drawn in proportion to x",
+                                dtypes::floating),
+               multinomial, input("x", "weights"), attribute("num_samples", 1, "for each row"),
+               attribute<bool>("replacement", 0, "1 lets a position recur"));
   registry.add({"dropout", "out = 0 with probability p, else x / (1 - p)", inexact_types}, dropout,
                input(), attribute<double>("p", 0.5, "the probability"),
                attribute<bool>("training", 1, "0 gives x as it is"));

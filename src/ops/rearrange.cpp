@@ -125,6 +125,30 @@ struct Flip {
   void backward(const Tensor& g, Input x) const { x.send(flip(g, dims)); }
 };
 
+struct Roll {
+  static constexpr Info info{"roll"};
+  Shape shifts;  ///< For each dimension, from 0 to its size.
+
+  void copy_blocks(const Tensor& target, const Tensor& source, std::int64_t dim) const {
+    if (dim == source.dim()) return write(info.name, target, source);
+    const std::int64_t shift = shifts[dim];
+    if (shift == 0) return copy_blocks(target, source, dim + 1);
+    copy_blocks(target.slice(dim, shift), source.slice(dim, 0, -shift), dim + 1);
+    copy_blocks(target.slice(dim, 0, shift), source.slice(dim, -shift), dim + 1);
+  }
+  Tensor forward(const Tensor& x) const {
+    Tensor out = allocate(x.shape(), x.dtype(), x.device());
+    copy_blocks(out, x, 0);
+    return out;
+  }
+  void backward(const Tensor& g, Input x) const {
+    Roll back = *this;
+    for (std::size_t d = 0; d < shifts.size(); ++d)
+      back.shifts[d] = shifts[d] == 0 ? 0 : x.shape()[d] - shifts[d];
+    x.send(apply(back, g));
+  }
+};
+
 Tensor pad_from_inside(const Tensor& x, Margins margins, std::string_view mode) {
   const std::int64_t size = x.size(margins.dim);
   if (mode == "circular" &&
@@ -210,6 +234,92 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
 
 Tensor flip(const Tensor& x, const Dims& dims) { return apply(Flip{dims}, x); }
 
+template <>
+Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
+  return composite("roll", [&] {
+    Roll op{impl(x, "roll").shape};
+    if (dims.empty() && shifts.size() == 1) return roll(x.flatten(), shifts, 0).reshape(x.shape());
+    if (shifts.empty() || shifts.size() != dims.size())
+      fail("roll", "the shifts ", shifts, " are not one for each of the dimensions ", dims);
+    std::ranges::fill(op.shifts, 0);
+    for (std::size_t k = 0; k < dims.size(); ++k) {
+      const std::size_t d = existing_dim("roll", dims[k], x.dim());
+      if (const std::int64_t size = x.shape()[d]; size != 0)
+        op.shifts[d] = (op.shifts[d] + shifts[k] % size + size) % size;
+    }
+    return apply(op, x);
+  });
+}
+
+template <>
+Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, std::optional<std::int64_t> dim) {
+  constexpr std::string_view op = "repeat_interleave";
+  return composite(op, [&] {
+    if (repeats < 0) fail(op, "the count must not be negative, not ", repeats);
+    if (!dim) return repeat_interleave(x.flatten(), repeats, 0);
+    const auto d = static_cast<std::int64_t>(existing_dim(op, *dim, impl(x, op).rank()));
+    return x.unsqueeze(d + 1).expand(inserted(x.shape(), d + 1, repeats)).clone().flatten(d, d + 1);
+  });
+}
+
+template <>
+Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t> dim) {
+  constexpr std::string_view op = "repeat_interleave";
+  return composite(op, [&] {
+    const Tensor counts = checked_index(op, repeats, x);
+    if (!dim) return repeat_interleave(x.flatten(), counts, 0);
+    if (counts.dim() <= 1 && counts.numel() == 1)
+      return repeat_interleave(x, counts.item<std::int64_t>(), dim);
+    const std::size_t d = existing_dim(op, *dim, x.dim());
+    if (counts.shape() != Shape{x.shape()[d]})
+      fail(op, "counts of shape ", counts.shape(), " are not one for each of ", x.shape()[d],
+           " positions");
+    if (counts.numel() == 0) return x.clone();
+    const Tensor ends = cumsum(counts, 0);
+    // A sum that overflows shows as a negative end.
+    if (minimum(counts, ends).amin().item<std::int64_t>() < 0)
+      fail(op, "a count is negative, or their sum overflows 64 bits");
+    const auto total = ends[-1].item<std::int64_t>();
+    const Tensor steps =
+        add_at(Selector::flat(op), {std::min(total, INT64_MAX - 1) + 1}, ones_like(ends), ends);
+    return take({.op = op, .dim = d, .shared = true}, x, cumsum(steps.slice(0, 0, total), 0));
+  });
+}
+
+template <>
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& vectors, const MeshgridOptions& options) {
+  constexpr std::string_view op = "meshgrid";
+  if (options.indexing != "ij" && options.indexing != "xy")
+    fail(op, "the indexing \"", options.indexing, "\" is neither ij nor xy");
+  if (vectors.empty()) fail(op, "there are no tensors");
+  Shape shape;
+  for (const Tensor& vector : vectors) {
+    check_same_device(op, impl(vectors[0], op), impl(vector, op));
+    if (vector.dim() > 1) fail(op, "shape ", vector.shape(), " is not that of a vector");
+    shape.push_back(vector.numel());
+  }
+  std::vector<Tensor> grids;
+  for (const Tensor& vector : vectors) {
+    const Tensor grid = list_along(vector, grids.size(), shape.size()).expand(shape);
+    grids.push_back(options.indexing == "xy" && shape.size() > 1 ? grid.transpose(0, 1) : grid);
+  }
+  return grids;
+}
+
+template <>
+Tensor diag(const Tensor& x, std::int64_t diagonal) {
+  return composite("diag", [&] {
+    if (impl(x, "diag").rank() == 2) return x.diagonal(diagonal).clone();
+    if (x.dim() != 1) fail("diag", "shape ", x.shape(), " is neither a vector nor a matrix");
+    if (diagonal < -INT32_MAX || diagonal > INT32_MAX)
+      fail("diag", "diagonal ", diagonal, " is out of range");
+    const std::int64_t side = x.numel() + std::abs(diagonal);
+    Tensor out = zeros({side, side}, like(x));
+    out.diagonal(diagonal).copy_(x);
+    return out;
+  });
+}
+
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const PadOptions& options) {
   return composite("pad", [&] {
     const std::string_view mode = options.mode;
@@ -262,6 +372,16 @@ void detail::add_rearrange(Registry& registry) {
                      choice("mode", 0, "0 constant, 1 reflect, 2 replicate, 3 circular",
                             {"constant", "reflect", "replicate", "circular"})},
               Member{&PadOptions::value, attribute<Scalar>("value", 0, "the constant")}));
+  registry.add({"roll", "out[(i + shift) mod n] = x[i]", dtypes::all}, roll, input(),
+               list<Dims>("shifts", "one for each of dims"),
+               list<Dims>("dims", "none for the flattened tensor"));
+  registry.add({"repeat_interleave", "out = each x[i], repeats[i] times", dtypes::all},
+               repeat_interleave, input(), input("repeats", "one count, or one for each position"),
+               attribute<std::optional<std::int64_t>>("dim", NAN,
+                                                      "the dimension to work along; NaN flattens"));
+  registry.add({"diag", "out[i, i + diagonal] = x[i], or the reverse", dtypes::all}, diag,
+               input("x", "a vector or a matrix"),
+               attribute("diagonal", 0, "1 is above the main one"));
   registry.add({"tril", "out[i, j] = x[i, j] if j - i <= diagonal, else 0", dtypes::all}, tril,
                input(), diagonal);
   registry.add({"triu", "out[i, j] = x[i, j] if j - i >= diagonal, else 0", dtypes::all}, triu,

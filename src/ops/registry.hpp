@@ -56,7 +56,7 @@ struct Signature {
 template <class T>
 struct Parameter {
   using Passed = std::conditional_t<
-      std::is_trivially_copyable_v<T> && !std::is_aggregate_v<T> && sizeof(T) <= 16, T, const T&>;
+      std::is_trivially_copyable_v<T> && !std::is_aggregate_v<T> && sizeof(T) <= 24, T, const T&>;
 
   Signature signature;
   std::function<T(const Call&)> read;
@@ -71,11 +71,18 @@ inline Parameter<Tensor> input(std::string_view name = "x", std::string_view doc
   return {{{{name, doc}}}, [name](const Call& call) { return call.input(name); }};
 }
 
+/// One that a call may leave out, if it leaves out all later ones.
+inline Parameter<Tensor> optional_input(std::string_view name, std::string_view doc) {
+  Parameter<Tensor> parameter = input(name, doc);
+  parameter.signature.optional_inputs = 1;
+  return parameter;
+}
+
 /// A list of integers, which an attribute cannot hold.
 template <class List>
 Parameter<List> list(std::string_view name, std::string_view doc) {
   return {{{{name, doc}}},
-          [name](const Call& call) -> List { return call.input(name).to_vector<std::int64_t>(); }};
+          [name](const Call& call) { return List(call.input(name).to_vector<std::int64_t>()); }};
 }
 
 template <class T = std::int64_t>
@@ -181,8 +188,9 @@ constexpr OpInfo without_gradient(std::string_view name, std::string_view equati
 
 /// Each adds the rows of one file.
 using AddRows = void(Registry& registry);
-AddRows add_attention, add_convolution, add_elementwise, add_indexing, add_losses, add_masks,
-    add_matmul, add_normalization, add_ordering, add_paddle, add_pooling, add_random, add_rearrange,
-    add_reductions, add_segments, add_softmax, add_statistics, add_views;
+AddRows add_attention, add_contractions, add_convolution, add_elementwise, add_indexing, add_losses,
+    add_masks, add_matmul, add_normalization, add_ordering, add_paddle, add_pooling, add_random,
+    add_rearrange, add_reductions, add_resizing, add_scans, add_scatters, add_segments, add_softmax,
+    add_statistics, add_views;
 
 }  // namespace spool::detail

@@ -48,22 +48,6 @@ Tensor segment_of_rows(const Tensor& offsets, std::int64_t rows) {
       .slice(0, 0, rows);
 }
 
-struct CumSum {
-  static constexpr Info info{"cumsum"};
-  std::int64_t dim;
-
-  Tensor forward(const Tensor& x) const {
-    const Shape& shape = impl(x, info.name).shape;
-    Lanes lanes = Lanes::along(shape, wrap_dim(info.name, dim, shape.size()));
-    if (is_complex(x.dtype())) lanes.inner *= 2;
-    const Tensor wide = x.to(sum_type(x.dtype())).contiguous();
-    const Tensor out = empty_like(wide);
-    launch(task::Scan{as_real(impl(wide)), lanes, as_real(impl(out))});
-    return rounded_to(x.dtype(), out);
-  }
-  void backward(const Tensor& g, Input x) const { x.send(flip(cumsum(flip(g, dim), dim), dim)); }
-};
-
 struct SegmentSum {
   static constexpr Info info{"segment_sum"};
 
@@ -98,8 +82,6 @@ struct SegmentMax {
 
 }  // namespace
 
-Tensor cumsum(const Tensor& x, std::int64_t dim) { return apply(CumSum{dim}, x); }
-
 Tensor segment_sum(const Tensor& values, const Tensor& offsets) {
   return composite("segment_sum", [&] {
     return apply(SegmentSum(), values,
@@ -132,7 +114,6 @@ void detail::add_segments(Registry& registry) {
   using namespace row;
   const auto values = input("values", "(rows, ...)");
   const auto offsets = input("offsets", "(segments + 1) integers from 0 to rows");
-  registry.add({"cumsum", "out[i] = x[0] + ... + x[i]", dtypes::all}, cumsum, input(), dim(-1));
   registry.add({"segment_sum", "out[i] = sum(values[offsets[i] : offsets[i + 1]])", ordered_types},
                segment_sum, values, offsets);
   registry.add({"segment_mean", "out[i] = mean(values[offsets[i] : offsets[i + 1]])"}, segment_mean,

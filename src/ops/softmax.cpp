@@ -80,8 +80,9 @@ Tensor along(const Tensor& scores, std::int64_t dim) {
     check_dtype(op, impl(x, op).dtype, dtypes::floating);
     wrap_dim(op, dim, x.dim());
     const Along<Formula> settings{dim, x.dim() == 0 ? 1 : x.size(dim)};
-    return is_narrow(x.dtype()) && x.numel() != 0 ? apply(KeepingInput<Formula>{settings}, x)
-                                                  : apply(KeepingResult<Formula>{settings}, x);
+    if (!is_narrow(x.dtype()) || x.numel() == 0) return apply(KeepingResult<Formula>{settings}, x);
+    // It keeps a copy, as x may be written later in any other dtype too.
+    return apply(KeepingInput<Formula>{settings}, wants_grad(x) ? x.clone() : x);
   };
   return composite(Formula::info, body, scores);
 }

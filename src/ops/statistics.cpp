@@ -248,8 +248,53 @@ Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
   return apply(Product{{"prod", x, dims, keepdim}}, x);
 }
 
+template <>
+Tensor normalize(const Tensor& input, const NormalizeOptions& options) {
+  const auto body = [&](const Tensor& x) {
+    check_dtype("normalize", impl(x, "normalize").dtype, inexact_types);
+    wrap_dim("normalize", options.dim, x.dim());
+    const Tensor wide = widened(x);
+    return (wide / maximum(norm(wide, options.p, options.dim, true), options.eps)).to(x.dtype());
+  };
+  return composite({"normalize", Precision::wide}, body, input);
+}
+
+template <>
+Tensor cosine_similarity(const Tensor& first, const Tensor& second,
+                         const CosineSimilarityOptions& options) {
+  constexpr std::string_view op = "cosine_similarity";
+  const auto body = [&](const Tensor& a, const Tensor& b) {
+    check_same_device(op, impl(a, op), impl(b, op));
+    const DType dtype = promote_types(a.dtype(), b.dtype());
+    check_dtype(op, dtype, dtypes::floating);
+    const Shape shape = broadcast(op, a.shape(), b.shape());
+    const auto dim =
+        static_cast<std::int64_t>(existing_dim(op, options.dim, shape.size()) - shape.size());
+    const auto unit_vectors = [&](const Tensor& x) {
+      Shape own = x.shape();
+      while (own.size() < shape.size()) own = inserted(own, 0, 1);
+      own[shape.size() + dim] = shape[shape.size() + dim];
+      return normalize(x.to(compute_type(dtype)).expand(own), {.dim = dim, .eps = options.eps});
+    };
+    return fuse([&](Expr x, Expr y) { return sum(x * y, dim).to(dtype); })(unit_vectors(a),
+                                                                           unit_vectors(b));
+  };
+  return composite({op, Precision::wide}, body, first, second);
+}
+
 void detail::add_statistics(Registry& registry) {
   using namespace row;
+  registry.add({"normalize", "out = x / max(norm(x), eps)", inexact_types}, normalize, input(),
+               options(Member{&NormalizeOptions::p, attribute<double>("p", 2, "the norm's order")},
+                       Member{&NormalizeOptions::dim, dim(1)},
+                       Member{&NormalizeOptions::eps,
+                              attribute<double>("eps", 1e-12, "the least that is divided by")}));
+  registry.add(
+      {"cosine_similarity", "out = sum(normalize(x) normalize(y))"}, cosine_similarity,
+      input("x", "vectors"), input("y", "vectors"),
+      options(Member{&CosineSimilarityOptions::dim, dim(1)},
+              Member{&CosineSimilarityOptions::eps,
+                     attribute<double>("eps", 1e-8, "the least that a length counts as")}));
   const auto var_options =
       options(Member{&VarOptions::keepdim, keepdim()},
               Member{&VarOptions::correction, attribute<double>("correction", 1, "taken from n")});

@@ -6,20 +6,20 @@ using namespace detail;
 
 namespace {
 
-Shape resolve_free_size(const Shape& wanted, const View& source) {
+Shape resolve_free_size(std::string_view op, const Shape& wanted, const Shape& source) {
+  const std::int64_t numel = count_elements(source);
   Shape shape = wanted;
   std::int64_t* free = std::find(shape.begin(), shape.end(), -1);
   if (free != shape.end()) *free = 1;
   if (std::any_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < 0; }))
-    fail("reshape", "shape ", wanted, " may have one -1, and no other negative size");
+    fail(op, "shape ", wanted, " may have one -1, and no other negative size");
   if (free != shape.end()) {
     const std::int64_t known = count_elements(shape);
-    if (known == 0) fail("reshape", "the -1 in shape ", wanted, " could be any size");
-    *free = source.numel / known;
+    if (known == 0) fail(op, "the -1 in shape ", wanted, " could be any size");
+    *free = numel / known;
   }
-  if (count_elements(shape) != source.numel)
-    fail("reshape", "shape ", source.shape, " has ", source.numel,
-         " elements, which do not fit shape ", wanted);
+  if (count_elements(shape) != numel)
+    fail(op, "shape ", source, " has ", numel, " elements, which do not fit shape ", wanted);
   return shape;
 }
 
@@ -230,6 +230,26 @@ struct Split {
   }
 };
 
+struct Unbind {
+  static constexpr Info info{"unbind"};
+  static constexpr bool has_several_outputs = true;
+  std::int64_t dim;
+
+  std::vector<View> forward(const View& x) const {
+    std::vector<View> parts;
+    parts.reserve(x.shape[dim]);
+    for (std::int64_t k = 0; k < x.shape[dim]; ++k) parts.push_back(Select{dim, k}.forward(x));
+    return parts;
+  }
+  void backward(std::span<const Tensor> grads, Input x) const {
+    std::vector<Tensor> parts(grads.begin(), grads.end());
+    const Tensor nothing = zeros({}, {x.dtype(), x.device()}).expand(erased(x.shape(), dim));
+    std::ranges::replace_if(
+        parts, [](const Tensor& part) { return !part.defined(); }, nothing);
+    x.send(stack(parts, dim));
+  }
+};
+
 }  // namespace
 
 bool Tensor::is_unseen() const {
@@ -255,18 +275,52 @@ void Tensor::check_assignable() const {
          "the tensor on the left is undefined, so it has no elements to write; to give a leaf a "
          "gradient, call set_grad");
   if (is_unseen())
-    fail("operator=",
-         "the tensor on the left is a temporary copy, or part of one, so the write would reach "
-         "nobody. masked_select, index_select and gather copy, and so do reshape and flatten where "
-         "the strides require it; write to the original through a view, masked_fill_ or "
-         "scatter_add_");
+    fail(
+        "operator=",
+        "the tensor on the left is a temporary copy, or part of one, so the write would reach "
+        "nobody. index with a tensor, masked_select, index_select and gather copy, and so do "
+        "reshape and flatten where "
+        "the strides require it; write to the original through a view, index_put_, masked_fill_ or "
+        "scatter_add_");
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
   const View& self = impl(*this, "reshape");
-  const Shape resolved = resolve_free_size(shape, self);
+  const Shape resolved = resolve_free_size("reshape", shape, self.shape);
   if (self.contiguous || strides_for(self, resolved)) return apply(Reshape{resolved}, *this);
   return as_result(clone().reshape(resolved));
+}
+
+Tensor Tensor::view(const Shape& shape) const {
+  const View& self = impl(*this, "view");
+  const Shape resolved = resolve_free_size("view", shape, self.shape);
+  if (!self.contiguous && !strides_for(self, resolved))
+    fail("view", "shape ", self.shape, " with strides ", self.strides, " cannot be seen as ",
+         resolved, " without a copy; use reshape");
+  return apply(Reshape{resolved}, *this);
+}
+
+Tensor Tensor::unflatten(std::int64_t dim, const Shape& sizes) const {
+  const Shape& own = impl(*this, "unflatten").shape;
+  std::size_t d = existing_dim("unflatten", dim, own.size());
+  Shape shape = erased(own, d);
+  for (const std::int64_t size : resolve_free_size("unflatten", sizes, {own[d]}))
+    shape = inserted(shape, d++, size);
+  return view(shape);
+}
+
+Tensor Tensor::narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const {
+  const std::int64_t whole = size(existing_dim("narrow", dim, impl(*this, "narrow").rank()));
+  const std::int64_t first = start < 0 ? start + whole : start;
+  if (first < 0 || length < 0 || length > whole - first)
+    fail("narrow", length, " positions from ", start, " on do not fit a dimension of size ", whole);
+  return slice(dim, first, first + length);
+}
+
+std::vector<Tensor> Tensor::unbind(std::int64_t dim) const {
+  const auto d =
+      static_cast<std::int64_t>(existing_dim("unbind", dim, impl(*this, "unbind").rank()));
+  return size(d) == 0 ? std::vector<Tensor>() : apply(Unbind{d}, *this);
 }
 
 Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
@@ -361,6 +415,10 @@ void detail::add_views(Registry& registry) {
                                     split, input(), count("size"), dim(0));
   registry.add<std::vector<Tensor>>({"chunk", "out = one of that many views of x", dtypes::all},
                                     chunk, input(), count("chunks"), dim(0));
+  registry.add<std::vector<Tensor>>({"unbind", "out = x[part]", dtypes::all}, unbind, input(),
+                                    dim(0));
+  registry.add({"narrow", "out = x[start : start + length]", dtypes::all}, narrow, input(), dim(0),
+               attribute("start", 0, "the first position"), count("length"));
   registry.add({"diagonal", "out[i] = x[i, i + offset]", dtypes::all}, diagonal, input(),
                attribute("offset", 0, "1 is above the main diagonal"),
                attribute("dim1", 0, "the rows"), attribute("dim2", 1, "the columns"));

@@ -19,21 +19,30 @@ Shape channels_to_end(std::int64_t rank) {
 
 }  // namespace
 
+void check_images(std::string_view op, const Tensor& x, std::size_t rank) {
+  if (impl(x, op).rank() != rank + 1 && impl(x).rank() != rank + 2)
+    fail(op, "shape ", x.shape(), " is not (batch, channels, ", axis_names(rank),
+         "), with or without the batch");
+}
+
+Window::Axis checked_axis(std::string_view op, const WindowSettings& settings, std::size_t axis) {
+  const auto& [size, stride, padding, dilation] = settings;
+  if (std::min({size[axis], stride[axis], dilation[axis]}) < 1 || padding[axis] < 0 ||
+      std::max({size[axis], stride[axis], dilation[axis], padding[axis]}) > 1 << 30)
+    fail(op, "the window's size ", size, ", stride ", stride, ", dilation ", dilation,
+         " or padding ", padding, " is out of range");
+  return {size[axis], stride[axis], padding[axis], dilation[axis]};
+}
+
 Window window_over(std::string_view op, const Tensor& x, const WindowSettings& settings) {
   const auto& [size, stride, padding, dilation] = settings;
   Window window;
   window.rank = size.size();
   if (window.rank == 0 || window.rank > Window::max_rank)
     fail(op, "a window has 1 to ", Window::max_rank, " dimensions, not ", window.rank);
-  if (impl(x, op).rank() != window.rank + 1 && impl(x).rank() != window.rank + 2)
-    fail(op, "shape ", x.shape(), " is not (batch, channels, ", axis_names(window.rank),
-         "), with or without the batch");
+  check_images(op, x, window.rank);
   for (std::size_t d = 0; d < window.rank; ++d) {
-    const Window::Axis& axis = window.axes[d] = {size[d], stride[d], padding[d], dilation[d]};
-    if (std::min({axis.size, axis.stride, axis.dilation}) < 1 || axis.padding < 0 ||
-        std::max({axis.size, axis.stride, axis.dilation, axis.padding}) > 1 << 30)
-      fail(op, "the window's size ", size, ", stride ", stride, ", dilation ", dilation,
-           " or padding ", padding, " is out of range");
+    const Window::Axis& axis = window.axes[d] = checked_axis(op, settings, d);
     const std::int64_t length = x.size(dim_of(window, d));
     if (length == 0 || length + 2 * axis.padding < axis.reach())
       fail(op, "images of shape ", x.shape(), " with padding ", padding,

@@ -27,7 +27,9 @@ Tensor max_pool(std::string_view op, const Tensor& x, const WindowSettings& sett
 Tensor avg_pool(std::string_view op, const Tensor& x, const WindowSettings& settings,
                 bool count_include_pad);
 
+inline Shape as_shape(std::int64_t size) { return {size}; }
 inline Shape as_shape(Size2d size) { return {size.height, size.width}; }
+inline Shape as_shape(Size3d size) { return {size.depth, size.height, size.width}; }
 
 /// For messages.
 inline std::string_view axis_names(std::size_t rank) {
@@ -35,6 +37,10 @@ inline std::string_view axis_names(std::size_t rank) {
                     "a size for each axis"}[std::clamp<std::size_t>(rank, 1, 4) - 1];
 }
 
+/// Throws in the name of `op` unless x is images with that many axes, with or without the batch.
+void check_images(std::string_view op, const Tensor& x, std::size_t rank);
+/// One axis of the window; throws in the name of `op` if a setting is out of range.
+Window::Axis checked_axis(std::string_view op, const WindowSettings& settings, std::size_t axis);
 /// Throws in the name of `op` unless the window fits the images x.
 Window window_over(std::string_view op, const Tensor& x, const WindowSettings& settings);
 
@@ -45,8 +51,8 @@ inline std::int64_t dim_of(const Window& window, std::size_t axis) {
 
 /// Runs `function` on a batch of images, of which x may be a single one.
 template <class Function>
-Tensor batched(const Tensor& x, const Window& window, Function function) {
-  return x.shape().size() == window.rank + 2 ? function(x) : function(x.unsqueeze(0)).squeeze(0);
+Tensor batched(const Tensor& x, std::size_t rank, Function function) {
+  return x.shape().size() == rank + 2 ? function(x) : function(x.unsqueeze(0)).squeeze(0);
 }
 
 /// A contiguous tensor, from a batch.
@@ -63,23 +69,36 @@ Tensor tap(const Tensor& x, std::int64_t dim, Window::Axis axis, std::int64_t k)
 
 namespace row {
 
-/// `name` for both axes, unless `width_name` is given too.
-template <class T = Size2d>
-Parameter<T> size2d(std::string_view name, std::string_view width_name, double usual,
-                    std::string_view doc) {
-  return {{{}, {{name, usual, doc}}, {{width_name, NAN, "another along the width"}}},
-          [=](const Call& call) -> T {
-            if constexpr (!std::is_same_v<T, Size2d>) {
-              if (!call.optional(name) && !call.optional(width_name)) return {};
+/// `name` for all axes, unless `width_name` is given too. T is Size, or an optional one.
+template <class Size, class T = Size>
+Parameter<T> sizes(std::string_view name, std::string_view width_name, double usual,
+                   std::string_view doc) {
+  constexpr bool has_one_axis = std::is_integral_v<Size>;
+  Signature signature{{}, {{name, usual, doc}}};
+  if (!has_one_axis) signature.last_attributes = {{width_name, NAN, "another along the width"}};
+  return {signature, [=](const Call& call) -> T {
+            const bool has_width = !has_one_axis && call.optional(width_name);
+            if constexpr (!std::is_same_v<T, Size>) {
+              if (!call.optional(name) && !has_width) return {};
             }
-            return Size2d(call.integer(name),
-                          call.integer(call.optional(width_name) ? width_name : name));
+            Size size = call.integer(name);
+            if constexpr (!has_one_axis) size.width = call.integer(has_width ? width_name : name);
+            return size;
           }};
 }
-inline auto images() { return input("x", "(batch, channels, height, width)"); }
-inline auto padding() { return size2d("padding", "padding_width", 0, "on each side"); }
-inline auto dilation() {
-  return size2d("dilation", "dilation_width", 1, "the step within a window");
+template <class Size>
+auto images() {
+  return input("x",
+               std::array{"(batch, channels, length)", "(batch, channels, height, width)",
+                          "(batch, channels, depth, height, width)"}[as_shape(Size(1)).size() - 1]);
+}
+template <class Size>
+auto padding() {
+  return sizes<Size>("padding", "padding_width", 0, "on each side");
+}
+template <class Size>
+auto dilation() {
+  return sizes<Size>("dilation", "dilation_width", 1, "the step within a window");
 }
 
 }  // namespace row

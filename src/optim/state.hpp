@@ -139,7 +139,10 @@ struct ScheduleState {
 
   std::string kind;
   std::shared_ptr<OptimizerState> optimizer;
-  std::function<CurvePoint(std::int64_t step)> curve;
+  std::function<CurvePoint(std::int64_t step)> curve;  ///< Empty if it follows a metric.
+  /// For one that does: what it makes of the next, and what it has to remember for that.
+  std::function<void(ScheduleState&, double metric)> observe = {};
+  std::map<std::string, double> memory = {};
   std::int64_t steps = 0;
   std::int64_t serial = 0;  ///< Only the optimizer's latest schedule may step.
 };

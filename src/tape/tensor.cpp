@@ -21,6 +21,11 @@ void give_storage(const Tensor& tensor, std::int64_t elements) {
   Observer::tell(&Observer::allocated, view);
 }
 
+[[gnu::noinline]] TensorImpl* clone_of(TensorImpl* original) noexcept {
+  const auto found = clones->find(original);
+  return found != clones->end() ? Access::get(found->second) : original;
+}
+
 }  // namespace
 
 std::uint64_t footprint(const View& view) {
@@ -82,7 +87,12 @@ bool is_grad_enabled() { return detail::grad_enabled; }
 NoGrad::NoGrad() : was_enabled_(std::exchange(detail::grad_enabled, false)) {}
 NoGrad::~NoGrad() { detail::grad_enabled = was_enabled_; }
 
+EnableGrad::EnableGrad() : was_enabled_(std::exchange(detail::grad_enabled, true)) {}
+EnableGrad::~EnableGrad() { detail::grad_enabled = was_enabled_; }
+
 Tensor::Tensor(const Tensor& other) noexcept : Methods(other), impl_(other.impl_) {
+  if (detail::clones != nullptr) [[unlikely]]
+    impl_ = detail::clone_of(impl_);
   if (impl_ != nullptr) impl_->retain();
 }
 
@@ -102,6 +112,12 @@ void* Tensor::data_ptr() const {
   const TensorImpl& self = impl(*this, "data_ptr");
   std::byte* const own = detail::fusion::exposed(self, "data_ptr");
   return detail::observers == nullptr ? own : detail::fusion::exposed(*exposed().impl_, "data_ptr");
+}
+
+void* Tensor::typed_data_ptr(DType dtype) const {
+  if (impl(*this, "data_ptr").dtype != dtype)
+    fail("data_ptr", "the tensor holds ", impl_->dtype, ", not ", dtype);
+  return data_ptr();
 }
 
 Tensor Tensor::exposed() const {
@@ -165,6 +181,7 @@ void Tensor::set_data(const Tensor& data) const {
   }
   impl_->placement ^= detail::footprint(*impl_) ^ detail::footprint(view);
   static_cast<detail::View&>(*impl_) = view;
+  impl_->is_unallocated = data.impl_->is_unallocated;
   impl_->base = {};
 }
 

@@ -7,6 +7,8 @@
 #include <spool/autocast.hpp>
 #include <spool/tensor.hpp>
 
+#include <unordered_map>
+
 namespace spool::detail {
 
 /// Whether this thread records ops.
@@ -56,9 +58,15 @@ struct TensorImpl : Counted, View {
   /// For an untracked view: its storage's `rewrites` at its making.
   std::uint32_t storage_rewrites_seen = 0;
   Untracked untracked = Untracked::no;
+  bool is_parameter = false;  ///< A module has registered it as one.
+  /// A parameter that has a shape, and one NaN for all its elements, until `set_data`.
+  bool is_unallocated = false;
   /// It is part of a temporary that nothing else saw, and no view has been taken of it in turn.
   std::atomic<bool> is_stray = false;
 };
+
+/// While modules are cloned: what a copy of a handle refers to, if not to the same tensor.
+SPOOL_THREAD_LOCAL inline const std::unordered_map<const TensorImpl*, Tensor>* clones = nullptr;
 
 /// The library's way into a Tensor handle.
 struct Access {

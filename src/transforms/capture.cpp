@@ -114,7 +114,8 @@ class InStep final : Observer {
   void will_transfer(std::string_view op, Device device) override {
     if (device.is_cuda())
       fail(op,
-           "a captured step cannot read or write GPU memory from the host; return the tensor from "
+           "a captured step cannot read or write GPU memory from the host, or from another GPU; "
+           "return the tensor from "
            "the step, or pass it in");
   }
 

@@ -74,3 +74,13 @@ TEST_CASE("a ReLU after a product keeps NaN, eager and captured", "[nan]") {
     CHECK_CLOSE(layer(x), {not_a_number, not_a_number, 3, 0});
   }
 }
+
+TEST_CASE("a product that is put off keeps the TF32 setting of its call") {
+  const Tensor x = randn({32, 64}, on(float32)), w = randn({32, 64}, on(float32)),
+               b = randn({32}, on(float32));
+  const Tensor exact = linear(x, w, b).to(cpu), later = linear(x, w, b);
+  set_allow_tf32(true);
+  const Tensor read = later.to(cpu);
+  set_allow_tf32(false);
+  CHECK_SAME_BITS(read, exact);
+}

@@ -66,6 +66,11 @@ TEST_CASE("a copy between GPUs waits for nothing, and keeps its place on both") 
 TEST_CASE("a fault follows its result to another GPU") {
   const Tensor there = (make({4}, int64) % 0).to(cuda(1));
   CHECK_THROWS_WITH(there.item<int>(),
-                    Catch::Contains("cuda:0") && Catch::Contains("division by zero"));
+                    Catch::Contains("copied from") && Catch::Contains("division by zero"));
+  CHECK_THROWS_WITH(synchronize(device), Catch::Contains("division by zero"));
+
+  const Tensor sound = make({4}, int64).to(cuda(1)), later = make({4}, int64) % 0;
+  CHECK_THROWS_WITH(later.item<int>(), Catch::Contains("division by zero"));
+  CHECK(sound.item<int>() == 4);
   CHECK_NOTHROW(synchronize(device));
 }

@@ -85,3 +85,29 @@ TEST_CASE("a bad safetensors file is refused by name and cause") {
   for (std::size_t length = 0; length < whole.size(); ++length)
     CHECK_FAILS(loaded(whole.substr(0, length)), "a.safetensors", "truncated");
 }
+
+TEST_CASE("shards load by their index or their folder") {
+  const TemporaryFolder folder;
+  save(folder / "m-00001-of-00002.safetensors", {{"a", ones({2})}});
+  CHECK_FAILS(load(folder / ""), "has no index, and 1");
+  save(folder / "m-00002-of-00002.safetensors", {{"b", zeros({3})}});
+  CHECK(load(folder / "").size() == 2);
+  save(folder / "m-00002-of-00002.safetensors", {{"a", zeros({1})}, {"b", zeros({3})}});
+  CHECK_FAILS(load(folder / ""), "\"a\"", "another file");
+
+  const auto index = [&](const std::string& second) {
+    return folder.write(
+        "m.safetensors.index.json",
+        "\xEF\xBB\xBF{\"weight_map\": {\"a\": \"m-00001-of-00002.safetensors\",\r\n" + second +
+            "}}");
+  };
+  const std::string path = index(R"("b": "m-00002-of-00002.safetensors")");
+  for (const std::string& name : {path, folder / ""}) {
+    CHECK_CLOSE(load(name).at("a"), {1, 1});
+    CHECK(load_only(name, {"b"}).size() == 1);
+  }
+  CHECK_FAILS(load(index(R"("c": "m-00002-of-00002.safetensors")")), "\"c\"", "lacks it");
+  CHECK_FAILS(load(index(R"("b": "absent.safetensors")")), "absent.safetensors", "No such file");
+  CHECK_FAILS(load(index(R"("b": "../m.safetensors")")), "outside its folder");
+  CHECK_FAILS(load(index("")), "not valid JSON");
+}

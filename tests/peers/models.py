@@ -1,7 +1,8 @@
-"""Compares whole models with PyTorch's and transformers': models.py BUILD_FOLDER [GPT2_FOLDER]
+"""Compares whole models with PyTorch's and transformers': models.py BUILD_FOLDER [GPT2 [LLAMA]]
 
 The MLP, the CNN and the GPT train for 20 steps from the same weights and batches. Then the gpt2
-example's logits are set against those of DistilGPT-2, which is downloaded if no folder is named.
+example's logits are set against those of DistilGPT-2, and the llama example's tokens against those
+of SmolLM2. A model is downloaded if no folder is named.
 """
 
 import gzip
@@ -16,7 +17,7 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from torch import nn
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 STEPS = 20
 TOLERANCE = 1e-3
@@ -98,6 +99,28 @@ def logit_difference(build: Path, source: str, folder: Path) -> float:
     return float(np.abs(np.load(folder / "logits.npy") - theirs).max())
 
 
+TEXTS = [
+    "The capital of France is",
+    "It's 12,345.6  km\n\n\taway \u2014 na\u00efve \u6771\u4eac \U0001f642 I'LL<|im_end|> x\u00b2  ",
+]
+
+
+def llama_agrees(build: Path, source: str) -> bool:
+    """Whether the ids of each text, and 40 greedy tokens after them, are the same in float32."""
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    command = [build / "examples/llama", "--model", source, "--dtype", "float32", "--ids"]
+    for text in TEXTS:
+        ids = tokenizer(text, return_tensors="pt").input_ids
+        theirs = model.generate(ids, max_new_tokens=40, do_sample=False)[0].tolist()
+        if theirs[-1] == model.config.eos_token_id:
+            theirs.pop()
+        ours = subprocess.check_output([*command, "--temperature", "0", "--length", "40", text])
+        if [int(each) for each in ours.split()] != theirs:
+            return False
+    return True
+
+
 def main() -> int:
     build = Path(sys.argv[1])
     wanted = ["config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"]
@@ -114,7 +137,14 @@ def main() -> int:
         found["GPT-2 logits"] = logit_difference(build, source, Path(name))
     for what, difference in found.items():
         print(f"{what}: largest difference {difference:.1e}")
-    return 0 if all(difference <= TOLERANCE for difference in found.values()) else 1
+    llama = (
+        sys.argv[3]
+        if len(sys.argv) > 3
+        else snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=wanted)
+    )
+    agrees = llama_agrees(build, llama)
+    print("Llama's ids and greedy tokens:", "the same" if agrees else "different")
+    return 0 if agrees and all(difference <= TOLERANCE for difference in found.values()) else 1
 
 
 if __name__ == "__main__":

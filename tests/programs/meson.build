@@ -16,8 +16,8 @@ if get_option('default_library') != 'static' and get_option('b_sanitize') == 'no
   }
 endif
 if get_option('examples')
-  tiny_gpt2 = executable('tiny_gpt2', 'tiny_gpt2.cpp', dependencies: [spool_dep, json], override_options: unoptimised)
-  needed += tiny_gpt2
+  tiny_models = executable('tiny_models', 'tiny_models.cpp', dependencies: [spool_dep, json], override_options: unoptimised)
+  needed += tiny_models
   path = {}
   foreach name, program : examples
     needed += program
@@ -26,8 +26,10 @@ if get_option('examples')
   checks += {
     'cnn': ['cnn', path['cnn']],
     'custom_op': ['prints', 'gradient .*0.0625', path['custom_op']],
+    'finetune': ['finetune', path['finetune'], tiny_models.full_path()],
     'gpt': ['gpt', path['gpt']],
-    'gpt2': ['gpt2', path['gpt2'], tiny_gpt2.full_path()],
+    'gpt2': ['gpt2', path['gpt2'], tiny_models.full_path()],
+    'llama': ['llama', path['llama'], tiny_models.full_path()],
     'mlp': ['trains', '^test accuracy 0\\.(88|89|9)', path['mlp']],
     'newton': ['prints', 'largest error 0\\.000000000', path['newton']],
     'piecewise': ['prints', 'largest error 0\\.0[01]', path['piecewise']],

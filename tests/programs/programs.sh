@@ -112,6 +112,36 @@ gpt2() {
   refuses 'must end in' "${run[@]}" --steps 100 --save model.bin
   refuses 'cannot write nowhere/a.npy' "${run[@]}" --steps 100 --logits nowhere/a.npy
   refuses 'cannot open nowhere/config.json' "$1" --model nowhere --tokens ids.npy
+  printf '\xef\xbb\xbfab ab 11' >text
+  prints '^loss [0-9]' "$1" --model . --text text
+  refuses 'either --text or --tokens' "$1" --model .
+}
+
+# llama PROGRAM FIXTURE_WRITER: it tokenizes, and decodes with its cache, a tiny model in shards.
+llama() {
+  "$2"
+  local run=("$1" --model llama) greedy=(--ids --length 12 ab)
+  prints '^6 2 6 7 2 3 3 9 10 0 [0-9]+ $' "${run[@]}" --ids --length 1 'ab ab a 11é<|im_start|>a'
+  prints '^ab é' "${run[@]}" --length 1 <<<'ab é'
+  [[ $("${run[@]}" "${greedy[@]}" --temperature 0) == "$(<llama/greedy)" ]]
+  [[ $("${run[@]}" "${greedy[@]}" --temperature 5 --top-p 0) == "$(<llama/greedy)" ]]
+  [[ $("${run[@]}" "${greedy[@]}" --temperature 5 --top-p 1) != "$(<llama/greedy)" ]]
+  prints '^6( [0-9]+){31} $' "${run[@]}" --ids --dtype bfloat16 ab
+  refuses 'UTF-8' "${run[@]}" $'a\xff'
+  refuses 'has 0 tokens' "${run[@]}" </dev/null
+  rm llama/model-00002-of-00002.safetensors
+  refuses 'has no index, and 1' "${run[@]}" ab
+}
+
+# finetune PROGRAM FIXTURE_WRITER: a narrow ResNet with random weights learns little until it thaws.
+finetune() {
+  "$2"
+  refuses 'no tensor named "(conv1|fc).weight"' "$1" --model .
+  [[ -d /usr/share/datasets/fashion-mnist ]] || exit 77
+  local output
+  output=$("$1" --model resnet --images 6000 --size 33 --lr 0.01)
+  expect '^frozen: test accuracy 0\.[0-5]' "$output"
+  expect '^whole: test accuracy 0\.[6-9]' "$output"
 }
 
 # Checks run in a folder of their own, so paths among the arguments must be absolute.

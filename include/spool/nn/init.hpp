@@ -17,6 +17,9 @@ inline Tensor ones_(const Tensor& tensor) { return constant_(tensor, 1); }
 SPOOL_API Tensor uniform_(const Tensor& tensor, double a = 0, double b = 1);
 /// Normal.
 SPOOL_API Tensor normal_(const Tensor& tensor, double mean = 0, double std = 1);
+/// Normal, given that it is from a to b.
+SPOOL_API Tensor trunc_normal_(const Tensor& tensor, double mean = 0, double std = 1, double a = -2,
+                               double b = 2);
 /// Uniform, with a standard deviation of gain * sqrt(2 / (fan in + fan out)).
 SPOOL_API Tensor xavier_uniform_(const Tensor& weight, double gain = 1);
 /// Normal, with that standard deviation.

@@ -5,7 +5,7 @@
 #include <spool/nn/module.hpp>
 
 // Layers have PyTorch's parameter names, layouts and starting distributions. They make float32
-// parameters on the CPU; `to` moves them.
+// parameters on the CPU, unless their options or a `LayerDefaults` say otherwise.
 
 namespace spool::detail {
 
@@ -14,30 +14,40 @@ namespace spool::detail {
 template <class Self>
 class Callable : public nn::Module {
  public:
-  Tensor operator()(Tensor x) const {
-    return static_cast<const Self&>(*this).forward(std::move(x));
-  }
+  Tensor operator()(Tensor x) const { return hooked(std::move(x)); }
+  Self clone() const { return nn::clone(static_cast<const Self&>(*this)); }
 
  protected:
   explicit Callable(std::string label) : Module(std::move(label)) {
-    follow_variables(read_tensors);
+    follow_variables(read_tensors, own_type);
+    allow_hooks();
   }
-  Callable(const Callable& other) : Module(other) { follow_variables(read_tensors); }
-  Callable(Callable&& other) noexcept : Module(std::move(other)) { follow_variables(read_tensors); }
+  Callable(const Callable& other) : Module(other) { follow_variables(read_tensors, own_type); }
+  Callable(Callable&& other) noexcept : Module(std::move(other)) {
+    follow_variables(read_tensors, own_type);
+  }
   Callable& operator=(
       const Callable& other) {  // NOLINT(*-unhandled-self-assignment): Module's does
     Module::operator=(other);
-    follow_variables(read_tensors);
+    follow_variables(read_tensors, own_type);
     return *this;
   }
   Callable& operator=(Callable&& other) {  // NOLINT(*-noexcept-move-*): as Module's
     Module::operator=(std::move(other));
-    follow_variables(read_tensors);
+    follow_variables(read_tensors, own_type);
     return *this;
   }
   ~Callable() = default;
 
+  auto hooked(Tensor x, const auto&... rest) const {
+    return call_with_hooks(std::move(x), [&](Tensor input) {
+      return static_cast<const Self&>(*this).forward(std::move(input), rest...);
+    });
+  }
+
  private:
+  static constexpr std::string_view own_type = name_of_type<Self>();
+
   static TensorVariables read_tensors(const Module& module) {
     [[maybe_unused]] const auto& self = static_cast<const Self&>(module);
     if constexpr (requires { self.running_mean; }) {
@@ -77,7 +87,9 @@ namespace spool::nn {
 
 /// Options of `Linear`.
 struct LinearOptions {
-  bool bias = true;  ///< Whether to learn an offset.
+  bool bias = true;                   ///< Whether to learn an offset.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
 };
 
 /// `linear(x, weight, bias)`, both starting uniform within 1 / sqrt(in_features) of zero.
@@ -94,6 +106,8 @@ class SPOOL_API Linear : public detail::Callable<Linear> {
 /// Options of `Embedding`.
 struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx = {};  ///< A row that starts at zero and is not trained.
+  std::optional<DType> dtype = {};               ///< Of the parameters.
+  std::optional<Device> device = {};             ///< Of the parameters.
 };
 
 /// A table of vectors, which start normal.
@@ -110,35 +124,13 @@ class SPOOL_API Embedding : public detail::Callable<Embedding> {
   EmbeddingOptions options_;
 };
 
-/// Options of `Conv2d`.
-struct Conv2dOptions {
-  Size2d stride = 1;        ///< The step between windows.
-  Size2d padding = 0;       ///< Zeros on each side.
-  Size2d dilation = 1;      ///< The step within a window.
-  std::int64_t groups = 1;  ///< Sets of channels that are convolved apart.
-  bool bias = true;         ///< Whether to learn an offset.
-};
-
-/// `conv2d` with a learned weight and bias.
-class SPOOL_API Conv2d : public detail::Callable<Conv2d> {
- public:
-  Conv2d(std::int64_t in_channels, std::int64_t out_channels, Size2d kernel_size,
-         const Conv2dOptions& options = {});
-  /// Maps images of in_channels to images of out_channels.
-  Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
-
-  Tensor weight;  ///< (out_channels, in_channels / groups, height, width)
-  Tensor bias;    ///< (out_channels), or undefined
-
- private:
-  Conv2dFuncOptions options_;
-};
-
 /// Options of `BatchNorm`.
 struct BatchNormOptions {
-  double eps = 1e-5;      ///< Added to the variance.
-  double momentum = 0.1;  ///< How far each training batch moves the running statistics.
-  bool affine = true;     ///< Whether to learn a scale and an offset.
+  double eps = 1e-5;                  ///< Added to the variance.
+  double momentum = 0.1;              ///< How far each training batch moves the running statistics.
+  bool affine = true;                 ///< Whether to learn a scale and an offset.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
 };
 
 /// `batch_norm` with the batch's statistics in training mode, and else with the running ones.
@@ -161,13 +153,74 @@ class SPOOL_API BatchNorm : public detail::Callable<BatchNorm> {
 /// @{
 using BatchNorm1d = BatchNorm;
 using BatchNorm2d = BatchNorm;
+using BatchNorm3d = BatchNorm;
 /// @}
+
+/// Options of `InstanceNorm`.
+struct InstanceNormOptions {
+  double eps = 1e-5;                  ///< Added to the variance.
+  double momentum = 0.1;              ///< How far each training batch moves any running statistics.
+  bool affine = false;                ///< Whether to learn a scale and an offset.
+  bool track_running_stats = false;   ///< Whether to keep those, and use them out of training mode.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
+};
+
+/// `instance_norm` as a layer.
+class SPOOL_API InstanceNorm : public detail::Callable<InstanceNorm> {
+ public:
+  explicit InstanceNorm(std::int64_t num_features, const InstanceNormOptions& options = {});
+  /// Takes (batch, num_features, ...).
+  Tensor forward(const Tensor& x) const;
+
+  Tensor weight;               ///< (num_features), or undefined
+  Tensor bias;                 ///< (num_features), or undefined
+  Tensor running_mean;         ///< A buffer, or undefined.
+  Tensor running_var;          ///< A buffer, or undefined.
+  Tensor num_batches_tracked;  ///< A buffer that stays 0, as in PyTorch; or undefined.
+
+ private:
+  std::int64_t features_;
+  InstanceNormOptions options_;
+};
+/// @name PyTorch's names for it
+/// @{
+using InstanceNorm1d = InstanceNorm;
+using InstanceNorm2d = InstanceNorm;
+using InstanceNorm3d = InstanceNorm;
+/// @}
+
+/// Options of `GroupNorm`.
+struct GroupNormOptions {
+  double eps = 1e-5;                  ///< Added to the variance.
+  bool affine = true;                 ///< Whether to learn a scale and an offset.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
+};
+
+/// `group_norm` with a learned weight and bias.
+class SPOOL_API GroupNorm : public detail::Callable<GroupNorm> {
+ public:
+  GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
+            const GroupNormOptions& options = {});
+  /// Takes (batch, num_channels, ...).
+  Tensor forward(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+
+  Tensor weight;  ///< (num_channels), or undefined
+  Tensor bias;    ///< (num_channels), or undefined
+
+ private:
+  std::int64_t groups_;
+  double eps_;
+};
 
 /// Options of `LayerNorm`.
 struct LayerNormOptions {
-  double eps = 1e-5;               ///< Added to the variance.
-  bool elementwise_affine = true;  ///< Whether to learn a scale.
-  bool bias = true;                ///< Whether to learn an offset with it.
+  double eps = 1e-5;                  ///< Added to the variance.
+  bool elementwise_affine = true;     ///< Whether to learn a scale.
+  bool bias = true;                   ///< Whether to learn an offset with it.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
 };
 
 /// `layer_norm` with a learned weight and bias.
@@ -175,6 +228,11 @@ class SPOOL_API LayerNorm : public detail::Callable<LayerNorm> {
  public:
   /// Takes one size, or several.
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
+  /// Takes one size in braces.
+  template <std::integral T>
+  explicit LayerNorm(const T (&size)[1],
+                     const LayerNormOptions& options = {})  // NOLINT(*-avoid-c-arrays)
+      : LayerNorm(Dims(size[0]), options) {}
   /// Takes (..., normalized_shape).
   Tensor forward(const Tensor& x) const { return layer_norm(x, shape_, weight, bias, eps_); }
 
@@ -188,8 +246,10 @@ class SPOOL_API LayerNorm : public detail::Callable<LayerNorm> {
 
 /// Options of `RMSNorm`.
 struct RMSNormOptions {
-  std::optional<double> eps = {};  ///< As for `rms_norm`.
-  bool elementwise_affine = true;  ///< Whether to learn a scale.
+  std::optional<double> eps = {};     ///< As for `rms_norm`.
+  bool elementwise_affine = true;     ///< Whether to learn a scale.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
 };
 
 /// `rms_norm` with a learned weight.
@@ -197,6 +257,11 @@ class SPOOL_API RMSNorm : public detail::Callable<RMSNorm> {
  public:
   /// Takes one size, or several.
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
+  /// Takes one size in braces.
+  template <std::integral T>
+  explicit RMSNorm(const T (&size)[1],
+                   const RMSNormOptions& options = {})  // NOLINT(*-avoid-c-arrays)
+      : RMSNorm(Dims(size[0]), options) {}
   /// Takes (..., normalized_shape).
   Tensor forward(const Tensor& x) const { return rms_norm(x, shape_, weight, eps_); }
 
@@ -218,6 +283,17 @@ class SPOOL_API Dropout : public detail::Callable<Dropout> {
   double p_;
 };
 
+/// `dropout2d` in training mode, and else nothing.
+class SPOOL_API Dropout2d : public detail::Callable<Dropout2d> {
+ public:
+  explicit Dropout2d(double p = 0.5);
+  /// Takes (batch, channels, ...).
+  Tensor forward(const Tensor& x) const { return dropout2d(x, p_, is_training()); }
+
+ private:
+  double p_;
+};
+
 /// Options of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
   double dropout = 0;  ///< On the attention weights, in training mode.
@@ -225,6 +301,8 @@ struct MultiheadAttentionOptions {
   bool batch_first =
       false;               ///< Take (batch, positions, features), not (positions, batch, features).
   bool is_causal = false;  ///< A position sees only itself and those before it.
+  std::optional<DType> dtype = {};    ///< Of the parameters.
+  std::optional<Device> device = {};  ///< Of the parameters.
 };
 
 /// Attention in several heads, between learned projections. The batch dimension may be left out.
@@ -237,10 +315,16 @@ class SPOOL_API MultiheadAttention : public detail::Callable<MultiheadAttention>
   /// The boolean `key_padding_mask`, (batch, keys), is true at the keys to leave out.
   Tensor forward(const Tensor& query, const Tensor& key, const Tensor& value,
                  const Tensor& key_padding_mask = {}) const;
+  /// `attn_mask` is (queries, keys) or (batch * heads, queries, keys). It is added to the scores,
+  /// or if boolean is true at the pairs to leave out, and so may the other mask be.
+  Tensor forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const Tensor& key_padding_mask, const Tensor& attn_mask,
+                 bool is_causal = false) const;
   using Callable::operator();
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                    const Tensor& key_padding_mask = {}) const {
-    return forward(query, key, value, key_padding_mask);
+                    const Tensor& key_padding_mask = {}, const Tensor& attn_mask = {},
+                    bool is_causal = false) const {
+    return hooked(query, key, value, key_padding_mask, attn_mask, is_causal);
   }
 
   Tensor in_proj_weight;  ///< (3 embed_dim, embed_dim): for queries, keys, then values
@@ -262,6 +346,9 @@ class SPOOL_API ReLU : public detail::Callable<ReLU> {
 
 /// @name Further functions as layers, with the arguments that follow x
 /// @{
+struct SPOOL_API Identity : detail::FunctionLayer {
+  Identity();
+};
 struct SPOOL_API Sigmoid : detail::FunctionLayer {
   Sigmoid();
 };
@@ -286,12 +373,9 @@ struct SPOOL_API Softplus : detail::FunctionLayer {
 struct SPOOL_API Flatten : detail::FunctionLayer {
   explicit Flatten(std::int64_t start_dim = 1, std::int64_t end_dim = -1);
 };
-struct SPOOL_API MaxPool2d : detail::FunctionLayer {
-  explicit MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options = {});
-};
-struct SPOOL_API AvgPool2d : detail::FunctionLayer {
-  explicit AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options = {});
-};
 /// @}
 
 }  // namespace spool::nn
+
+// Programs find these through this header too.
+#include <spool/nn/image_layers.hpp>

@@ -14,7 +14,9 @@
 
 namespace spool::nn {
 class Sequential;
-}
+template <class Self>
+class CallableModule;
+}  // namespace spool::nn
 
 namespace spool::detail {
 
@@ -23,6 +25,8 @@ struct ModuleInstance;
 struct ModuleLink;
 template <class Self>
 class Callable;
+class Container;
+class StoredLayer;
 
 /// The public tensors of a built-in layer, by name.
 using TensorVariables = std::vector<std::pair<std::string_view, const Tensor*>>;
@@ -45,6 +49,25 @@ concept HasForward = requires(T& layer, Tensor x) {
 /// What `Sequential` can run.
 template <class T>
 concept Layer = std::invocable<T&, Tensor> || HasForward<T>;
+
+/// As the compiler spells it, with no need of RTTI.
+template <class T>
+constexpr std::string_view name_of_type() {
+  const std::string_view function = __PRETTY_FUNCTION__;
+  const std::size_t start = function.find("T = ") + 4;
+  return function.substr(start, function.find_first_of(";]", start) - start);
+}
+
+/// While it lives, a module that this thread copies gets tensors of its own.
+class SPOOL_API CloningScope {
+ public:
+  CloningScope();
+  CloningScope(const CloningScope&) = delete;
+  CloningScope& operator=(const CloningScope&) = delete;
+  ~CloningScope();
+  /// Throws if the copy still uses a child of the original.
+  void check_complete() const;
+};
 
 }  // namespace spool::detail
 
@@ -87,7 +110,27 @@ class SPOOL_API Module {
   std::vector<Tensor> buffers() const;
   /// As `buffers`, each with its dotted path.
   std::vector<std::pair<std::string, Tensor>> named_buffers() const;
+  /// This module and all below it, once each, parents first.
+  std::vector<std::shared_ptr<Module>> modules() const;
+  /// As `modules`, each with its dotted path; that of this one is empty.
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> named_modules() const;
+  /// @name What has that dotted path. If nothing does, the Error names it and the nearest.
+  /// @{
+  Tensor get_parameter(const std::string& path) const;
+  Tensor get_buffer(const std::string& path) const;
+  std::shared_ptr<Module> get_submodule(const std::string& path) const;
+  /// @}
+  /// Calls `function` on each of `modules`, children first, under `NoGrad`.
+  void apply(const std::function<void(Module&)>& function) const;
+  /// The built-in layer that this module is, such as a `Linear`; null if it is another.
+  template <class Layer>
+  requires std::derived_from<Layer, detail::Callable<Layer>>
+  const Layer* as() const {
+    return static_cast<const Layer*>(layer_of_type(detail::name_of_type<Layer>()));
+  }
 
+  /// Freezes the parameters, or lets them train again.
+  void requires_grad_(bool required = true) const;
   /// Moves the parameters and buffers to a device. Layers and optimizers that hold them follow.
   void to(Device device) const;
   /// Casts the parameters, and all buffers but integer and boolean ones, to a floating-point or
@@ -113,6 +156,28 @@ class SPOOL_API Module {
   IncompatibleKeys load_state_dict(const TensorMap& state,
                                    const LoadStateOptions& options = {}) const;
 
+  /// The same, but it uses `state` up, and unallocated parameters take over its memory.
+  IncompatibleKeys load_state_dict(TensorMap&& state, const LoadStateOptions& options = {}) const;
+
+  /// Calls `hook(input, output)` after each call of this module, with its first argument and
+  /// result. If that returns a defined tensor, it replaces the output. Gives a number for
+  /// `remove_hook`.
+  template <std::invocable<const Tensor&, const Tensor&> Hook>
+  std::size_t register_forward_hook(Hook hook) const {
+    return add_hook(false, [hook = std::move(hook)](const Tensor& x, const Tensor& y) mutable {
+      return replacement(hook, x, y);
+    });
+  }
+  /// The same before each call, for `hook(input)`, which may replace the input.
+  template <std::invocable<const Tensor&> Hook>
+  std::size_t register_forward_pre_hook(Hook hook) const {
+    return add_hook(true, [hook = std::move(hook)](const Tensor& x, const Tensor& /*y*/) mutable {
+      return replacement(hook, x);
+    });
+  }
+  /// Undoes the registration of a hook.
+  void remove_hook(std::size_t hook) const;
+
   /// Prints the tree: each module's label, each tensor's shape and count, and the totals.
   friend SPOOL_API std::ostream& operator<<(std::ostream& out, const Module& module);
 
@@ -122,8 +187,11 @@ class SPOOL_API Module {
   /// `label` is the kind and settings to print, such as "Linear(784, 256)".
   explicit Module(std::string label);
 
-  /// Makes `value` a parameter that requires a gradient, and returns it.
+  /// Makes `value` a parameter, and returns it. It requires a gradient, unless it is a frozen
+  /// parameter already, which is then tied.
   Tensor register_parameter(const std::string& name, const Tensor& value);
+  /// The same, frozen or not as it says.
+  Tensor register_parameter(const std::string& name, const Tensor& value, bool requires_grad);
   /// Makes `value` state that has no gradient, such as a running mean, and returns it. Update it in
   /// place, as assigning to a variable only rebinds that variable.
   Tensor register_buffer(const std::string& name, const Tensor& value,
@@ -148,6 +216,47 @@ class SPOOL_API Module {
   friend struct detail::ModuleAccess;
   template <class Self>
   friend class detail::Callable;
+  template <class Self>
+  friend class CallableModule;
+  friend class Sequential;
+  friend class detail::Container;
+  friend class detail::StoredLayer;
+
+  using Hook = std::function<Tensor(const Tensor& input, const Tensor& output)>;
+  static Tensor replacement(auto& hook, const auto&... tensors) {
+    if constexpr (std::is_void_v<decltype(hook(tensors...))>) {
+      return hook(tensors...), Tensor();
+    } else {
+      return hook(tensors...);
+    }
+  }
+  std::size_t add_hook(bool is_before, Hook hook) const;
+  /// Notes that its calls pass `call_with_hooks`.
+  void allow_hooks() const;
+  /// Whether a call has to run any. It throws if a parameter is unallocated.
+  bool has_hooks() const;
+  /// With no output, those that come before the call.
+  Tensor run_hooks(const Tensor& input, const Tensor* output) const;
+  template <class Forward>
+  auto call_with_hooks(Tensor x, const Forward& forward) const {
+    if (!has_hooks()) return forward(std::move(x));
+    x = run_hooks(x, nullptr);
+    auto result = forward(Tensor(x));
+    if constexpr (std::is_same_v<decltype(result), Tensor>) {
+      result = run_hooks(x, &result);
+    } else if constexpr (requires { result.output; }) {
+      result.output = run_hooks(x, &result.output);
+    } else {
+      refuse_hooks_on_result();
+    }
+    return result;
+  }
+  void refuse_hooks_on_result() const;
+
+  /// Another handle on that very object.
+  Module(std::in_place_t /*tag*/, std::shared_ptr<detail::ModuleInstance> instance)
+      : instance_(std::move(instance)) {}
+  const Module* layer_of_type(std::string_view type) const;
 
   template <class M, class Argument>
   M adopted_child(const std::string& name, Argument&& argument, Module* variable) {
@@ -160,50 +269,67 @@ class SPOOL_API Module {
   /// Whether this transfer is part of the parent's. If so, this becomes that parent's variable.
   bool join_parent(const Module& other, bool is_move, bool is_assignment);
   void link_as_copy(const Module& other);
-  void follow_variables(detail::TensorVariables (*read)(const Module&)) noexcept;
+  void follow_variables(detail::TensorVariables (*read)(const Module&),
+                        std::string_view type) noexcept;
 
   std::shared_ptr<detail::ModuleInstance> instance_;
   std::shared_ptr<detail::ModuleLink> link_;
   bool is_direct_member_ = false;  ///< `register_module` initialised it, with no container between.
 };
 
-/// Layers applied in turn, named "0", "1" and so on.
-class SPOOL_API Sequential : public Module {
+/// A copy of a module that shares no parameter, buffer or mode with it. Ties within it stay.
+template <std::derived_from<Module> M>
+M clone(const M& module) {
+  const detail::CloningScope scope;
+  M copy(module);
+  scope.check_complete();
+  return copy;
+}
+
+/// A base for a module of your own that defines `forward`, whose first argument is a tensor. Called
+/// as a function, it runs that and its hooks.
+template <class Self>
+class CallableModule : public Module {
  public:
-  /// Each layer is a module with `operator()` or `forward`, or a function from Tensor to Tensor.
-  template <detail::Layer... Layers>
-  explicit Sequential(Layers... layers) : Module("Sequential") {
-    (append(std::move(layers)), ...);
+  /// Gives what `forward` does.
+  template <class... Rest>
+  auto operator()(Tensor x, Rest&&... rest) const {
+    return call_with_hooks(std::move(x), [&](Tensor input) {
+      return static_cast<const Self&>(*this).forward(std::move(input), std::forward<Rest>(rest)...);
+    });
   }
+  /// As `nn::clone`.
+  Self clone() const { return nn::clone(static_cast<const Self&>(*this)); }
 
-  /// Adds a last layer.
-  template <detail::Layer Layer>
-  void append(Layer layer) {
-    if constexpr (std::derived_from<Layer, Module>) {
-      extend_chain(register_module(std::to_string(layers_->size()), std::move(layer)));
-    } else {
-      extend_chain(std::move(layer));
-    }
+ protected:
+  /// `label` is what it prints as.
+  explicit CallableModule(std::string label = "Module") : Module(std::move(label)) {
+    allow_hooks();
   }
+};
 
-  /// Runs the layers.
-  Tensor forward(Tensor x) const;
-  Tensor operator()(Tensor x) const { return forward(std::move(x)); }
+/// Options of `LayerDefaults`.
+struct LayerDefaultOptions {
+  std::optional<DType> dtype = {};    ///< Of parameters, and of built-in layers' statistics.
+  std::optional<Device> device = {};  ///< Of parameters and buffers.
+  /// Weights that would be drawn at random get no memory until `load_state_dict`.
+  bool unallocated = false;
+};
+
+/// Sets how this thread makes modules, until the guard's scope ends. A layer's own options come
+/// first.
+class SPOOL_API LayerDefaults {
+ public:
+  explicit LayerDefaults(const LayerDefaultOptions& options);
+  LayerDefaults(const LayerDefaults&) = delete;
+  LayerDefaults& operator=(const LayerDefaults&) = delete;
+  ~LayerDefaults();
 
  private:
-  template <class Layer>
-  void extend_chain(Layer layer) {
-    if constexpr (detail::HasForward<Layer> &&
-                  (!std::invocable<Layer&, Tensor> || detail::InheritsCall<Layer>)) {
-      layers_->emplace_back(
-          [layer = std::move(layer)](Tensor x) mutable { return layer.forward(std::move(x)); });
-    } else {
-      layers_->emplace_back(std::move(layer));
-    }
-  }
-
-  using Chain = std::vector<std::function<Tensor(Tensor)>>;
-  detail::SharedState<Chain> layers_{std::make_shared<Chain>()};
+  LayerDefaultOptions outer_;
 };
 
 }  // namespace spool::nn
+
+// Programs find `Sequential` through this header too.
+#include <spool/nn/containers.hpp>

@@ -3,7 +3,9 @@
 #include <spool/optim/optimizers.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 namespace spool::detail {
@@ -68,6 +70,34 @@ class SPOOL_API LinearLR : public LRScheduler {
  public:
   /// Schedules `optimizer`.
   explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {});
+};
+
+/// A rate that follows a function of your own.
+class SPOOL_API LambdaLR : public LRScheduler {
+ public:
+  /// `factor` gives the share of the rate at a step, and depends on nothing else.
+  LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t step)> factor);
+};
+
+/// Options of `ReduceLROnPlateau`.
+struct ReduceLROnPlateauOptions {
+  std::string_view mode = "min";            ///< Or "max", if a greater metric is better.
+  double factor = 0.1;                      ///< What each drop multiplies the rate by.
+  std::int64_t patience = 10;               ///< The steps with no improvement that it lets pass.
+  double threshold = 1e-4;                  ///< The least that counts as an improvement.
+  std::string_view threshold_mode = "rel";  ///< As a share of the best; or "abs".
+  std::int64_t cooldown = 0;                ///< The steps after a drop that do not count.
+  double min_lr = 0;                        ///< The lowest rate.
+  double eps = 1e-8;                        ///< A smaller drop is not made.
+};
+
+/// A rate that drops when a metric has stopped improving.
+class SPOOL_API ReduceLROnPlateau : public LRScheduler {
+ public:
+  /// Schedules `optimizer`.
+  explicit ReduceLROnPlateau(Optimizer& optimizer, const ReduceLROnPlateauOptions& options = {});
+  /// Takes the latest metric, and lowers each group's rate if that is due.
+  void step(double metric);
 };
 
 /// Schedules in turn, such as a warm-up and then a cosine.

@@ -74,28 +74,29 @@ void gather_as(const T* in, Lanes lanes, const Picks& picks, Locator locate, T* 
   });
 }
 
-/// Adds `count` rows of `width` elements, `inner` apart, into one block of lanes.
-template <class T>
+/// Combines `count` rows of `width` elements, `inner` apart, with one block of lanes.
+template <auto combine, class T>
 void scatter_rows(const T* in, const std::int64_t* index, bool shared, std::int64_t count,
                   std::int64_t inner, std::int64_t width, Locator locate, T* out) {
+  const auto meet = [](T& target, T value) { target = combine(target, value); };
   if (inner == 1) {
-    for (std::int64_t k = 0; k < count; ++k) out[locate(index[k])] += in[k];
+    for (std::int64_t k = 0; k < count; ++k) meet(out[locate(index[k])], in[k]);
     return;
   }
   for (std::int64_t k = 0; k < count; ++k, in += inner) {
     if (shared) {
       T* target = out + locate(index[k]) * inner;
-      for (std::int64_t i = 0; i < width; ++i) target[i] += in[i];
+      for (std::int64_t i = 0; i < width; ++i) meet(target[i], in[i]);
     } else {
       for (std::int64_t i = 0; i < width; ++i)
-        out[locate(index[k * inner + i]) * inner + i] += in[i];
+        meet(out[locate(index[k * inner + i]) * inner + i], in[i]);
     }
   }
 }
 
-// Threads own whole lanes, so repeated indices add up in order, with no atomics.
-template <class T>
-void scatter_add_as(const task::Scatter& task, Locator locate) {
+// Threads own whole lanes, so repeated indices meet in order, with no atomics.
+template <class T, auto combine>
+void scatter_as(const task::Scatter& task, Locator locate) {
   const Lanes lanes = task.lanes;
   const Picks& picks = task.picks;
   const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
@@ -103,17 +104,33 @@ void scatter_add_as(const task::Scatter& task, Locator locate) {
   parallel_strips({lanes.outer, picks.count, inner}, strip, 4,
                   [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
                     const std::int64_t start = outer * picks.count * inner + column;
-                    scatter_rows(task.in.as<T>() + start, index + (picks.shared ? 0 : start),
-                                 picks.shared, picks.count, inner, width, locate,
-                                 task.out.as<T>() + outer * lanes.length * inner + column);
+                    scatter_rows<combine>(task.in.as<T>() + start,
+                                          index + (picks.shared ? 0 : start), picks.shared,
+                                          picks.count, inner, width, locate,
+                                          task.out.as<T>() + outer * lanes.length * inner + column);
                   });
+}
+
+template <class T>
+T later(T /*earlier*/, T value) {
+  return value;
+}
+
+template <class T>
+void scatter_folding(const task::Scatter& task, Locator locate) {
+  switch (*task.fold) {
+    case Fold::sum: return scatter_as<T, prelude::add<T>>(task, locate);
+    case Fold::max: return scatter_as<T, prelude::max<T>>(task, locate);
+    case Fold::min: return scatter_as<T, prelude::min<T>>(task, locate);
+    case Fold::prod: return scatter_as<T, prelude::mul<T>>(task, locate);
+  }
 }
 
 /// For a dtype whose sums are wider than its elements. It keeps a sum for each element that it
 /// meets.
 template <class T, class Sum>
 void scatter_add_widely(const task::Scatter& task, Locator locate) {
-  const auto& [in, lanes, picks, result] = task;
+  const auto& [in, lanes, picks, result] = static_cast<const task::Gather&>(task);
   T* const out = result.as<T>();
   std::unordered_map<std::int64_t, Sum> sums;
   for (std::int64_t i = 0; i < in.numel; ++i) {
@@ -140,14 +157,37 @@ void run(const task::Gather& task) {
 
 void run(const task::Scatter& task) {
   with_locator(task.picks, task.lanes, [&](Locator locate) {
+    if (!task.fold)
+      return visit_size(task.in.dtype,
+                        [&]<class T>(T /*element*/) { scatter_as<T, later<T>>(task, locate); });
     visit_dtype<boolean, float64>(task.in.dtype, [&]<DType dtype, class T>(DTypeTag<dtype, T>) {
       if constexpr (dtype == sum_type(dtype)) {
-        scatter_add_as<std::conditional_t<dtype == int64, std::uint64_t, T>>(task, locate);
+        scatter_folding<T>(task, locate);
       } else {
         scatter_add_widely<T, ElementOf<sum_type(dtype)>>(task, locate);
       }
     });
   });
+}
+
+void run(const task::Search& task) {
+  const std::int64_t length = task.sorted.shape[1], columns = task.values.shape[1];
+  const std::int64_t row_stride = task.sorted.shape[0] == 1 ? 0 : length;
+  const auto search = [&]<class T>(const T* sorted, const T* values) {
+    parallel_for(task.values.numel, 64, [&](std::int64_t i, std::int64_t end) {
+      for (std::int64_t row = i / columns; i < end; ++row) {
+        for (const std::int64_t stop = std::min(end, (row + 1) * columns); i < stop; ++i)
+          task.out.as<std::int64_t>()[i] =
+              count_before(sorted + row * row_stride, length, values[i], task.counts_equals);
+      }
+    });
+  };
+  const auto as = [&]<class T>(T /*element*/) {
+    search(task.sorted.as<const T>(), task.values.as<const T>());
+  };
+  task.values.dtype == float32   ? as(0.0F)
+  : task.values.dtype == float64 ? as(0.0)
+                                 : as(std::int64_t{0});
 }
 
 }  // namespace spool::detail::host

@@ -17,6 +17,8 @@ void run(const task::FoldSegments& task);
 void run(const task::Scan& task);
 void run(const task::FindExtreme& task);
 void run(const task::Sort& task);
+void run(const task::Search& task);
+void run(const task::Resample& task);
 void run(const task::Select& task);
 void run(const task::Gather& task);
 void run(const task::Scatter& task);

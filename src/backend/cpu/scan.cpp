@@ -9,45 +9,52 @@ namespace {
 
 constexpr std::int64_t strip = 256;
 
-template <class T, class Sum>
+template <class Op, class T, class Sum>
 void scan_row(const T* in, std::int64_t length, T* out) {
-  Sum total = 0;
+  constexpr bool adds = std::is_same_v<Op, std::plus<>>;
+  Sum total = adds ? 0 : 1;
   std::int64_t k = 0;
   // The sums within each four do not wait for the total. Of doubles they could overflow alone.
-  for (; !std::is_same_v<T, double> && k + 4 <= length; k += 4) {
+  for (; adds && !std::is_same_v<T, double> && k + 4 <= length; k += 4) {
     const Sum one = in[k], two = one + in[k + 1], three = two + in[k + 2], four = three + in[k + 3];
     out[k] = static_cast<T>(total + one);
     out[k + 1] = static_cast<T>(total + two);
     out[k + 2] = static_cast<T>(total + three);
     out[k + 3] = static_cast<T>(total += four);
   }
-  for (; k < length; ++k) out[k] = static_cast<T>(total += in[k]);
+  for (; k < length; ++k) out[k] = static_cast<T>(total = Op()(total, in[k]));
 }
 
-template <class T, class Sum>
+template <class Op, class T, class Sum>
 void scan_as(const task::Scan& task) {
   const Lanes lanes = task.lanes;
   const auto scan_strip = [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
     const std::int64_t start = outer * lanes.length * lanes.inner + column;
     const T* source = task.in.as<T>() + start;
     T* target = task.out.as<T>() + start;
-    if (lanes.inner == 1) return scan_row<T, Sum>(source, lanes.length, target);
+    if (lanes.inner == 1) return scan_row<Op, T, Sum>(source, lanes.length, target);
     std::array<Sum, strip> totals;
-    std::fill_n(totals.begin(), width, 0);
+    std::fill_n(totals.begin(), width, task.fold == Fold::sum ? 0 : 1);
     for (std::int64_t k = 0; k < lanes.length; ++k, source += lanes.inner, target += lanes.inner) {
 #pragma omp simd
-      for (std::int64_t i = 0; i < width; ++i) target[i] = static_cast<T>(totals[i] += source[i]);
+      for (std::int64_t i = 0; i < width; ++i)
+        target[i] = static_cast<T>(totals[i] = Op()(totals[i], source[i]));
     }
   };
   parallel_strips(lanes, strip, 4, scan_strip);
 }
 
+template <class Op>
+void scan_by(const task::Scan& task) {
+  if (task.in.dtype == float32) return scan_as<Op, float, double>(task);
+  if (task.in.dtype == float64) return scan_as<Op, double, double>(task);
+  scan_as<Op, std::uint64_t, std::uint64_t>(task);
+}
+
 }  // namespace
 
 void run(const task::Scan& task) {
-  if (task.in.dtype == float32) return scan_as<float, double>(task);
-  if (task.in.dtype == float64) return scan_as<double, double>(task);
-  scan_as<std::uint64_t, std::uint64_t>(task);
+  task.fold == Fold::sum ? scan_by<std::plus<>>(task) : scan_by<std::multiplies<>>(task);
 }
 
 void run(const task::Select& task) {

@@ -19,6 +19,12 @@ std::size_t rounded_up(std::size_t bytes, std::size_t step) {
 
 bool is_small(std::size_t size) { return size < page / 2; }
 
+/// A tensor that lives long would keep a much larger segment from being freed.
+bool has_snug_piece(const Segments& segments, std::size_t size) {
+  const std::size_t piece = segments.best_fit(size, is_small(size));
+  return piece != 0 && (is_small(size) || piece / 16 <= size);
+}
+
 }  // namespace
 
 DeviceAllocator::DeviceAllocator(Device device, std::recursive_mutex& mutex)
@@ -45,13 +51,13 @@ std::size_t DeviceAllocator::block_size(std::size_t bytes) const {
 std::byte* DeviceAllocator::take_piece(std::size_t size) {
   if (is_exact_) return segments_.add(size, false) ? segments_.take(size, false) : nullptr;
   const bool small = is_small(size);
-  if (std::byte* piece = segments_.take(size, small)) return piece;
+  if (has_snug_piece(segments_, size)) return segments_.take(size, small);
   const std::size_t roomy = rounded_up(size_class(size), page);
   if (std::cmp_greater(segments_.all_bytes(), room_beside(roomy))) segments_.release_idle();
   if (segments_.add(roomy, small)) return segments_.take(size, small);
   segments_.release_idle();
   if (segments_.add(roomy, small) || segments_.add(size, small)) return segments_.take(size, small);
-  return segments_.take(size, !small);
+  return segments_.take(size, segments_.best_fit(size, small) != 0 ? small : !small);
 }
 
 void* DeviceAllocator::take(std::size_t bytes) {
@@ -101,7 +107,7 @@ void DeviceAllocator::retire(void* address, const Block& block) noexcept {
 
 bool DeviceAllocator::has_cached(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  return segments_.can_take(block_size(bytes), is_small(block_size(bytes)));
+  return has_snug_piece(segments_, block_size(bytes));
 }
 
 std::int64_t DeviceAllocator::cached_bytes() {

@@ -71,12 +71,9 @@ class CudaBackend final : public Backend {
     if (allocator_.recording()) return;  // Nothing is running, and waiting would end the capture.
     check(cudaStreamSynchronize(stream_.handle), "waiting for the device");
     if (const unsigned faults = take_faults(); faults != 0) {
-      throw_fault("an earlier op on " + to_string(device_), faults);
-    }
-    while (!senders_.empty()) {
-      CudaBackend& sender = *senders_.extract(senders_.begin()).value();
-      if (const unsigned faults = sender.take_faults(); faults != 0)
-        throw_fault("an earlier op on " + to_string(sender.device_), faults);
+      throw_fault("an earlier op on " + to_string(device_) +
+                      (peers_.empty() ? "" : " or on a GPU that it copied from"),
+                  faults);
     }
   }
 
@@ -263,15 +260,12 @@ class CudaBackend final : public Backend {
   /// It holds one device at a time, as another thread may be copying the other way.
   void start(const task::PeerCopy& task) {
     auto& sender = static_cast<CudaBackend&>(backend_of(task.in.device));
-    std::set<CudaBackend*> senders;
     const gpu::Owned<CUevent_st> ready = sender.with_room([&] {
-      senders = sender.senders_;
-      senders.insert(&sender);
+      gpu::pass_on_faults(sender.stream_, stream_.faults);
       return sender.recorded_event();
     });
     const gpu::Owned<CUevent_st> copied = with_room([&] {
       if (peers_.insert(&sender).second) gpu::enable_peer_access(device_, sender.device_);
-      senders_.merge(senders);
       gpu::follow(stream_.handle, ready.get());
       check(cudaMemcpyPeerAsync(task.out.data, device_.index(), task.in.data,
                                 sender.device_.index(), task.in.bytes(), stream_.handle),
@@ -334,8 +328,6 @@ class CudaBackend final : public Backend {
   std::atomic<bool> has_compiled_ = false;   ///< So NVRTC works, or was not needed.
   std::atomic<bool> has_epilogues_ = false;  ///< cuBLASLt took the last product.
   std::set<CudaBackend*> peers_;
-  /// Those whose results have come here since the last synchronisation, faults and all.
-  std::set<CudaBackend*> senders_;
   std::optional<gpu::Uploader> uploader_;
   std::optional<gpu::Blas> blas_;
 #if SPOOL_HAS_CUDNN

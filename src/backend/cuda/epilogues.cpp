@@ -59,6 +59,8 @@ Epilogues::Plan Epilogues::make_plan(const task::BiasedMatmul& task) const {
     expect(
         library_.cublasLtMatmulDescSetAttribute(product, attribute, &operation, sizeof operation));
   }
+  // The library cannot be told how the bias is aligned, and some of its kernels assume 16 bytes.
+  if (alignment_of(task.bias) < 16) return plan;
   set_epilogue(plan, CUBLASLT_EPILOGUE_BIAS, task.bias.data);
 
   cublasLtMatmulPreference_t wishes = nullptr;

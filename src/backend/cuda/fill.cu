@@ -27,6 +27,13 @@ void list_matrices(const Stream& stream, std::array<const View*, 3> views, void*
   });
 }
 
+void pass_on_faults(const Stream& stream, unsigned* target) {
+  const unsigned* own = stream.faults;
+  for_each(stream, fault_words, [=] __device__(std::int64_t i) {
+    if (const unsigned fault = own[i]; fault != 0) target[i] = fault;
+  });
+}
+
 void run(const Stream& stream, const task::Iota& task) {
   auto* out = task.out.as<std::int64_t>();
   for_each(stream, task.out.numel, [=] __device__(std::int64_t i) { out[i] = i; });

@@ -53,8 +53,9 @@ void write_destinations(const Stream& stream, Locator locate, std::int64_t count
 }
 
 /// With the picks in order of destination, the thread at the start of each run adds all of it.
-template <class T>
-void scatter_sorted(const Stream& stream, const task::Scatter& task, const T* in, T* out) {
+template <class T, class Combine>
+void scatter_sorted(const Stream& stream, const task::Scatter& task, const T* in, T* out,
+                    Combine combine) {
   const std::int64_t count = task.picks.shared ? task.picks.count : task.in.numel;
   View row = task.picks.index.repacked({1, count});
   row.storage = stream.scratch(2 * row.bytes());
@@ -72,7 +73,7 @@ void scatter_sorted(const Stream& stream, const task::Scatter& task, const T* in
     T& target = out[(outer * lanes.length + key) * lanes.inner + inner];
     T total = target;
     for (; k < count && keys[order[k]] == key; ++k)
-      total += in[(outer * count + order[k]) * lanes.inner + inner];
+      total = combine(total, in[(outer * count + order[k]) * lanes.inner + inner]);
     target = total;
   });
 }
@@ -80,11 +81,11 @@ void scatter_sorted(const Stream& stream, const task::Scatter& task, const T* in
 /// Thread (outer, part, inner) reads all its lane's picks, and adds those that fall in its part. So
 /// each element has one writer, and sums come out the same each time, as with atomics they would
 /// not.
-template <class T>
-void scatter_add_as(const Stream& stream, const task::Scatter& task) {
+template <class T, class Combine>
+void scatter_as(const Stream& stream, const task::Scatter& task, Combine combine) {
   const T* in = task.in.as<T>();
   T* out = task.out.as<T>();
-  if (task.picks.count > 256) return scatter_sorted(stream, task, in, out);
+  if (task.picks.count > 256) return scatter_sorted(stream, task, in, out, combine);
   const Locator locate(stream, task);
   const std::int64_t count = task.lanes.outer * task.lanes.inner;
   const std::int64_t wanted =
@@ -99,9 +100,28 @@ void scatter_add_as(const Stream& stream, const task::Scatter& task) {
     for (std::int64_t k = 0; k < locate.count; ++k) {
       const std::int64_t position = locate(outer, k, inner);
       if (position < 0 || (position & (parts - 1)) != part) continue;
-      out[(outer * lanes.length + position) * lanes.inner + inner] +=
-          in[(outer * locate.count + k) * lanes.inner + inner];
+      T& target = out[(outer * lanes.length + position) * lanes.inner + inner];
+      target = combine(target, in[(outer * locate.count + k) * lanes.inner + inner]);
     }
+  });
+}
+
+struct Later {
+  template <class T>
+  __device__ T operator()(T /*earlier*/, T value) const {
+    return value;
+  }
+};
+
+template <class T>
+void search_as(const Stream& stream, const task::Search& task) {
+  const T *sorted = task.sorted.as<T>(), *values = task.values.as<T>();
+  const std::int64_t length = task.sorted.shape[1], columns = task.values.shape[1];
+  const std::int64_t row_stride = task.sorted.shape[0] == 1 ? 0 : length;
+  const bool counts_equals = task.counts_equals;
+  auto* out = task.out.as<std::int64_t>();
+  for_each(stream, task.out.numel, [=] __device__(std::int64_t i) {
+    out[i] = count_before(sorted + i / columns * row_stride, length, values[i], counts_equals);
   });
 }
 
@@ -114,9 +134,20 @@ void run(const Stream& stream, const task::Gather& task) {
 }
 
 void run(const Stream& stream, const task::Scatter& task) {
-  if (task.in.dtype == DType::float32) return scatter_add_as<float>(stream, task);
-  if (task.in.dtype == DType::float64) return scatter_add_as<double>(stream, task);
-  scatter_add_as<std::uint64_t>(stream, task);
+  if (!task.fold)
+    return visit_size(task.in.dtype,
+                      [&]<class T>(T /*element*/) { scatter_as<T>(stream, task, Later()); });
+  const auto as = [&]<class T>(T /*element*/) {
+    scatter_as<T>(stream, task, Folding<T>{*task.fold});
+  };
+  task.in.dtype == DType::float32   ? as(0.0F)
+  : task.in.dtype == DType::float64 ? as(0.0)
+                                    : as(std::int64_t{0});
+}
+
+void run(const Stream& stream, const task::Search& task) {
+  if (task.values.dtype == DType::float32) return search_as<float>(stream, task);
+  (task.values.dtype == DType::float64 ? search_as<double> : search_as<std::int64_t>)(stream, task);
 }
 
 }  // namespace spool::detail::gpu

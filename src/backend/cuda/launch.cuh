@@ -57,6 +57,19 @@ struct Binary {
   }
 };
 
+/// A fold that is chosen at run time, which keeps the instantiations few.
+template <class T>
+struct Folding {
+  Fold fold;
+
+  __device__ T operator()(T a, T b) const {
+    if (fold == Fold::sum) return prelude::add(a, b);
+    return fold == Fold::prod  ? prelude::mul(a, b)
+           : fold == Fold::max ? prelude::max(a, b)
+                               : prelude::min(a, b);
+  }
+};
+
 template <class T>
 struct Load {
   const T* data;

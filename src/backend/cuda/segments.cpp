@@ -27,8 +27,9 @@ Segments::Offers::const_iterator Segments::best_offer(std::size_t size, bool fro
   return best != offers_.end() && best->is_small == from_small ? best : offers_.end();
 }
 
-bool Segments::can_take(std::size_t size, bool from_small) const {
-  return best_offer(size, from_small) != offers_.end();
+std::size_t Segments::best_fit(std::size_t size, bool from_small) const {
+  const auto best = best_offer(size, from_small);
+  return best != offers_.end() ? best->size : 0;
 }
 
 std::byte* Segments::take(std::size_t size, bool from_small) {

@@ -16,8 +16,9 @@ class Segments {
   /// Adds a segment; false if the device has no room. One that is `for_small` requests keeps them
   /// from pinning large segments.
   bool add(std::size_t size, bool for_small);
-  bool can_take(std::size_t size, bool from_small) const;
-  /// Null unless `can_take`.
+  /// The size of the piece that `take` would split; 0 if there is none.
+  std::size_t best_fit(std::size_t size, bool from_small) const;
+  /// Null if no piece holds it.
   std::byte* take(std::size_t size, bool from_small);
   void give_back(std::byte* address) noexcept;
   /// Frees each segment of which nothing is lent. That waits for the device.

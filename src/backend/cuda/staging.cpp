@@ -43,11 +43,7 @@ Uploader::Uploader(cudaStream_t stream, std::size_t device_bytes)
 bool Uploader::has_landing() {
   if (landing_ || slots_ == 0) return landing_.has_value();
   Owned<void> memory = device_memory_if_any(slots_ * StagingRing::buffer_bytes);
-  if (memory) {
-    landing_.emplace(std::move(memory), slots_);
-  } else {
-    slots_ = 0;
-  }
+  if (memory) landing_.emplace(std::move(memory), slots_);
   return landing_.has_value();
 }
 

@@ -68,10 +68,15 @@ void run(const Stream& stream, const task::FoldSegments& task);
 void run(const Stream& stream, const task::Scan& task);
 void run(const Stream& stream, const task::FindExtreme& task);
 void run(const Stream& stream, const task::Sort& task);
+void run(const Stream& stream, const task::Search& task);
+void run(const Stream& stream, const task::Resample& task);
 void run(const Stream& stream, const task::Select& task);
 void run(const Stream& stream, const task::Gather& task);
 void run(const Stream& stream, const task::Scatter& task);
 void run(const Stream& stream, const task::Pool& task);
 void run(const Stream& stream, const task::Unpool& task);
+
+/// Reports to another stream's `faults` those that this one has when it gets there.
+void pass_on_faults(const Stream& stream, unsigned* target);
 
 }  // namespace spool::detail::gpu
