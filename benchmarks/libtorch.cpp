@@ -3,6 +3,7 @@
 #include "ops.hpp"
 #include "porting.hpp"
 #include "programs.hpp"
+#include "science.hpp"
 #include "serve.hpp"
 #include "untuned_programs.hpp"
 
@@ -92,6 +93,16 @@ struct Libtorch {
     return segment_reduce(x, "max", {}, {}, offsets);
   }
   static Tensor conj(const Tensor& x) { return torch::conj_physical(x); }
+  static Tensor cholesky(const Tensor& a) { return torch::linalg_cholesky(a); }
+  static Tensor cholesky_solve(const Tensor& b, const Tensor& factor) {
+    return torch::cholesky_solve(b, factor);
+  }
+  static Tensor solve(const Tensor& a, const Tensor& b) { return torch::linalg_solve(a, b); }
+  static Tensor inv(const Tensor& a) { return torch::linalg_inv(a); }
+  static auto qr(const Tensor& a) { return torch::linalg_qr(a); }
+  static auto eigh(const Tensor& a) { return torch::linalg_eigh(a); }
+  static Tensor singular_vectors(const Tensor& a) { return std::get<0>(torch::linalg_svd(a)); }
+  static Tensor log_ndtr(const Tensor& x) { return torch::special_log_ndtr(x); }
   static void drop_grad(const Tensor& x) { x.mutable_grad().reset(); }
   static Tensor derivative(const Tensor& y, const Tensor& x) {
     return torch::autograd::grad({y.sum()}, {x}, {}, {}, /*create_graph=*/true)[0];
@@ -205,6 +216,7 @@ int main(int argc, char** argv) {
   bench::add_layers(workloads);
   bench::add_ops(workloads);
   bench::add_porting(workloads);
+  bench::add_science(workloads);
   bench::add_pairwise_losses(workloads, "", bench::eager_sum);
   const auto synchronize = [] {
     if (device.is_cuda()) torch::cuda::synchronize();

@@ -1,4 +1,5 @@
 executable('bench_spool', 'spool.cpp', dependencies: spool_dep, build_by_default: false)
+executable('bench_mapping', 'mapping.cpp', dependencies: spool_dep, build_by_default: false)
 executable('bench_ranks', 'ranks.cpp', dependencies: spool_dep, build_by_default: false)
 executable(
   'bench_by_hand',

@@ -13,6 +13,7 @@ SUMMARY = {
     "Five more programs, on which nothing was tuned": r"untuned/",
     "Layers": r"layers/",
     "Indexing, resizing, recurrent layers and further losses": r"porting/",
+    "Factorisations and special functions": r"science/",
     "Training steps and a large matrix product": r"model/[^|]*$",
     "Single ops": r"(single|ops)/",
     "The same in other layouts and dtypes": r"beside/(?!gate|gelu_chain)",
@@ -21,7 +22,16 @@ SUMMARY = {
     "The same under `fuse`": r"chain/.* \| fused",
     "Compiling a three-line program": r"build/",
 }
-DETAILED_GROUPS = ("programs", "untuned", "layers", "porting", "model", "memory", "ranks")
+DETAILED_GROUPS = (
+    "programs",
+    "untuned",
+    "layers",
+    "porting",
+    "science",
+    "model",
+    "memory",
+    "ranks",
+)
 LOSSES_NAMED = 4
 
 

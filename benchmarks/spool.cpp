@@ -5,6 +5,7 @@
 #include "ops.hpp"
 #include "porting.hpp"
 #include "programs.hpp"
+#include "science.hpp"
 #include "serve.hpp"
 #include "untuned_programs.hpp"
 
@@ -33,6 +34,16 @@ struct Spool {
   static constexpr auto segment_mean = spool::segment_mean;
   static constexpr auto segment_max = spool::segment_max;
   static Tensor conj(const Tensor& x) { return spool::conj(x); }
+  static Tensor cholesky(const Tensor& a) { return spool::linalg::cholesky(a); }
+  static Tensor cholesky_solve(const Tensor& b, const Tensor& factor) {
+    return spool::linalg::cholesky_solve(b, factor);
+  }
+  static Tensor solve(const Tensor& a, const Tensor& b) { return spool::linalg::solve(a, b); }
+  static Tensor inv(const Tensor& a) { return spool::linalg::inv(a); }
+  static auto qr(const Tensor& a) { return spool::linalg::qr(a); }
+  static auto eigh(const Tensor& a) { return spool::linalg::eigh(a); }
+  static Tensor singular_vectors(const Tensor& a) { return spool::linalg::svd(a).U; }
+  static Tensor log_ndtr(const Tensor& x) { return spool::log_ndtr(x); }
   static void drop_grad(const Tensor& x) { x.zero_grad(); }
   static Tensor derivative(const Tensor& y, const Tensor& x) {
     return spool::grad({y.sum()}, {x}, {.create_graph = true})[0];
@@ -141,6 +152,7 @@ int main(int argc, char** argv) try {
   bench::add_layers(workloads);
   bench::add_ops(workloads);
   bench::add_porting(workloads);
+  bench::add_science(workloads);
   const auto fused_sum = [](auto function) {
     return spool::fuse([=](auto... x) { return sum(function(x...)); });
   };

@@ -2,6 +2,7 @@
 #include "command_line.hpp"
 
 #include <spool/derivatives.hpp>
+#include <spool/linalg.hpp>
 
 namespace {
 
@@ -12,20 +13,6 @@ Tensor rosenbrock(const Tensor& x) {
   const Tensor head = x.slice(0, 0, -1);
   const Tensor tail = x.slice(0, 1);
   return (100 * (tail - head * head).pow(2) + (1 - head).pow(2)).sum();
-}
-
-/// Solves a x = b by Gauss-Jordan elimination. A positive definite `a` needs no pivoting.
-Tensor solve(const Tensor& a, const Tensor& b) {
-  const Tensor left = a.clone();
-  const Tensor right = b.clone();
-  for (std::int64_t i = 0; i < b.numel(); ++i) {
-    const Tensor factors = left.select(1, i) / left[i][i];
-    factors[i] = 0;
-    left -= factors.unsqueeze(1) * left[i];
-    right -= factors * right[i];
-  }
-  for (std::int64_t i = 0; i < b.numel(); ++i) right[i] /= left[i][i];
-  return right;
 }
 
 void minimise(spool::Device device) {
@@ -40,9 +27,9 @@ void minimise(spool::Device device) {
     // and turns it toward the gradient.
     const Tensor hessian = spool::hessian(rosenbrock, x);
     const Tensor identity = spool::eye(x.numel(), {.dtype = x.dtype(), .device = device});
-    Tensor next = x - solve(hessian, gradient);
+    Tensor next = x - spool::linalg::solve(hessian, gradient);
     for (double damping = 0.01; !(rosenbrock(next) <= value).item<bool>(); damping *= 4)
-      next = x - solve(hessian + damping * identity, gradient);
+      next = x - spool::linalg::solve(hessian + damping * identity, gradient);
     x = next;
   }
   std::cout << "minimum at " << x << '\n';

@@ -33,6 +33,10 @@ types below are internal, so do not name them.
 | `OfTensor`, `OfTensors` | a function of one `Tensor`; of a vector of them |
 | `Layer` | a module, or a function from `Tensor` to `Tensor` |
 | `Traced` | an `Expr` |
+| `Strides` | a `Shape`, or what converts to one |
+| `Contiguous` | a `std::span` or a `std::array` |
+| `GeneratorReference` | a `Generator` |
+| `ForEachTensor` | one dimension, or braces with one for each tensor |
 """
 
 TOKEN = re.compile(

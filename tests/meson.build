@@ -2,7 +2,7 @@ catch2 = dependency('catch2', include_type: 'system')
 
 # Each file is a suite. Those in the first list run on every device and SIMD target.
 kernel_suites = ['cases', 'elementwise', 'folds', 'fuse', 'indexing', 'ordering', 'structured', 'tensor']
-device_suites = ['capture', 'registry', 'subscripts']
+device_suites = ['capture', 'linalg', 'own_memory', 'registry', 'subscripts', 'statistics']
 host_suites = ['comparisons', 'reference']
 gpu_suites = []
 slow_suites = ['large']
@@ -11,6 +11,7 @@ compiled_suites = ['machine_code']
 test_sources = files(
   'main.cpp',
   'support/allocations.cpp',
+  'support/mapping.cpp',
   'support/op_rows.cpp',
   'support/op_table.cpp',
   'support/setup.cpp',
@@ -104,5 +105,6 @@ subdir('distributed')
 subdir('programs')
 
 # For the scripts in peers/, which are no part of the tests.
+executable('nist', 'peers/nist.cpp', dependencies: spool_dep, build_by_default: false)
 executable('probe', 'peers/probe.cpp', dependencies: spool_dep, build_by_default: false)
 executable('train', 'peers/train.cpp', dependencies: [spool_dep, json], build_by_default: false)

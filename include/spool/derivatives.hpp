@@ -28,20 +28,46 @@ struct OfTensors {
 
 SPOOL_API Tensors run_checkpoint(OfTensors function, const Tensors& inputs);
 
+/// Adds an argument to `tensors`, or copies it if it is a number. Gives a function that finds it
+/// again, from a list like that.
+template <class T>
+auto set_aside(const T& argument, [[maybe_unused]] Tensors& tensors) {
+  if constexpr (Number<T>) {
+    return [argument](const Tensors& /*inputs*/) { return argument; };
+  } else {
+    tensors.push_back(argument);
+    return [k = tensors.size() - 1](const Tensors& inputs) -> const Tensor& { return inputs[k]; };
+  }
+}
+
 }  // namespace detail
 
 /// `function(args...)`, without keeping what its ops save: backward runs it again, with the same
-/// random numbers, and undoes what that run writes to other tensors. It takes tensors or one vector
-/// of them, and returns a tensor, or a tuple or vector of tensors. It is copied, and what it refers
-/// to must last until backward.
+/// random numbers, and undoes what that run writes to other tensors. It takes tensors and numbers,
+/// or one vector of tensors, and returns a tensor, or a tuple or vector of tensors. It is copied,
+/// as the numbers are, and what it refers to must last until backward.
 template <class F, class... Args>
 auto checkpoint(F function, const Args&... args) {
-  using R = decltype(detail::spread<Args...>(function, {}));
-  return detail::unpack<R>(detail::run_checkpoint(
-      [function = std::move(function)](const detail::Tensors& inputs) mutable {
-        return detail::spread<Args...>(function, inputs);
-      },
-      detail::Tensors{args...}));
+  using detail::Tensors;
+  if constexpr ((detail::Number<Args> || ...)) {
+    Tensors tensors;
+    // Braces fix the order.
+    std::tuple<decltype(detail::set_aside(args, tensors))...> places{
+        detail::set_aside(args, tensors)...};
+    return checkpoint(
+        [function = std::move(function), places](const Tensors& inputs) mutable {
+          return std::apply([&](const auto&... place) { return function(place(inputs)...); },
+                            places);
+        },
+        tensors);
+  } else {
+    using R = decltype(detail::spread<Args...>(function, {}));
+    return detail::unpack<R>(detail::run_checkpoint(
+        [function = std::move(function)](const Tensors& inputs) mutable {
+          return detail::spread<Args...>(function, inputs);
+        },
+        Tensors{args...}));
+  }
 }
 
 /// Options of `vjp`, `jvp`, `hvp`, `jacobian` and `hessian`.

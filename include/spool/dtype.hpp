@@ -56,6 +56,12 @@ constexpr int element_size(DType dtype) {
 
 /// The dtype that an op on tensors of dtypes `a` and `b` gives.
 SPOOL_API DType promote_types(DType a, DType b);
+
+/// Sets, for all threads, the dtype that real numbers take where no tensor or option says: in
+/// factories, new layers, and ops on numbers or integers. It is float32 at first, or float64.
+SPOOL_YIELDING_API void set_default_dtype(DType dtype);
+/// That dtype.
+SPOOL_YIELDING_API DType get_default_dtype();
 /// The dtype's name as programs spell it.
 SPOOL_API std::string_view to_string(DType dtype);
 /// Prints the dtype's name.

@@ -88,7 +88,7 @@ using Grads = std::array<Expr, N>;
 enum class Promotion : std::uint8_t {
   common,          ///< Both are the operands' promoted dtype.
   modular,         ///< As `common`; an integer scalar beyond that dtype wraps, as the result would.
-  floating,        ///< As `common`, but integers and booleans become float32.
+  floating,        ///< As `common`, but integers and booleans take the default dtype.
   real_valued,     ///< As `common`, but complex operands give a real result.
   complex_valued,  ///< As `common`, but real operands give a complex result.
   selection,       ///< As `common`, leaving out the first operand, which must be boolean.

@@ -26,8 +26,27 @@ struct SPOOL_API Literal {
 
 SPOOL_API Tensor from_host(const void* data, std::size_t count, DType dtype, const Shape& shape,
                            const TensorOptions& options);
-SPOOL_API Tensor borrow(void* data, std::optional<DType> element, const Shape& shape,
-                        const TensorOptions& options);
+
+/// Strides that cannot be mistaken for options, as empty braces would be.
+struct Strides {
+  template <std::integral... T>
+  requires(sizeof...(T) != 0) Strides(T... each) : values{static_cast<std::int64_t>(each)...} {}
+  template <std::convertible_to<Shape> List>
+  Strides(const List& list) : values(list) {}
+
+  Shape values;
+};
+
+/// What `from_blob` was told of the memory, but for the shape and options.
+struct Blob {
+  const void* data;
+  bool is_const;
+  std::optional<DType> element = {};
+  std::optional<Shape> strides = {};
+  std::function<void()> deleter = {};
+};
+
+SPOOL_API Tensor borrow(Blob blob, const Shape& shape, const TensorOptions& options);
 
 /// The type of which T is an array, of any rank; else T itself.
 template <class T>
@@ -37,9 +56,36 @@ struct Innermost<T[N]> : Innermost<T> {};  // NOLINT(*-avoid-c-arrays)
 template <class T, std::size_t N>
 struct Innermost<std::array<T, N>> : Innermost<T> {};
 
+template <class T>
+Blob blob_of(T* data, const TensorOptions& options, std::optional<Shape> strides = {},
+             std::function<void()> deleter = {}) {
+  using Inner = typename Innermost<std::remove_const_t<T>>::type;
+  Blob blob{data, std::is_const_v<T>, {}, std::move(strides), std::move(deleter)};
+  if constexpr (Element<Inner>) {
+    if (std::is_same_v<const Inner, const T> || !options.dtype) blob.element = dtype_of<Inner>();
+  } else if (!std::is_void_v<Inner> && !std::is_same_v<Inner, std::byte> && !options.dtype) {
+    throw Error("from_blob: the pointer's type has no dtype; give one, as in {.dtype = int64}");
+  }
+  return blob;
+}
+
+/// The deleter may be one that can only be moved.
+template <class T, class Deleter>
+std::function<void()> deleting(T* data, Deleter deleter) {
+  return [data, shared = std::make_shared<Deleter>(std::move(deleter))] { (*shared)(data); };
+}
+
+/// Any list that lies in one piece of memory, but for a vector.
+template <class List>
+concept Contiguous = !std::is_same_v<List, std::vector<typename List::value_type>> &&
+                     Element<typename List::value_type> && requires(const List& list) {
+  { list.data() } -> std::convertible_to<const typename List::value_type*>;
+  list.size();
+};
+
 }  // namespace detail
 
-/// From a number or nested braces. Integers give int64, reals float32, complex numbers complex64.
+/// From a number or nested braces. Integers give int64, and others follow the default dtype.
 SPOOL_API Tensor tensor(const detail::Literal& values, const TensorOptions& options = {});
 
 /// Copies `values` into the given shape. The dtype defaults to that of T.
@@ -60,6 +106,19 @@ Tensor from_vector(const std::vector<T>& values) {
   return from_vector(values, {static_cast<std::int64_t>(values.size())});
 }
 
+/// @name The same for a span or an array
+/// @{
+template <detail::Contiguous List>
+Tensor from_vector(const List& values, const Shape& shape, const TensorOptions& options = {}) {
+  return detail::from_host(values.data(), values.size(),
+                           detail::dtype_of<typename List::value_type>(), shape, options);
+}
+template <detail::Contiguous List>
+Tensor from_vector(const List& values) {
+  return from_vector(values, {static_cast<std::int64_t>(values.size())});
+}
+/// @}
+
 /// A vector of `values`, in the dtype that they would have in braces. `from_vector` keeps that of
 /// T.
 template <detail::Element T>
@@ -71,20 +130,37 @@ Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
 
 /// Views contiguous memory of the caller's, which must outlive the tensor and any tape that saved
 /// it. The dtype defaults to that of T or its elements, and to float32 for `void` and `std::byte`.
-/// For any other T, such as a struct, it must be given.
+/// For any other T, such as a struct, it must be given. If T is const, in-place ops refuse it.
 template <class T>
 Tensor from_blob(T* data, const Shape& shape, const TensorOptions& options = {}) {
-  using Inner = typename detail::Innermost<T>::type;
-  if constexpr (detail::Element<Inner>) {
-    if (!std::is_same_v<Inner, T> && options.dtype)
-      return detail::borrow(data, std::nullopt, shape, options);
-    return detail::borrow(data, detail::dtype_of<Inner>(), shape, options);
-  } else {
-    if (!std::is_void_v<Inner> && !std::is_same_v<Inner, std::byte> && !options.dtype)
-      throw Error("from_blob: the pointer's type has no dtype; give one, as in {.dtype = int64}");
-    return detail::borrow(data, std::nullopt, shape, options);
-  }
+  return detail::borrow(detail::blob_of(data, options), shape, options);
 }
+
+/// The same with strides, which count elements and are not negative.
+template <class T>
+Tensor from_blob(T* data, const Shape& shape, const detail::Strides& strides,
+                 const TensorOptions& options = {}) {
+  return detail::borrow(detail::blob_of(data, options, strides.values), shape, options);
+}
+
+/// @name The same for memory that the tensor takes over
+/// `deleter(data)` is called once nothing uses the memory, and must not throw. If `from_blob`
+/// throws, the memory stays the caller's.
+/// @{
+template <class T, std::invocable<T*> Deleter>
+Tensor from_blob(T* data, const Shape& shape, Deleter deleter, const TensorOptions& options = {}) {
+  return detail::borrow(
+      detail::blob_of(data, options, {}, detail::deleting(data, std::move(deleter))), shape,
+      options);
+}
+template <class T, std::invocable<T*> Deleter>
+Tensor from_blob(T* data, const Shape& shape, const detail::Strides& strides, Deleter deleter,
+                 const TensorOptions& options = {}) {
+  return detail::borrow(
+      detail::blob_of(data, options, strides.values, detail::deleting(data, std::move(deleter))),
+      shape, options);
+}
+/// @}
 
 /// Elements that are not initialised.
 SPOOL_API Tensor empty(const Shape& shape, const TensorOptions& options = {});
@@ -186,12 +262,19 @@ Tensor ones_like(const Tensor& model, std::same_as<DType> auto dtype) {
 }
 /// @}
 
+/// Options of `bernoulli` and `multinomial`.
+struct SamplingOptions {
+  detail::GeneratorReference generator = {};  ///< As in `TensorOptions`.
+};
+
 /// 1 with the probability of each element, else 0, in their dtype. On the CPU one that is not from
 /// 0 to 1 throws.
-SPOOL_YIELDING_API Tensor bernoulli(const Tensor& probabilities);
+SPOOL_YIELDING_API Tensor bernoulli(const Tensor& probabilities,
+                                    const SamplingOptions& options = {});
 /// For a vector, or each row of a matrix, `num_samples` int64 positions that are drawn in
 /// proportion to its weights. On a GPU it waits for a check of those.
 SPOOL_YIELDING_API Tensor multinomial(const Tensor& weights, std::int64_t num_samples,
-                                      bool replacement = false);
+                                      bool replacement = false,
+                                      const SamplingOptions& options = {});
 
 }  // namespace spool

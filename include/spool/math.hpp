@@ -4,7 +4,7 @@
 #include <spool/tensor.hpp>
 
 // Elementwise functions of real numbers, with the arguments that elementwise.hpp describes. They
-// take integers as float32.
+// take integers as the default dtype. `exp`, `log` and `sqrt` take complex numbers too.
 
 namespace spool {
 

@@ -20,9 +20,12 @@
 #include <spool/fuse.hpp>
 #include <spool/indexing.hpp>
 #include <spool/io.hpp>
+#include <spool/linalg.hpp>
 #include <spool/nn.hpp>
 #include <spool/operators.hpp>
 #include <spool/optim.hpp>
 #include <spool/reductions.hpp>
 #include <spool/registry.hpp>
+#include <spool/special.hpp>
 #include <spool/tensor.hpp>
+#include <spool/vmap.hpp>

@@ -3,6 +3,7 @@
 #include <spool/detail/operand.hpp>
 #include <spool/device.hpp>
 #include <spool/dtype.hpp>
+#include <spool/generator.hpp>
 #include <spool/shape.hpp>
 
 #include <cstdint>
@@ -30,9 +31,12 @@ struct TensorIndex;
 
 /// Options of every function that makes a tensor.
 struct TensorOptions {
-  std::optional<DType> dtype = {};    ///< Default: float32, unless the function says otherwise.
+  std::optional<DType> dtype = {};    ///< Default: `get_default_dtype()`, unless the function says.
   std::optional<Device> device = {};  ///< Default: the CPU; for `*_like`, the model's device.
   bool requires_grad = false;         ///< Make the tensor a leaf of the tape.
+  /// The stream that random numbers come from, which must outlive these options. Default: the
+  /// process's.
+  detail::GeneratorReference generator = {};
 };
 
 /// Options of `scatter_reduce`.

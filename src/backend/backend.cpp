@@ -50,10 +50,22 @@ void check_reachable(std::string_view op, const View& view) {
   if (asked.is_cuda() && view.numel != 0) ask_gpu_if_reachable(asked, op, view);
 }
 
-Ref<Storage> borrow_storage(std::string_view op, const View& view) {
+Ref<Storage> borrow_storage(std::string_view op, const View& view,
+                            std::shared_ptr<const std::function<void()>> deleter) {
+  struct Loan {
+    Backend& backend;
+    std::shared_ptr<const std::function<void()>> deleter;
+  };
+  const auto end = [](void* context) noexcept {
+    const std::unique_ptr<Loan> loan(static_cast<Loan*>(context));
+    loan->backend.wait();
+    if (loan->deleter && *loan->deleter) (*loan->deleter)();
+  };
   check_reachable(op, view);
-  const auto wait = [](void* backend) noexcept { static_cast<Backend*>(backend)->wait(); };
-  return Storage::borrow(view.data, {wait, &backend_of(view.device)});
+  std::unique_ptr<Loan> loan(new Loan{backend_of(view.device), std::move(deleter)});
+  Ref<Storage> storage = Storage::borrow(view.data, {end, loan.get()});
+  std::ignore = loan.release();
+  return storage;
 }
 
 MatrixLayout MatrixLayout::of(const View& view) {

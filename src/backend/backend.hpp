@@ -82,8 +82,10 @@ class Backend {
 Backend& backend_of(Device device);
 /// Throws if a view of the caller's memory names a device that cannot reach it.
 void check_reachable(std::string_view op, const View& view);
-/// Storage for such a view. Its end waits for queued work, as the caller may then reuse the memory.
-Ref<Storage> borrow_storage(std::string_view op, const View& view);
+/// Storage for such a view. Its end waits for queued work, as the caller may then reuse the memory,
+/// and then calls the `deleter`, if there is one by then.
+Ref<Storage> borrow_storage(std::string_view op, const View& view,
+                            std::shared_ptr<const std::function<void()>> deleter = {});
 
 Backend& cpu_backend();
 /// Why no GPU can be used; empty if one can.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/batching/batching.hpp"
 #include "backend/fusion/deferral.hpp"
 #include "core/observer.hpp"
 
@@ -32,19 +33,10 @@ template <class Kind>
   return false;
 }
 
-/// The only way to a tensor's elements. Runs the task, now or later, unless it is empty. It counts
-/// the writes in their storages' versions, and tells the observers.
+/// What `launch` does with a task on plain memory, but for the observers.
 template <class Kind>
-void launch(const Kind& task) {
-  const auto reads = task.reads();
+[[gnu::always_inline]] inline void start_task(const Kind& task) {
   const auto writes = task.writes();
-  for (std::size_t i = 0; observers != nullptr && i < reads.size(); ++i) {
-    if constexpr (std::is_same_v<Kind, task::Map>) {
-      Observer::tell(&Observer::fed, *reads[i], task.kernel, task.kernel.program.inputs[i]);
-    } else if (reads[i] != nullptr) {
-      Observer::tell(&Observer::read, *reads[i]);
-    }
-  }
   bool is_empty = true;
   for (const View* view : writes) {
     if (view == nullptr) continue;
@@ -58,7 +50,24 @@ void launch(const Kind& task) {
                        task.numel >= fusion::threshold.load(std::memory_order_relaxed);
   concerns_windows = concerns_windows || std::is_same_v<Kind, task::BiasedMatmul>;
   if (!is_empty && !(concerns_windows && joins_window(task)))
-    backend_of((writes.empty() ? reads[0] : writes[0])->device).run(&task);
+    backend_of((writes.empty() ? task.reads()[0] : writes[0])->device).run(&task);
+}
+
+/// The only way to a tensor's elements. Runs the task, now or later, unless it is empty. It counts
+/// the writes in their storages' versions, and tells the observers.
+template <class Kind>
+void launch(const Kind& task) {
+  const auto reads = task.reads();
+  const auto writes = task.writes();
+  for (std::size_t i = 0; observers != nullptr && i < reads.size(); ++i) {
+    if constexpr (std::is_same_v<Kind, task::Map>) {
+      Observer::tell(&Observer::fed, *reads[i], task.kernel, task.kernel.program.inputs[i]);
+    } else if (reads[i] != nullptr) {
+      Observer::tell(&Observer::read, *reads[i]);
+    }
+  }
+  if (batched_storages.load(std::memory_order_relaxed) == 0 || !batching::run_if_batched(&task))
+    start_task(task);
   for (std::size_t i = 0; observers != nullptr && i < writes.size(); ++i) {
     if (writes[i] != nullptr) Observer::tell(&Observer::wrote, *writes[i]);
   }

@@ -172,7 +172,12 @@ SPOOL_FROM_LIBM(expm1) SPOOL_FROM_LIBM(log1p) SPOOL_FROM_LIBM(log2) SPOOL_FROM_L
 SPOOL_FROM_LIBM(sinh) SPOOL_FROM_LIBM(cosh) SPOOL_FROM_LIBM(tanh) SPOOL_FROM_LIBM(erf)
 SPOOL_FROM_LIBM(sin) SPOOL_FROM_LIBM(cos) SPOOL_FROM_LIBM(tan) SPOOL_FROM_LIBM(asin)
 SPOOL_FROM_LIBM(acos) SPOOL_FROM_LIBM(atan) SPOOL_FROM_LIBM(atan2) SPOOL_FROM_LIBM(copysign)
-SPOOL_FROM_LIBM(floor) SPOOL_FROM_LIBM(ceil) SPOOL_FROM_LIBM(trunc)
+SPOOL_FROM_LIBM(floor) SPOOL_FROM_LIBM(ceil) SPOOL_FROM_LIBM(trunc) SPOOL_FROM_LIBM(erfc)
+#ifdef __CUDACC__
+SPOOL_FROM_LIBM(lgamma)
+#else  // The C library's lgamma writes a global.
+template <class T> SPOOL_PRIM T lgamma(T a) { int sign = 0; return T(::lgamma_r(a, &sign)); }
+#endif
 template <class T> SPOOL_PRIM T round(T a) { return ::rint(a); }
 #undef SPOOL_FROM_LIBM
 // clang-format on

@@ -63,6 +63,16 @@ struct Convolution {
   std::int64_t groups;
 };
 
+enum class Factors : std::uint8_t { cholesky, lu, qr, eigen, singular };
+
+/// Which system a triangular matrix A, as it lies by rows in memory, stands for.
+struct TriangleForm {
+  bool upper;
+  bool unit;        ///< Its diagonal counts as ones.
+  bool transposed;  ///< The system has its transpose.
+  bool left;        ///< A X = B, rather than X A = B.
+};
+
 namespace task {
 
 template <class... Each>
@@ -325,6 +335,37 @@ struct BiasedMatmul {
   auto writes() const { return views(&out); }
 };
 
+/// Factorises a batch of float32 or float64 matrices, and leaves in them what the method says.
+///   cholesky  The lower triangle becomes the factor.
+///   lu        The diagonal comes to have the determinant as its product. Each row of `sides`
+///             becomes the solution for that right side.
+///   qr        They come transposed, and are no wider than tall. The upper triangle becomes R, and
+///             the rows of `left` the first columns of Q. `values` is scratch.
+///   eigen     Of the lower triangle: rising `values`, and their vectors as the rows of `left`.
+///   singular  They come as for qr: falling `values`, U as Q would be, and V in `right`.
+struct Factorize {
+  Factors method;
+  const View& matrices;
+  const View& status;  ///< An int32 for each: 0, or the step at which it failed, from 1.
+  const View* sides = nullptr;
+  const View* values = nullptr;
+  const View* left = nullptr;
+  const View* right = nullptr;
+
+  auto reads() const { return views(&matrices, sides); }
+  auto writes() const { return views(&matrices, &status, sides, values, left, right); }
+};
+
+/// Solves a batch of triangular systems of float32 or float64 in place.
+struct Substitute {
+  const View& triangles;
+  TriangleForm form;
+  const View& sides;
+
+  auto reads() const { return views(&triangles, &sides); }
+  auto writes() const { return views(&sides); }
+};
+
 /// Writes one part from the two others: the output, or the gradient of the input or weight given
 /// that of the output. Each has the channels last, and fewer than 2^31 elements.
 struct Convolve {
@@ -393,7 +434,8 @@ template <class... Kinds>
 using AnyOf = std::variant<const Kinds*...>;
 using Any = AnyOf<Map, Upload, Download, PeerCopy, FindOutlier, Iota, RandomBits, Drop, ScoreLogits,
                   LogitSlopes, FoldLanes, FoldSegments, Scan, FindExtreme, Sort, Search, Resample,
-                  Select, Gather, Scatter, Matmul, BiasedMatmul, Convolve, Pool, Unpool, Attend>;
+                  Select, Gather, Scatter, Matmul, BiasedMatmul, Factorize, Substitute, Convolve,
+                  Pool, Unpool, Attend>;
 
 }  // namespace task
 

@@ -18,6 +18,17 @@ DType promote_types(DType a, DType b) {
   return high;
 }
 
+template <>
+void set_default_dtype(DType dtype) {
+  detail::check_dtype("set_default_dtype", dtype, {float32, float64});
+  detail::default_real = dtype;
+}
+
+template <>
+DType get_default_dtype() {
+  return detail::default_type();
+}
+
 std::string_view to_string(DType dtype) {
   static constexpr std::array<std::string_view, detail::dtype_count> names{
       "boolean", "uint8",    "int8",    "int16",   "int32",     "int64",

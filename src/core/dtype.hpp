@@ -2,6 +2,7 @@
 
 #include <spool/scalar.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <string>
 
@@ -30,10 +31,14 @@ constexpr DType complex_type(DType dtype) {
   return real_type(dtype) == float64 ? complex128 : complex64;
 }
 
+/// As `set_default_dtype` left it.
+inline constinit std::atomic<DType> default_real = float32;
+
 /// The dtype of a tensor that is made from a C++ number of `Scalar::dtype` `natural`.
-constexpr DType default_type(DType natural) {
-  if (natural == complex128) return complex64;
-  return natural == float64 ? float32 : natural;
+inline DType default_type(DType natural = float64,
+                          DType real = default_real.load(std::memory_order_relaxed)) {
+  if (natural == complex128) return complex_type(real);
+  return natural == float64 ? real : natural;
 }
 
 /// Whether PyTorch lets a result of dtype `from` be written into a tensor of dtype `to`.

@@ -1,6 +1,7 @@
 #include "core/storage.hpp"
 
 #include "core/pool.hpp"
+#include "core/samples.hpp"
 
 #include <algorithm>
 
@@ -67,7 +68,18 @@ Ref<Storage> Storage::borrow(void* data, Lender lender) {
   return Ref(storage);
 }
 
+Storage& Storage::samples() const { return *batching_->target; }
+
+void Storage::set_batching(Batching batching) {
+  batching_ = new Batching(std::move(batching));
+  ++batched_storages;
+}
+
 void Storage::destroy(Storage* storage) noexcept {
+  if (storage->is_batched()) [[unlikely]] {
+    delete std::exchange(storage->batching_, nullptr);
+    --batched_storages;
+  }
   // Once it is marked, a window may free it.
   Allocator* const allocator = storage->allocator_;
   const auto bytes = static_cast<std::int64_t>(storage->bytes_);

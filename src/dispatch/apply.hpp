@@ -163,6 +163,7 @@ Tensor apply_in_place(const Op& op, const Tensor& target, const Inputs&... input
   run_forward(op, node.get(), target, inputs...);
   if (node) {
     node->enter_tape();
+    node->note_result(impl(target));
     rewrite_history(target, {node});
   }
   return target;
@@ -175,6 +176,17 @@ auto off_tape(const Steps& steps) {
   return steps();
 }
 
+/// All samples of x as plain memory, off the tape, with a leading dimension for each axis. An op
+/// that reads a flag of these serves all samples.
+inline Tensor with_all_samples(const Tensor& x) {
+  return is_batched(impl(x)) ? make_tensor(all_samples(impl(x), axes_of(impl(x)))) : x;
+}
+
+/// Whether a condition holds at every element, of every sample. On a GPU it waits.
+inline bool holds(const Tensor& condition) {
+  return with_all_samples(condition).all().item<bool>();
+}
+
 /// A vector on `device` that the host fills through `produce`: now, or before each replay if an
 /// observer replays this thread's launches. So `produce` must own what it uses.
 inline Tensor feed(Device device, DType dtype, std::int64_t count,
@@ -184,6 +196,7 @@ inline Tensor feed(Device device, DType dtype, std::int64_t count,
   }
   Tensor values = allocate({count}, dtype, cpu);
   produce(fusion::settled(impl(values), "a write by the host"));
+  impl(values).storage->bump_version();
   if (device.is_cpu()) return values;
   Tensor uploaded = allocate({count}, dtype, device);
   launch(task::Upload{impl(values).data, impl(uploaded)});

@@ -68,6 +68,7 @@ class Binding {
       signature = (signature & ~(std::uint64_t{0xFF} << shift)) |
                   (ranged | range_class(operands[i].scalar)) << shift;
     }
+    if (default_type() == float64) signature |= std::uint64_t{1} << 63;
     kernel_ =
         &kernels_of(op).get(signature, mix(0, signature), [&] { return trace(op, operands); });
   }
@@ -145,6 +146,10 @@ void check_fits(std::string_view op, const Scalar& value, DType dtype) {
 
 void prepare_write(std::string_view op, const Tensor& target) {
   const View& view = impl(target, op);
+  if (view.storage->is_read_only())
+    fail(op,
+         "the target is memory that from_blob was given as const, or with strides that overlap; "
+         "clone() it first");
   if (view.repeats())
     fail(op, "several elements of the target share memory, as after expand(); clone() it first");
   Observer::tell(&Observer::will_write, target);

@@ -205,7 +205,9 @@ class KernelNode final : public Node {
     for (const Slot& slot : slots) {
       const View& value = slot.value;
       if (pass.retain_graph() || !slot.saved || !value.storage->exclusive()) continue;
-      if (can_hold(value, output, shape_) && value.dense()) return make_tensor(value);
+      if (!can_hold(value, output, shape_) || !value.dense()) continue;
+      value.storage->set_birth();
+      return make_tensor(value);
     }
     return {};
   }
@@ -274,6 +276,7 @@ Tensor take_temporary(const Invocation& call, const ProgramOutput& output, const
     tensor->edge = {};
     tensor->base = {};
     tensor->untracked = Untracked::no;
+    tensor->storage->set_birth();
     will_share(*tensor);
     return std::move(candidate);
   }
@@ -343,6 +346,7 @@ void evaluate(const Invocation& call, std::span<Tensor> outputs) {
   if (call.temporaries != 0 && numel >= least_dropped) drop_temporaries(call);
 
   if (!node) return;
+  node->note_result(impl(outputs[0]));
   if (node->slots.back().is_output) node->slots.back().save(impl(outputs[0]));
   for (std::size_t k = 0; k < outputs.size(); ++k) {
     if ((kernel.output_differentiable[k] & needs) != 0)

@@ -99,6 +99,7 @@ void Source::read_elements(const Tensor& target, const Encoding& encoding) {
     const ForeignType* foreign = encoding.foreign;
     const std::size_t stored = foreign != nullptr ? count * foreign->bits / 8 : bytes;
     auto* data = reinterpret_cast<std::uint8_t*>(fusion::settled(impl(target), "loading"));
+    impl(target).storage->bump_version();
     read(data, stored, "data");
     const int word =
         foreign != nullptr ? foreign->bits / 8 : element_size(real_type(target.dtype()));

@@ -36,8 +36,7 @@ Expr quantile(Expr p, int refinements) {
   const Expr tail = maximum(minimum(p, 1 - p), 1e-305), t = sqrt(-2 * log(tail));
   Expr z = (2.30753 + 0.27061 * t) / (1 + (0.99229 + 0.04481 * t) * t) - t;
   for (int k = 0; k < refinements; ++k) {
-    const Expr newton =
-        (elementwise<detail::op::NormalCdf>(z) - tail) / detail::op::NormalCdf::density(z);
+    const Expr newton = (ndtr(z) - tail) / detail::op::NormalCdf::density(z);
     z = z - newton / (1 + z * newton * 0.5);
   }
   return where(p < 0.5, z, -z);
@@ -104,6 +103,21 @@ Tensor kaiming_uniform_(const Tensor& weight, double a) {
 
 Tensor kaiming_normal_(const Tensor& weight, double a) {
   return normal_(weight, 0, std::sqrt(2 / (1 + a * a) / fan(weight, false)));
+}
+
+template <>
+Tensor orthogonal_(const Tensor& weight, double gain) {
+  detail::check_dtype("orthogonal_", weight.dtype(), dtypes::floating);
+  if (weight.dim() < 2) fail("orthogonal_", "a weight of shape ", weight.shape(), " has no rows");
+  if (!has_memory(weight) || weight.numel() == 0) return weight;
+  const NoGrad guard;
+  const std::int64_t rows = weight.size(0), columns = weight.numel() / rows;
+  const Tensor normal =
+      randn({rows, columns}, {detail::compute_type(weight.dtype()), weight.device()});
+  const auto [q, r] = linalg::qr(rows < columns ? normal.transpose(0, 1) : normal);
+  // With a positive diagonal in R, every orthogonal matrix is as likely as any other.
+  const Tensor even = where(diagonal(r) < 0, -q, q) * gain;
+  return weight.copy_((rows < columns ? even.transpose(0, 1) : even).reshape(weight.shape()));
 }
 
 }  // namespace spool::nn::init

@@ -19,7 +19,7 @@ SPOOL_THREAD_LOCAL nn::LayerDefaultOptions defaults;
 Maker::Maker(const nn::Module& layer, std::optional<DType> dtype, std::optional<Device> device,
              bool has_variables)
     : layer_(layer),
-      dtype_(dtype.value_or(defaults.dtype.value_or(float32))),
+      dtype_(dtype.value_or(defaults.dtype.value_or(default_type()))),
       device_(device.value_or(defaults.device.value_or(cpu))),
       has_variables_(has_variables) {
   check_dtype(ModuleAccess::instance(layer).state->label, dtype_, inexact_types);

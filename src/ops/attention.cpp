@@ -148,7 +148,8 @@ bool suits_blocks(const Tensor& q, const Tensor& k, const Tensor& v,
   return supports<task::Attend>(q.device(), compute_type(q.dtype())) && fits &&
          std::min({q.numel(), k.numel(), v.numel()}) != 0 && q.size(-2) >= least_queries &&
          !wants_grad(options.attn_mask) &&
-         (p == 0 || (draws_for_each_result && Observer::replaying() == nullptr));
+         (p == 0 || (draws_for_each_result && Observer::replaying() == nullptr &&
+                     MappedCall::innermost == nullptr));
 }
 
 Tensor attend_in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, Tensor mask,

@@ -1,5 +1,6 @@
 #include "ops/family.hpp"
 #include "ops/windows.hpp"
+#include "tape/mapping.hpp"
 
 namespace spool {
 
@@ -88,8 +89,11 @@ struct Convolve {
       if (!parts[part].needs_grad()) continue;
       std::array others = values;
       others[part] = {};
+      const SampleAxes summed = part == Convolution::weight ? weight.summed_axes() : SampleAxes();
+      for (Tensor& each : others) each = each.defined() ? samples_into(each, summed, 0) : each;
       parts[part].send(apply(Convolve{info, convolution, part, parts[part].shape()}, others[0],
-                             others[1], others[2]));
+                             others[1], others[2]),
+                       without(weight.result_axes(), summed));
     }
   }
 };

@@ -24,7 +24,7 @@ Tensor detail::iota(std::int64_t count, Device device) {
 
 TensorOptions detail::like(const Tensor& model, const TensorOptions& options) {
   return {options.dtype.value_or(model.dtype()), options.device.value_or(model.device()),
-          options.requires_grad};
+          options.requires_grad, options.generator};
 }
 
 Literal::Literal(std::initializer_list<Literal> rows) {
@@ -52,7 +52,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
-  return allocate(shape, options.dtype.value_or(float32), options.device.value_or(cpu))
+  return allocate(shape, options.dtype.value_or(default_type()), options.device.value_or(cpu))
       .requires_grad_(options.requires_grad);
 }
 
@@ -103,7 +103,7 @@ Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 
 
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
   if (steps < 0) fail("linspace", "the number of steps must not be negative, not ", steps);
-  const DType dtype = options.dtype.value_or(float32);
+  const DType dtype = options.dtype.value_or(default_type());
   for (const double bound : {start, end}) check_fits("linspace", bound, dtype);
   const double unit = unit_between(start, end), first = start / unit, last = end / unit;
   const double step = steps > 1 ? (last - first) / static_cast<double>(steps - 1) : 0;
@@ -118,8 +118,9 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
 
 Tensor eye(std::int64_t height, std::int64_t width, const TensorOptions& options) {
   count_elements({height, width});
-  const auto diagonal = fuse(
-      [&](Expr row, Expr column) { return (row == column).to(options.dtype.value_or(float32)); });
+  const auto diagonal = fuse([&](Expr row, Expr column) {
+    return (row == column).to(options.dtype.value_or(default_type()));
+  });
   return new_leaf("eye", options, [&](Device device) {
     return diagonal(iota(height, device).unsqueeze(1), iota(width, device));
   });

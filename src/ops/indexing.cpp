@@ -1,4 +1,5 @@
 #include "ops/family.hpp"
+#include "tape/mapping.hpp"
 
 namespace spool {
 namespace detail {
@@ -59,6 +60,13 @@ struct Take {
     return out;
   }
   void backward(const Tensor& g, Input x, Input index) const {
+    if (const SampleAxes summed = x.summed_axes(); !summed.empty()) {
+      const auto dim = static_cast<std::int64_t>(selector.dim);
+      const Tensor picks = selector.shared ? samples_into(index.value().flatten(), summed, 0)
+                                           : samples_into(index.value(), summed, dim);
+      return x.send_total(
+          add_at(selector, x.shape(), samples_into(g, summed, dim), picks.contiguous()));
+    }
     const Tensor total = x.existing_grad();
     if (total.defined() && total.is_contiguous() && scatters(total.dtype()))
       return scatter_into(selector, total, g, index.value());

@@ -130,7 +130,7 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
         });
     // Such a probability makes its loss NaN.
     if (!queues_tasks(loss.device()) && !known_finite(loss) &&
-        !(probabilities >= 0 && probabilities <= 1).all().item<bool>())
+        !holds(probabilities >= 0 && probabilities <= 1))
       fail(op,
            "a probability is not from 0 to 1; for logits, use binary_cross_entropy_with_logits");
     return loss;

@@ -2,6 +2,7 @@
 
 #include "core/iteration.hpp"
 #include "ops/family.hpp"
+#include "tape/mapping.hpp"
 
 namespace spool {
 
@@ -52,7 +53,7 @@ void multiply_batches(const View& a, const View& b, const View& out, bool accumu
                         std::array<const View*, 3>{batches.data(), &batches[1], &batches[2]});
   bool in_grids = queues_tasks(out.device) && loops.size(1) > 2;
   for (std::size_t i = 0; i < 3; ++i)
-    in_grids = in_grids && has_aligned_matrices(*wholes[i], loops, i);
+    in_grids = in_grids && !is_batched(*wholes[i]) && has_aligned_matrices(*wholes[i], loops, i);
   const std::int64_t grid = in_grids ? loops.size(1) : 1;
   for (std::int64_t run = 0; run < batches[0].numel / loops.size(0); run += grid) {
     std::array<View, 3> part;
@@ -126,7 +127,11 @@ void detail::multiply(const Tensor& a, const Tensor& b, const Tensor& out, bool 
   const auto [least, most] = std::minmax({a.size(-2), b.size(-1)});
   const bool is_thin = least < 4 && std::max(most, depth) > 12;
   const bool has_kernel = supports<task::Matmul>(result.device, result.dtype);
-  if (depth == 0 || (is_integer(result.dtype) && (is_thin || !has_kernel))) {
+  // Under vmap a column times a row would be a call of the library for each sample.
+  const bool is_outer = depth == 1 && is_batched(impl(a)) && is_batched(impl(b));
+  if (is_outer && !accumulate) {
+    fuse([](Expr column, Expr row) { return column * row; }).assign({out}, a, b);
+  } else if (depth == 0 || is_outer || (is_integer(result.dtype) && (is_thin || !has_kernel))) {
     add_integer_product(a, b, accumulate ? out : out.zero_());
   } else if (!has_kernel || (in_parts && is_narrow(result.dtype))) {
     const Tensor wide =
@@ -146,6 +151,10 @@ namespace {
 /// Sends left x right to an operand, adding to its gradient in place where that can be done.
 void send_product(Input operand, const Tensor& left, const Tensor& right,
                   bool is_transposed = false) {
+  const SampleAxes summed = operand.summed_axes();
+  if (!summed.empty())
+    return operand.send_total(
+        matmul(samples_into(left, summed, -1), samples_into(right, summed, -2)));
   if (left.dim() == 2 && right.dim() == 2) {
     const Tensor total = operand.existing_grad();
     if (total.defined() && total.is_contiguous()) return multiply(left, right, total, true);
@@ -196,6 +205,7 @@ struct Linear {
     Tensor out = allocate({x.size(0), weight.size(0)}, x.dtype(), x.device());
     if (bias.defined() && bias.shape() == Shape{weight.size(0)} && x.numel() != 0 &&
         out.numel() != 0 && supports<task::BiasedMatmul>(x.device(), x.dtype()) &&
+        !is_batched(impl(x)) && !is_batched(impl(weight)) && !is_batched(impl(bias)) &&
         !needs_huge_copy(x, out) && !needs_huge_copy(weight, out)) {
       launch(task::BiasedMatmul{impl(for_blas(x)), impl(for_blas(weight.transpose(0, 1))),
                                 impl(bias.contiguous()), impl(out)});

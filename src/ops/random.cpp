@@ -1,10 +1,8 @@
 // Random tensors: a task makes Philox bits, and a fused function shapes them.
-#include "core/fork.hpp"
 #include "core/philox.hpp"
 #include "ops/family.hpp"
 #include "ops/random_stream.hpp"
 
-#include <mutex>
 #include <numbers>
 
 namespace spool {
@@ -12,22 +10,6 @@ namespace spool {
 using namespace detail;
 
 namespace {
-
-constinit std::mutex stream_mutex;
-constinit RandomPosition stream{};
-const bool survives_fork = hold_across_fork<stream_mutex>();
-
-RandomPosition reserve_blocks(std::int64_t count, RandomScope* scope = RandomScope::innermost) {
-  if (scope != nullptr) return scope->reserve(count);
-  const std::lock_guard lock(stream_mutex);
-  return std::exchange(stream, advanced(stream, count));
-}
-
-void set_position(RandomPosition position, RandomScope* scope) noexcept {
-  if (scope != nullptr) return scope->set(position);
-  const std::lock_guard lock(stream_mutex);
-  stream = position;
-}
 
 /// Where a task starts to draw. In a step that is replayed, the host feeds that to the device.
 struct Start {
@@ -43,13 +25,13 @@ std::array<Start, N> reserve_bytes(std::int64_t bytes, Device device) {
   if (blocks == 0) return {};
   const auto reserve = [blocks](void* out) {
     auto* positions = static_cast<RandomPosition*>(out);
-    const auto [seed, counter] = positions[0] = reserve_blocks(blocks);
+    const auto [seed, counter] = positions[0] = reserve_random_blocks(blocks);
     for (std::size_t k = 1; k < N; ++k)
       positions[k] = {static_cast<std::int64_t>(random_word(seed, -k)), counter};
   };
   std::array<RandomPosition, N> positions{};
   const bool is_fed = Observer::replaying() != nullptr;
-  const Tensor fed = is_fed ? feed(device, int64, 2 * N, reserve) : Tensor();
+  const Tensor fed = is_fed ? feed(device, int64, 2 * N, with_present_stream(reserve)) : Tensor();
   if (!is_fed) reserve(positions.data());
   std::array<Start, N> starts;
   for (std::size_t k = 0; k < N; ++k)
@@ -57,14 +39,26 @@ std::array<Start, N> reserve_bytes(std::int64_t bytes, Device device) {
   return starts;
 }
 
+/// `shape`, after a dimension for each axis along which samples of `vmap` draw apart.
+Shape with_axes(Shape shape, const SampleAxes& axes) {
+  for (std::size_t k = 0; k < axes.size(); ++k) shape = inserted(shape, k, axes[k].size);
+  return shape;
+}
+
+Tensor one_for_each(const Tensor& all, const SampleAxes& axes) {
+  return axes.empty() ? all : make_tensor(as_samples(impl(all), axes));
+}
+
 /// Uniform bits as int32 or int64.
 template <std::size_t N>
 std::array<Tensor, N> random_bit_sets(const Shape& shape, DType dtype, Device device) {
   std::array<Tensor, N> sets;
-  for (Tensor& bits : sets) bits = allocate(shape, dtype, device);
+  const SampleAxes axes = MappedCall::drawing_axes();
+  for (Tensor& bits : sets) bits = allocate(with_axes(shape, axes), dtype, device);
   const auto starts = reserve_bytes<N>(static_cast<std::int64_t>(impl(sets[0]).bytes()), device);
   for (std::size_t k = 0; k < N; ++k)
     launch(task::RandomBits{starts[k].position, Access::get(starts[k].fed), impl(sets[k])});
+  for (Tensor& bits : sets) bits = one_for_each(bits, axes);
   return sets;
 }
 
@@ -138,7 +132,8 @@ struct Dropout {
   }
 
   Tensor forward(Saver saver, const Tensor& x) const {
-    if (x.is_contiguous() && supports<task::Drop>(x.device(), x.dtype())) {
+    if (x.is_contiguous() && MappedCall::innermost == nullptr &&
+        supports<task::Drop>(x.device(), x.dtype())) {
       Tensor out = allocate(x.shape(), x.dtype(), x.device());
       const Tensor kept = saver.needs_grad(x) ? allocate(x.shape(), boolean, x.device()) : Tensor();
       const auto [start] = reserve_bytes<1>(4 * x.numel(), x.device());
@@ -165,7 +160,8 @@ struct Dropout {
 /// Draws a real tensor, or the two parts of a complex one, each times `part_scale`.
 Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), double part_scale,
             const Shape& shape, const TensorOptions& options) {
-  const DType dtype = options.dtype.value_or(float32);
+  const DrawingFrom source(options.generator.state);
+  const DType dtype = options.dtype.value_or(default_type());
   check_dtype(op, dtype, inexact_types);
   return new_leaf(op, options, [&](Device device) {
     Tensor values = real(shape, real_type(dtype), device);
@@ -175,33 +171,6 @@ Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), do
 }
 
 }  // namespace
-
-RandomPosition RandomScope::reserve(std::int64_t count) { return reserve_blocks(count, outer_); }
-
-void RandomScope::set(RandomPosition position) noexcept { set_position(position, outer_); }
-
-RandomPosition detail::reserve_random_blocks(std::int64_t count) { return reserve_blocks(count); }
-
-RandomPosition detail::random_position() { return reserve_blocks(0); }
-
-void detail::set_random_position(RandomPosition position) noexcept {
-  set_position(position, RandomScope::innermost);
-}
-
-void manual_seed(std::uint64_t seed) { set_random_position({static_cast<std::int64_t>(seed), 0}); }
-
-Tensor get_rng_state() {
-  const RandomPosition now = random_position();
-  return tensor({now[0], now[1]});
-}
-
-void set_rng_state(const Tensor& state) {
-  if (state.dtype() != int64 || state.shape() != Shape{2})
-    fail("set_rng_state", "a state is int64 of shape (2), not ", state.dtype(), " of shape ",
-         state.shape());
-  const auto values = state.to_vector<std::int64_t>();
-  set_random_position({values[0], values[1]});
-}
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
   return draw("rand", uniform, 1, shape, options);
@@ -213,6 +182,7 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
+  const DrawingFrom source(options.generator.state);
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const DType dtype = options.dtype.value_or(int64);
   check_holds("randint", dtype, low, high - 1);
@@ -243,15 +213,23 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(int64);
   if (count < 0) fail("randperm", "the count must not be negative, not ", count);
   if (count > 0) check_holds("randperm", dtype, 0, count - 1);
-  const auto shuffle = [count](void* out) {
-    auto* values = static_cast<std::int64_t*>(out);
-    const auto [seed, counter] = reserve_blocks(count);
-    std::iota(values, values + count, 0);
-    for (std::int64_t i = 1; i < count; ++i)
-      std::swap(values[i], values[random_word(seed, counter + i) % (i + 1)]);
-  };
-  return new_leaf("randperm", options,
-                  [&](Device device) { return feed(device, int64, count, shuffle).to(dtype); });
+  const DrawingFrom source(options.generator.state);
+  const SampleAxes axes = MappedCall::drawing_axes();
+  const Shape shape = with_axes({count}, axes);
+  const std::int64_t total = count_elements(shape);
+  const auto shuffle = with_present_stream([count, total](void* out) {
+    for (std::int64_t start = 0; start < total; start += count) {
+      auto* values = static_cast<std::int64_t*>(out) + start;
+      const auto [seed, counter] = reserve_random_blocks(count);
+      std::iota(values, values + count, 0);
+      for (std::int64_t i = 1; i < count; ++i)
+        std::swap(values[i], values[random_word(seed, counter + i) % (i + 1)]);
+    }
+  });
+  return new_leaf("randperm", options, [&](Device device) {
+    const Tensor all = feed(device, int64, total, shuffle).to(dtype);
+    return axes.empty() ? all : one_for_each(all.reshape(shape), axes).clone();
+  });
 }
 
 Tensor rand_like(const Tensor& model, const TensorOptions& options) {
@@ -292,11 +270,12 @@ Tensor dropout2d(const Tensor& x, double p, bool training) {
 // These two draw in float64 whatever the dtype, as a coarser grid would bias them.
 
 template <>
-Tensor bernoulli(const Tensor& probabilities) {
+Tensor bernoulli(const Tensor& probabilities, const SamplingOptions& options) {
+  const DrawingFrom source(options.generator.state);
   return composite("bernoulli", [&] {
     check_dtype("bernoulli", impl(probabilities, "bernoulli").dtype, dtypes::floating);
     const Tensor p = probabilities.detach();
-    if (!queues_tasks(p.device()) && !(p >= 0 && p <= 1).all().item<bool>())
+    if (!queues_tasks(p.device()) && !holds(p >= 0 && p <= 1))
       fail("bernoulli", "a probability is not from 0 to 1");
     return fuse([&](Expr chance, Expr bits) {
       return (unit_interval(bits, float64) < chance.to(float64)).to(p.dtype());
@@ -305,7 +284,9 @@ Tensor bernoulli(const Tensor& probabilities) {
 }
 
 template <>
-Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement) {
+Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement,
+                   const SamplingOptions& options) {
+  const DrawingFrom source(options.generator.state);
   constexpr std::string_view op = "multinomial";
   return composite(op, [&] {
     check_dtype(op, impl(weights, op).dtype, dtypes::floating);
@@ -314,7 +295,6 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
            " is not (classes) or (rows, classes), with at least one class");
     if (num_samples < 1) fail(op, "the number of samples must be positive, not ", num_samples);
     const Tensor given = weights.detach(), peaks = given.amax(-1, true);
-    const auto holds = [](const Tensor& condition) { return condition.all().item<bool>(); };
     if (!holds(given.amin(-1, true) >= 0 && isfinite(peaks) && peaks > 0))
       fail(op, "a weight is negative, infinite or NaN, or a row has none above 0");
     // No sum of these overflows.
@@ -346,11 +326,15 @@ void detail::add_random(Registry& registry) {
       attribute<bool>("training", 1, "0 gives x as it is"));
   registry.add(
       without_gradient("bernoulli", "out = 1 with probability x, else 0", dtypes::floating),
-      bernoulli, input("x", "probabilities"));
-  registry.add(without_gradient("multinomial", "out = positions, drawn in proportion to x",
-                                dtypes::floating),
-               multinomial, input("x", "weights"), attribute("num_samples", 1, "for each row"),
-               attribute<bool>("replacement", 0, "1 lets a position recur"));
+      [](const Tensor& x) { return bernoulli(x); }, input("x", "probabilities"));
+  registry.add(
+      without_gradient("multinomial", "out = positions, drawn in proportion to x",
+                       dtypes::floating),
+      [](const Tensor& x, std::int64_t count, bool replacement) {
+        return multinomial(x, count, replacement);
+      },
+      input("x", "weights"), attribute("num_samples", 1, "for each row"),
+      attribute<bool>("replacement", 0, "1 lets a position recur"));
   registry.add({"dropout", "out = 0 with probability p, else x / (1 - p)", inexact_types}, dropout,
                input(), attribute<double>("p", 0.5, "the probability"),
                attribute<bool>("training", 1, "0 gives x as it is"));

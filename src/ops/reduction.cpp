@@ -417,7 +417,7 @@ Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
     const Reduction reduction("logsumexp", x, dims, keepdim);
     check_dtype("logsumexp", x.dtype(), ordered_types);
     return apply(LogSumExp{reduction},
-                 is_floating_point(x.dtype()) ? x : cast_keeping_repeats(x, float32));
+                 is_floating_point(x.dtype()) ? x : cast_keeping_repeats(x, default_type()));
   });
 }
 

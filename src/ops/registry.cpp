@@ -15,11 +15,11 @@ const std::vector<Registry::Row>& sorted_rows() {
   return made_once([] {
     Registry registry;
     for (AddRows* add :
-         {add_attention,  add_contractions, add_convolution, add_elementwise,   add_indexing,
-          add_losses,     add_masks,        add_matmul,      add_normalization, add_ordering,
-          add_paddle,     add_pooling,      add_random,      add_rearrange,     add_reductions,
-          add_resizing,   add_scans,        add_scatters,    add_segments,      add_softmax,
-          add_statistics, add_views})
+         {add_attention,  add_contractions, add_convolution,  add_elementwise,   add_indexing,
+          add_losses,     add_masks,        add_matmul,       add_normalization, add_ordering,
+          add_paddle,     add_pooling,      add_random,       add_rearrange,     add_reductions,
+          add_resizing,   add_scans,        add_scatters,     add_segments,      add_softmax,
+          add_statistics, add_views,        add_determinants, add_orthogonal,    add_systems})
       add(registry);
     std::ranges::sort(registry.rows, {}, [](const Registry::Row& row) { return row.entry.name; });
     return std::move(registry.rows);

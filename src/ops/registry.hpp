@@ -165,7 +165,7 @@ class Registry {
     if constexpr (std::is_same_v<Result, ValuesAndIndices>)
       signature.attributes.push_back({"indices", 0, "1 gives them in place of the values"});
     if constexpr (std::is_same_v<Result, std::vector<Tensor>>)
-      signature.attributes.push_back({"part", 0, "which view to give"});
+      signature.attributes.push_back({"part", 0, "which result to give"});
     return add(info, signature, [=](const Call& call) {
       const Result result = function(parameters.read(call)...);
       if constexpr (std::is_same_v<Result, ValuesAndIndices>) {
@@ -188,9 +188,10 @@ constexpr OpInfo without_gradient(std::string_view name, std::string_view equati
 
 /// Each adds the rows of one file.
 using AddRows = void(Registry& registry);
-AddRows add_attention, add_contractions, add_convolution, add_elementwise, add_indexing, add_losses,
-    add_masks, add_matmul, add_normalization, add_ordering, add_paddle, add_pooling, add_random,
-    add_rearrange, add_reductions, add_resizing, add_scans, add_scatters, add_segments, add_softmax,
-    add_statistics, add_views;
+AddRows add_attention, add_contractions, add_convolution, add_determinants, add_elementwise,
+    add_indexing, add_losses, add_masks, add_matmul, add_normalization, add_ordering,
+    add_orthogonal, add_paddle, add_pooling, add_random, add_rearrange, add_reductions,
+    add_resizing, add_scans, add_scatters, add_segments, add_softmax, add_statistics, add_systems,
+    add_views;
 
 }  // namespace spool::detail

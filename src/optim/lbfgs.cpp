@@ -14,6 +14,7 @@ namespace detail {
 namespace {
 
 using Closure = std::function<Tensor()>;
+using optim::StopReason;
 
 Tensor inner(const Tensor& a, const Tensor& b) {
   return fuse([](Expr x, Expr y) { return (x * y).sum(); })(a, b);
@@ -66,12 +67,22 @@ class LbfgsState final : public OptimizerState {
     Observer::tell(&Observer::will_change_host_state, "LBFGS::step");
     const NoGrad guard;
     evaluations_ = 0;
+    stop_reason = StopReason::not_started;
     const Tensor first_loss = run_first(closure);
     Trial here = measure(first_loss);
     if (std::isnan(here.loss) || !std::isfinite(largest(here.gradient)))
       fail(name, "the loss is NaN at the start, or its gradient is NaN or infinite");
     follow(here.gradient);
-    for (std::int64_t moves = 1; !(largest(here.gradient) <= options_.tolerance_grad); ++moves) {
+    stop_reason = descend(closure, here);
+    return first_loss;
+  }
+
+  StopReason descend(const Closure& closure, Trial here) {
+    const auto is_flat = [&](const Trial& trial) {
+      return trial.gradient.defined() && largest(trial.gradient) <= options_.tolerance_grad;
+    };
+    if (is_flat(here)) return StopReason::small_gradient;
+    for (std::int64_t moves = 1;; ++moves) {
       const Tensor direction = next_direction(here.gradient);
       double distance = groups[0].lr;
       // Until the curvature is known, the direction has the gradient's scale and not a move's.
@@ -83,19 +94,24 @@ class LbfgsState final : public OptimizerState {
       }
       here.distance = 0;
       here.slope = inner(here.gradient, direction).item<double>();
-      if (here.slope > -options_.tolerance_change / unit) break;
+      if (here.slope > -options_.tolerance_change / unit) return StopReason::small_change;
 
       const bool is_last = moves == options_.max_iter;
       const Trial next = advance(closure, here, direction, distance, is_last);
       memory_.last_move = direction * next.distance;
       memory_.last_gradient = here.gradient;
-      if (is_last || evaluations_ >= evaluation_limit(options_) ||
-          largest(memory_.last_move) <= options_.tolerance_change ||
-          std::abs(next.loss - here.loss) < options_.tolerance_change)
-        break;
+      if (is_flat(next)) return StopReason::small_gradient;
+      const bool is_spent = evaluations_ >= evaluation_limit(options_);
+      if (next.distance == 0 && !is_spent) return StopReason::no_progress;
+      // A last move that is not searched for has no loss of its own.
+      if (next.distance != 0 && (largest(memory_.last_move) <= options_.tolerance_change ||
+                                 (next.gradient.defined() &&
+                                  std::abs(next.loss - here.loss) < options_.tolerance_change)))
+        return StopReason::small_change;
+      if (is_last) return StopReason::max_iterations;
+      if (is_spent) return StopReason::max_evaluations;
       here = next;
     }
-    return first_loss;
   }
 
   TensorMap save(const std::vector<std::string>& names) const override {
@@ -135,6 +151,8 @@ class LbfgsState final : public OptimizerState {
     }
     saved.plan([this, memory] { memory_ = memory; });
   }
+
+  StopReason stop_reason = StopReason::not_started;
 
  private:
   /// A move, the change of the gradient over it, and one over their product.
@@ -342,5 +360,9 @@ class LbfgsState final : public OptimizerState {
 
 optim::LBFGS::LBFGS(const std::vector<Tensor>& parameters, const LBFGSOptions& options)
     : Optimizer(std::make_shared<detail::LbfgsState>(parameters, options)) {}
+
+optim::StopReason optim::LBFGS::stop_reason() const {
+  return static_cast<const detail::LbfgsState&>(*detail::OptimAccess::state(*this)).stop_reason;
+}
 
 }  // namespace spool

@@ -68,7 +68,7 @@ void OptimizerState::prepare_moments(Entry& entry) const {
 
 void OptimizerState::update(Entry& entry, const Tensor& gradient) {
   const Group& group = groups[entry.group];
-  Factors now{};
+  UpdateFactors now{};
   Tensor fed;
   if (Observer::replaying() != nullptr) {
     fed = feed(gradient.device(), float64, now.size(),
@@ -76,7 +76,7 @@ void OptimizerState::update(Entry& entry, const Tensor& gradient) {
                  if (self->groups.size() != count)
                    fail(self->name, "a group was added after the step was captured; capture anew");
                  const Group& own = self->groups[entry.group];
-                 *static_cast<Factors*>(out) = own.rule.factors(own.lr, ++entry.steps);
+                 *static_cast<UpdateFactors*>(out) = own.rule.factors(own.lr, ++entry.steps);
                });
   } else {
     now = group.rule.factors(group.lr, entry.steps + 1);

@@ -24,7 +24,7 @@ Rule rule_of(const SGDOptions& options) {
              {"nesterov", options.nesterov}}};
   if (options.momentum != 0) rule.moments = {"momentum_buffer"};
   rule.factors = [options](double lr, std::int64_t step) {
-    return Factors{lr, step == 1 ? 1 : 1 - options.dampening};
+    return UpdateFactors{lr, step == 1 ? 1 : 1 - options.dampening};
   };
   rule.update = [options](UpdateValues& values) {
     const auto [rate, intake, unused] = values.factors;
@@ -50,8 +50,8 @@ Rule adam_rule(const AdamOptions& options, bool decoupled) {
   // Both bias corrections move into the rate and epsilon, which saves a division per element.
   rule.factors = [options](double lr, std::int64_t step) {
     const double root = std::sqrt(1 - std::pow(options.betas[1], step));
-    return Factors{lr * root / (1 - std::pow(options.betas[0], step)), options.eps * root,
-                   1 - lr * options.weight_decay};
+    return UpdateFactors{lr * root / (1 - std::pow(options.betas[0], step)), options.eps * root,
+                         1 - lr * options.weight_decay};
   };
   rule.update = [options, decoupled](UpdateValues& values) {
     const auto [rate, eps, kept] = values.factors;
@@ -81,7 +81,7 @@ Rule rule_of(const RMSpropOptions& options) {
             {"square_avg"}};
   if (options.centered) rule.moments.emplace_back("grad_avg");
   if (options.momentum != 0) rule.moments.emplace_back("momentum_buffer");
-  rule.factors = [](double lr, std::int64_t /*step*/) { return Factors{lr}; };
+  rule.factors = [](double lr, std::int64_t /*step*/) { return UpdateFactors{lr}; };
   rule.update = [options](UpdateValues& values) {
     const Expr g = decayed_gradient(values, options.weight_decay);
     Expr& square = values.moments[0];

@@ -14,7 +14,7 @@
 namespace spool::detail {
 
 /// The numbers in an update that change from step to step. A captured step is fed them.
-using Factors = std::array<double, 3>;
+using UpdateFactors = std::array<double, 3>;
 
 inline constexpr std::size_t max_moments = 3;
 
@@ -23,7 +23,7 @@ struct UpdateValues {
   Expr parameter;
   Expr gradient;
   std::array<Expr, max_moments> moments;
-  std::array<Expr, std::tuple_size_v<Factors>> factors;
+  std::array<Expr, std::tuple_size_v<UpdateFactors>> factors;
 };
 
 /// What a group's options amount to.
@@ -32,7 +32,7 @@ struct Rule {
   std::vector<std::pair<std::string_view, double>> settings;
   /// The tensors kept for each parameter, by PyTorch's names. They start as zeros.
   std::vector<std::string_view> moments = {};
-  std::function<Factors(double lr, std::int64_t step)> factors = {};
+  std::function<UpdateFactors(double lr, std::int64_t step)> factors = {};
   /// Replaces the parameter and the moments by their next values.
   std::function<void(UpdateValues&)> update = {};
 };

@@ -93,8 +93,8 @@ Expr Expr::amin(const Dims& dims, bool keepdim) const {
 }
 
 Expr Expr::logsumexp(const Dims& dims, bool keepdim) const {
-  return Trace::current().note_fold(logsumexp_op, is_differentiable(dtype()) ? *this : to(float32),
-                                    dims, keepdim);
+  return Trace::current().note_fold(
+      logsumexp_op, is_differentiable(dtype()) ? *this : to(default_type()), dims, keepdim);
 }
 
 }  // namespace spool

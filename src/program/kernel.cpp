@@ -201,6 +201,16 @@ const Kernel& Kernel::slice(Mask outputs) const {
   });
 }
 
+const Kernel& Kernel::batched(Mask varying) const {
+  Mask raised = 0;
+  for (const Instruction& each : program.code) {
+    if (each.prim == Prim::input && each.is_uniform()) raised |= varying & bit(each.payload);
+  }
+  if (raised == 0 && std::ranges::count(program.outputs, Reduce::mean, &ProgramOutput::reduce) == 0)
+    return *this;
+  return batched_.get(raised, 0, [&] { return Kernel(name, for_samples(program, raised)); });
+}
+
 const Stages& Kernel::stages(bool in_cache) const {
   return stages_.get(in_cache, 0, [&] { return Stages(name, program, in_cache ? 6 : 32); });
 }

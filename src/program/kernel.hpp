@@ -38,6 +38,9 @@ struct Kernel {
   const Kernel& with_gradients(Mask inputs, Mask summed) const;
   /// The part that computes some of the outputs. Its program's `inputs` are places in this one's.
   const Kernel& slice(Mask outputs) const;
+  /// The same for a launch over many samples, in which some of the program's inputs are `varying`
+  /// from one to the next. Two more scalars count the positions and the rows of one.
+  const Kernel& batched(Mask varying) const;
   /// A value that several stages need is kept sooner if its buffer will be `in_cache`.
   const Stages& stages(bool in_cache) const;
 
@@ -67,6 +70,7 @@ struct Kernel {
 
   Memo<GradientRequest, Gradient, 8> gradients_;
   Memo<Mask, Kernel, 2> slices_;
+  Memo<Mask, Kernel, 2> batched_;
   Memo<bool, Stages, 2> stages_;
   Memo<GradientRequest, Kernel, 2> with_gradients_;
   Memo<const char*, std::shared_ptr<const void>, 2> prepared_;

@@ -26,7 +26,7 @@
   X(log10, plain, 6) X(sinh, plain, 6) X(cosh, plain, 6) X(tanh, plain, 6) X(erf, plain, 6)        \
   X(normal_cdf, plain, 6) X(sin, plain, 6) X(cos, plain, 6) X(tan, plain, 6)                       \
   X(asin, plain, 12) X(acos, plain, 12) X(atan, plain, 12) X(atan2, plain, 12)                     \
-  X(hypot, plain, 12) X(pow, plain, 12)
+  X(hypot, plain, 12) X(pow, plain, 12) X(erfc, plain, 12) X(lgamma, plain, 12)
 // clang-format on
 
 namespace spool::detail {

@@ -71,6 +71,37 @@ std::vector<int> Program::depths() const {
   return result;
 }
 
+Program for_samples(Program program, Mask raised) {
+  std::vector<Instruction>& code = program.code;
+  const auto emit = [&](const Instruction& instruction) {
+    code.push_back(instruction);
+    return static_cast<ValueId>(code.size() - 1);
+  };
+  for (ProgramOutput& output : program.outputs) {
+    if (output.reduce != Reduce::mean) continue;
+    const auto step = [&](Prim prim, ValueId a, ValueId b = no_value) {
+      return emit({prim, float64, {a, b, no_value, no_value}, 0, code[a].level});
+    };
+    const ValueId count = emit({.prim = Prim::scalar,
+                                .dtype = float64,
+                                .payload = 2 * (program.scalar_count + (output.is_row ? 1 : 0)),
+                                .level = Level::uniform});
+    const bool is_wide = code[output.value].dtype == float64;
+    output.value = step(Prim::div, is_wide ? output.value : step(Prim::cast, output.value), count);
+    output.reduce = Reduce::sum;
+  }
+  for (Instruction& each : code) {
+    if (each.prim == Prim::input && has(raised, each.payload))
+      each.level = program.is_staged ? Level::row : Level::element;
+    for (const ValueId arg : each.args) {
+      if (arg != no_value && each.prim != Prim::fold)
+        each.level = std::max(each.level, code[arg].level);
+    }
+  }
+  program.keep_live_code();
+  return program;
+}
+
 std::uint64_t identity_of(Reduce reduce, DType dtype) {
   if (reduce != Reduce::max && reduce != Reduce::min) return 0;
   if (total_type(dtype) == int64) return reduce == Reduce::max ? INT64_MIN : INT64_MAX;

@@ -57,6 +57,9 @@ std::uint64_t identity_of(Reduce reduce, DType dtype);
 /// Expands each op's forward functor, and simplifies. No step changes a result by a single bit.
 Program lower(Graph graph);
 
+/// See `Kernel::batched`. The `raised` inputs are no longer uniform, and a mean becomes a sum.
+Program for_samples(Program program, Mask raised);
+
 /// Writes the value of a `Prim::scalar` instruction as its dtype.
 void store_scalar(const Instruction& instruction, const Scalar* scalars, void* element);
 

@@ -25,6 +25,10 @@ DType combine(DType strong, DType weak) {
   return can_store(weak, strong) ? strong : weak;
 }
 
+DType precision_of(const GraphNode& call) {
+  return real_type(call.dtype) == float64 ? float64 : float32;
+}
+
 DType result_type(Promotion promotion, DType operands) {
   if (promotion == Promotion::comparison) return boolean;
   if (promotion == Promotion::complex_valued) return complex_type(operands);
@@ -37,7 +41,8 @@ Trace::Trace(Graph& graph, Arguments* arguments)
     : graph_(graph),
       arguments_(arguments),
       outer_(std::exchange(innermost, this)),
-      serial_(++traces_begun) {}
+      serial_(++traces_begun),
+      default_real_(arguments != nullptr ? default_type() : float32) {}
 
 Trace::~Trace() { innermost = outer_; }
 
@@ -139,8 +144,9 @@ DType Trace::promoted_type(std::span<const Expr> operands, bool all_scalars) con
   std::array<std::optional<DType>, 3> by_kind;
   for (const Expr operand : operands) {
     const GraphNode& node = graph_.nodes[id(operand)];
-    const DType dtype =
-        node.kind == Kind::scalar && !all_scalars ? default_type(node.dtype) : node.dtype;
+    const DType dtype = node.kind == Kind::scalar && !all_scalars
+                            ? default_type(node.dtype, default_real_)
+                            : node.dtype;
     auto& entry = by_kind[static_cast<std::size_t>(node.kind)];
     entry = entry ? promote_types(*entry, dtype) : dtype;
   }
@@ -173,7 +179,7 @@ Expr Trace::call(const OpDef& op, std::span<const Expr> operands) {
   DType dtype = promoted_type(promoted, result.kind == Kind::scalar);
   if (info.promotion == Promotion::logical) dtype = boolean;
   if (info.promotion == Promotion::floating && dtype <= int64)
-    dtype = result.kind == Kind::scalar ? float64 : float32;
+    dtype = result.kind == Kind::scalar ? float64 : default_real_;
   check_dtype(info.name, dtype, info.dtypes);
 
   // An integer beyond the tensor's dtype keeps its value: the op runs in int64 instead.
@@ -193,7 +199,8 @@ Expr Trace::call(const OpDef& op, std::span<const Expr> operands) {
 
 Expr Trace::as_tensor(Expr value) {
   const GraphNode number = node(value);
-  return number.kind == Kind::scalar ? cast(value, default_type(number.dtype)) : value;
+  return number.kind == Kind::scalar ? cast(value, default_type(number.dtype, default_real_))
+                                     : value;
 }
 
 std::size_t Trace::rank_of(NodeId id) {
@@ -251,10 +258,12 @@ std::array<Expr, max_arity> Trace::operands_of(const GraphNode& call) {
 }
 
 Expr Trace::forward(const GraphNode& call) {
+  const ScopedValue precision(default_real_, precision_of(call));
   return cast(call.op->forward(operands_of(call).data()), call.dtype);
 }
 
 std::array<Expr, max_arity> Trace::backward(const GraphNode& call, Expr g, Expr out) {
+  const ScopedValue precision(default_real_, precision_of(call));
   std::array<Expr, max_arity> grads;
   const auto operands = operands_of(call);
   g = widened(g);

@@ -70,6 +70,9 @@ class Trace : Pinned {
   Arguments* arguments_;
   Trace* outer_;
   std::uint32_t serial_;
+  /// For real numbers that meet no real tensor. A functor's follows its operands and no setting,
+  /// as it may run at any later time.
+  DType default_real_;
   Vector<std::uint8_t> ranks_;  ///< Of the nodes up to the last fold.
 };
 

@@ -89,6 +89,11 @@ Accumulation::~Accumulation() {
 void Accumulation::add(Share& share) {
   const Leaf& leaf = *share.leaf;
   if (!leaf.takes_gradient()) return;
+  if (const SampleAxes axes = axes_of(impl(share.gradient));
+      !axes.empty() && leaf.birth_ < axes.back().id)
+    fail("backward",
+         "under vmap each sample has a gradient of its own, which a leaf that they share cannot "
+         "hold; return those from grad or vjp");
   const auto fitted = [&](std::string_view what, Tensor gradient) {
     const View& view = impl(gradient);
     if (view.shape != leaf.shape_)

@@ -34,6 +34,7 @@ class Leaf final : public Node {
   Shape shape_;
   DType dtype_;
   Device device_;
+  std::uint64_t birth_ = mapped_calls.load(std::memory_order_relaxed);
   std::atomic<bool> takes_gradient_ = true;
   std::uint32_t claim_ = 0;  ///< While an Accumulation has the leaf, the generation of its process.
 };

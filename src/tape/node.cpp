@@ -38,8 +38,10 @@ void Node::enter_tape(std::span<const Tensor> results) {
   }
   sequence = ++last_sequence;
   if (!results.empty()) output_count = static_cast<std::uint32_t>(results.size());
-  for (std::uint32_t k = 0; k < results.size(); ++k)
+  for (std::uint32_t k = 0; k < results.size(); ++k) {
+    note_result(impl(results[k]));
     impl(results[k]).edge = {Ref<Node>::share(this), k};
+  }
   Observer::tell(&Observer::entered_tape, *this);
 }
 

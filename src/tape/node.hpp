@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/observer.hpp"
+#include "core/samples.hpp"
 
 #include <spool/tensor.hpp>
 
@@ -67,6 +68,7 @@ struct NodeExtras {
   std::vector<Edge> retainers;
   std::unique_ptr<NodePlugin> plugin;
   bool runs_user_code = false;  ///< Its backward may do anything, such as start another pass.
+  SampleAxes axes;              ///< Those along which its results differ.
 };
 
 /// One op on the tape. It is owned by the tensors that it made and by the nodes that used those.
@@ -112,6 +114,12 @@ class Node : public Counted, Pinned {
   }
   /// Its extras, made if need be.
   NodeExtras& extend();
+  /// Notes one of its results, whose gradient then has as many samples.
+  void note_result(const View& result) {
+    if (is_batched(result)) [[unlikely]]
+      extend().axes = united(axes(), axes_of(result));
+  }
+  SampleAxes axes() const { return extras ? extras->axes : SampleAxes(); }
 
   std::string_view name;
   std::uint64_t sequence = 0;

@@ -23,6 +23,19 @@ class Input {
   Tensor value() const { return pass_->node().unpack(slot_); }
   /// Adds to its gradient, summing over any dimensions that it was broadcast to.
   void send(Tensor gradient) const { pass_->send(slot_, std::move(gradient)); }
+  /// The same for a gradient that has these samples, whichever the node has.
+  void send(Tensor gradient, const SampleAxes& axes) const {
+    pass_->send(slot_, std::move(gradient), axes);
+  }
+  bool is_outside_of(SampleAxis axis) const { return !pass_->outside_of({axis}).empty(); }
+  /// The axes along which the op's result differs.
+  SampleAxes result_axes() const { return pass_->node().axes(); }
+  /// Those of them that it does not have, and over which `send` would sum its gradient.
+  SampleAxes summed_axes() const { return pass_->summed_axes(slot_); }
+  /// For a gradient that is summed over those already.
+  void send_total(Tensor gradient) const {
+    send(std::move(gradient), without(result_axes(), summed_axes()));
+  }
   /// For an op with a `part_of`: adds to that part of its gradient.
   void send_part(const Tensor& gradient) const { pass_->send_part(gradient); }
   /// Its gradient so far, if a kernel may add to that in place of a `send`.

@@ -1,6 +1,7 @@
 #include "tape/pass.hpp"
 
 #include "core/observer.hpp"
+#include "tape/mapping.hpp"
 #include "tape/tensor_impl.hpp"
 
 #include <spool/autograd.hpp>
@@ -15,6 +16,7 @@ namespace detail {
 namespace {
 
 SPOOL_THREAD_LOCAL Pass* outermost_pass = nullptr;
+SPOOL_THREAD_LOCAL const Pass* innermost_pass = nullptr;
 
 [[noreturn]] void fail_unused(std::size_t input) {
   fail("grad", "the outputs do not depend on input ", input,
@@ -28,7 +30,8 @@ class Pass::Running {
  public:
   explicit Running(Pass& pass)
       : mode_(pass.create_graph_),
-        outermost_(outermost_pass, outermost_pass != nullptr ? outermost_pass : &pass) {
+        outermost_(outermost_pass, outermost_pass != nullptr ? outermost_pass : &pass),
+        innermost_(innermost_pass, &pass) {
     pass.outermost_ = outermost_pass;
   }
 
@@ -36,7 +39,18 @@ class Pass::Running {
   GradMode mode_;
   Autocast suspended_{false};
   ScopedValue<Pass*> outermost_;
+  ScopedValue<const Pass*> innermost_;
 };
+
+Pass::Pass(bool retain_graph, bool create_graph)
+    : retain_graph_(retain_graph), create_graph_(create_graph) {
+  if (innermost_pass != nullptr && innermost_pass->node_ != nullptr)
+    inherited_ = united(innermost_pass->inherited_, innermost_pass->node_->axes());
+}
+
+SampleAxes Pass::outside_of(const SampleAxes& axes) const {
+  return MappedCall::ended(without(axes, inherited_));
+}
 
 std::vector<Node*> reachable_nodes(std::span<const Edge> roots, const Node* after) {
   std::priority_queue<std::pair<std::uint64_t, Node*>> pending;
@@ -129,7 +143,30 @@ void Pass::deliver(const Edge& edge, Tensor gradient) {
 
 void Pass::send(std::size_t slot, Tensor gradient) {
   const Slot& target = node_->slots[slot];
-  if (needs(slot)) deliver(target.edge, sum_to(std::move(gradient), target.value.shape));
+  if (!needs(slot)) return;
+  if (node_->extras || target.edge.node->extras) [[unlikely]]
+    return send(slot, std::move(gradient), node_->axes());
+  deliver(target.edge, sum_to(std::move(gradient), target.value.shape));
+}
+
+// Within its call each sample has a gradient of its own. Afterwards the samples are parts of one
+// result, so a tensor that they shared gets the sum.
+void Pass::send(std::size_t slot, Tensor gradient, const SampleAxes& axes) {
+  if (!needs(slot)) return;
+  const Slot& target = node_->slots[slot];
+  const SampleAxes wanted = target.edge.node->axes();
+  gradient = sum_to(std::move(gradient), target.value.shape);
+  for (const SampleAxis axis : outside_of(without(axes, wanted)))
+    gradient = join_samples(gradient, axis).sum(0);
+  // A result that the samples share, of a node that has other results too.
+  for (const SampleAxis axis : outside_of(without(wanted, axes)))
+    gradient = std::move(gradient) / axis.size;
+  deliver(target.edge, std::move(gradient));
+}
+
+SampleAxes Pass::summed_axes(const Slot& slot) const {
+  if (!node_->extras || !slot.edge) return {};
+  return outside_of(without(node_->axes(), slot.edge.node->axes()));
 }
 
 bool Pass::can_bypass(const Edge& edge) const {
@@ -140,7 +177,7 @@ bool Pass::can_bypass(const Edge& edge) const {
 
 void Pass::send_part(const Tensor& gradient) {
   Vector<const Node*> parts{node_};
-  while (can_bypass(parts.back()->slots[0].edge))
+  while (node_->axes().empty() && can_bypass(parts.back()->slots[0].edge))
     parts.push_back(parts.back()->slots[0].edge.node.get());
   const Slot& target = parts.back()->slots[0];
   Tensor whole = existing(target);
@@ -152,13 +189,16 @@ void Pass::send_part(const Tensor& gradient) {
       part = (*node)->part_of(part, is_new);
     is_new ? part.copy_(gradient) : part.add_(gradient);
   }
-  if (is_new) deliver(target.edge, std::move(whole));
+  if (is_new)
+    parts.size() == 1 ? send(0, std::move(whole)) : deliver(target.edge, std::move(whole));
 }
 
 Tensor Pass::existing(const Slot& slot) {
   if (create_graph_) return {};
   const auto entry = waiting_.find(Place(slot.edge));
   if (entry == waiting_.end()) return {};
+  if ((node_->extras || slot.edge.node->extras) && node_->axes() != slot.edge.node->axes())
+    return {};
   const TensorImpl& total = impl(entry->second);
   const View& expected = slot.value;
   const bool matches = total.shape == expected.shape && total.dtype == expected.dtype &&

@@ -27,8 +27,7 @@ class PassPlugin {
 /// alone. One that a plugin runs sooner gets its old gradient back.
 class Pass {
  public:
-  Pass(bool retain_graph, bool create_graph)
-      : retain_graph_(retain_graph), create_graph_(create_graph) {}
+  Pass(bool retain_graph, bool create_graph);
 
   /// Makes `output` a starting point. An undefined `gradient` stands for 1.
   void seed(std::string_view op, const Tensor& output, const Tensor& gradient);
@@ -54,6 +53,12 @@ class Pass {
   Tensor existing(std::size_t slot) { return existing(node_->slots[slot]); }
   /// Adds to the gradient of a slot's tensor, summing over any dimensions that it was broadcast to.
   void send(std::size_t slot, Tensor gradient);
+  /// The same for a gradient that has these samples, whichever the node has.
+  void send(std::size_t slot, Tensor gradient, const SampleAxes& axes);
+  /// Those of `axes` whose calls of `vmap` this pass is outside of.
+  SampleAxes outside_of(const SampleAxes& axes) const;
+  /// Those of them over which `send` sums.
+  SampleAxes summed_axes(std::size_t slot) const { return summed_axes(node_->slots[slot]); }
   /// For a node that `takes_part`: adds to that part of its input's gradient.
   void send_part(const Tensor& gradient);
   /// @}
@@ -111,6 +116,7 @@ class Pass {
 
   void deliver(const Edge& edge, Tensor gradient);
   Tensor existing(const Slot& slot);
+  SampleAxes summed_axes(const Slot& slot) const;
   /// Whether the gradient of a part of this may go straight to what this is a part of.
   bool can_bypass(const Edge& edge) const;
   /// Makes the latest waiting node the running one, and moves its gradients to `grads_`.
@@ -125,6 +131,8 @@ class Pass {
 
   bool retain_graph_;
   bool create_graph_;
+  /// Those of the nodes whose backward started this pass. It works for each of their samples.
+  SampleAxes inherited_;
   Vector<Edge> roots_;
   std::map<Place, Tensor, std::greater<>, PoolAllocator<std::pair<const Place, Tensor>>> waiting_;
   Node* node_ = nullptr;

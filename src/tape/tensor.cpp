@@ -168,6 +168,7 @@ Tensor Tensor::detach() const {
 void Tensor::set_data(const Tensor& data) const {
   const detail::View view = impl(data, "set_data");
   if (!is_leaf()) fail("set_data", "the tensor is not a leaf; use detach()");
+  check_may_vary("set_data", memory_behind(*impl_).birth(), axes_of(view));
   detail::Observer::tell(&detail::Observer::will_rebind, *this);
   will_share(*data.impl_);
   will_share(*impl_);

@@ -87,6 +87,7 @@ template <class Op, class... Inputs>
 void replace_history(TensorImpl& tensor, const Op& op, const Inputs&... inputs) {
   const Ref<Node> node(new OpNode<Op, sizeof...(Inputs)>(Op::name, op, std::array{&inputs...}));
   node->enter_tape();
+  node->note_result(tensor);
   replace_edge(tensor, {node});
 }
 
@@ -152,6 +153,8 @@ void check_rewritable(std::string_view op, TensorImpl& target) {
     fail(op,
          "a leaf that requires a gradient, or a view of one, cannot be modified in place; do it "
          "under NoGrad");
+  if (is_batched(target) && target.storage->batching()->is_argument)
+    fail(op, "an argument of vmap cannot be modified in place while recording; clone() it first");
   if (target.storage->exclusive()) target.untracked = Untracked::no;  // What it viewed is gone.
   if (target.untracked != Untracked::no)
     fail(op,

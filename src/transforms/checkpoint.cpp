@@ -51,7 +51,12 @@ class Checkpoint final : public Recipe {
     const bool may_collapse = !found_.has_new_history() && !run.gave_away_leaf();
     found_.drop_tape();
     const std::vector<std::size_t> savers = run.savers();
-    const bool is_repeatable = check_repeatable(!savers.empty()) && !run.read_passing_tensor();
+    // A second run could not have the same samples.
+    const bool is_mapped =
+        MappedCall::innermost != nullptr ||
+        std::ranges::any_of(run.nodes, [](const Ref<Node>& node) { return !node->axes().empty(); });
+    const bool is_repeatable =
+        !is_mapped && check_repeatable(!savers.empty()) && !run.read_passing_tensor();
     outline_ = run.outline();
     Interior interior(*this, run.nodes, outputs);
     // Another thread may have drawn for the function. Without a second run, its nodes keep all.

@@ -89,6 +89,7 @@ class Unrecorded final : public Node {
     for (std::uint32_t k = 0; k < values.size(); ++k) {
       if (!has_gradient(values[k])) continue;
       node->slots[k] = Slot::of(values[k]);
+      node->note_result(impl(values[k]));
       values[k] = values[k].detach();
       impl(values[k]).edge = {node, k};
     }
@@ -152,7 +153,9 @@ class CustomNode final : public Node {
     const Ref<Node> node(
         new CustomNode(name, std::move(backward), inputs, context.saved_, results, provenance));
     for (std::uint32_t k = 0; k < outputs.size(); ++k) {
-      if (has_gradient(outputs[k])) impl(outputs[k]).edge = {node, k};
+      if (!has_gradient(outputs[k])) continue;
+      node->note_result(impl(outputs[k]));
+      impl(outputs[k]).edge = {node, k};
     }
     return outputs;
   }

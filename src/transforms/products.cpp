@@ -1,8 +1,11 @@
 // Jacobians and Hessians, whole or times a vector, all from backward passes.
+#include "tape/mapping.hpp"
 #include "transforms/common.hpp"
 
 #include <spool/autograd.hpp>
 #include <spool/indexing.hpp>
+#include <spool/operators.hpp>
+#include <spool/vmap.hpp>
 
 namespace spool {
 
@@ -35,6 +38,75 @@ Tensors detail::defined_outputs(std::string_view op, const OfTensors& f, const T
 namespace {
 
 using Blocks = std::vector<Tensors>;
+
+/// What decides how many passes through a graph can run as one.
+struct Survey {
+  explicit Survey(const Tensors& outputs) {
+    std::vector<Edge> roots;
+    for (const Tensor& output : outputs) {
+      widest = std::max(widest, output.numel());
+      if (output.requires_grad()) roots.push_back(edge_of(impl(output)));
+    }
+    for (const Node* node : reachable_nodes(roots)) {
+      for (const Slot& slot : node->slots)
+        widest = std::max(widest, slot.edge ? count_elements(slot.value.shape) : 0);
+      if (!node->extras) continue;
+      is_watched = is_watched || !node->extras->hooks.empty() || node->plugin() != nullptr;
+      runs_user_code = runs_user_code || node->extras->runs_user_code;
+    }
+  }
+
+  std::int64_t widest = 1;  ///< The most elements of any gradient.
+  bool is_watched = false;  ///< A hook or a checkpoint expects each pass to be one.
+  bool runs_user_code = false;
+};
+
+/// `linear` of each unit vector that has the shape of `model`, stacked; `chunk` of them at a time.
+Tensors images_of_basis(const std::function<Tensors(const Tensor&)>& linear, const Tensor& model,
+                        std::int64_t chunk) {
+  const Tensor positions = arange(model.numel(), {.device = model.device()});
+  const auto image = [&](const Tensor& position) {
+    return linear((positions == position).to(model.dtype()).reshape(model.shape()));
+  };
+  if (chunk > 1) return vmap(image, {.chunk_size = chunk})(positions);
+  Blocks images;
+  for (std::int64_t r = 0; r < model.numel(); ++r) {
+    const Tensors each = image(positions[r]);
+    images.resize(each.size());
+    for (std::size_t j = 0; j < each.size(); ++j) images[j].push_back(each[j]);
+  }
+  Tensors stacks;
+  for (const Tensors& each : images) stacks.push_back(stack(each));
+  return stacks;
+}
+
+/// The products of the Jacobian with tangents of the inputs. Backward is linear in the outputs'
+/// gradients, so its own backward applies the Jacobian itself.
+class PushForward {
+ public:
+  PushForward(const Tensors& outputs, const Tensors& inputs) {
+    for (const Tensor& output : outputs)
+      seeds_.push_back(ones_like(output).requires_grad_(output.requires_grad()));
+    pulled_ = pull_back(outputs, seeds_, inputs, true);
+  }
+
+  /// For tangents of the inputs from `first` on.
+  Tensors operator()(const Tensors& tangents, std::size_t first, bool create_graph) const {
+    Tensors varied, products;
+    std::ranges::copy_if(seeds_, std::back_inserter(varied), &Tensor::requires_grad);
+    const auto from = pulled_.begin() + static_cast<std::ptrdiff_t>(first);
+    const Tensors found =
+        pull_back({from, from + std::ssize(tangents)}, tangents, varied, create_graph);
+    auto next = found.begin();
+    for (const Tensor& seed : seeds_)
+      products.push_back(seed.requires_grad() ? *next++ : zeros_like(seed));
+    return products;
+  }
+
+ private:
+  Tensors seeds_;
+  Tensors pulled_;
+};
 
 /// f(x) on the tape, from inputs whose gradients can be told apart.
 class Evaluation {
@@ -84,36 +156,77 @@ class Evaluation {
     return pull_back(outputs, {Tensor()}, inputs, true);
   }
 
-  /// The Jacobian of each of `results` for each input, with one pass for each row.
+  /// The Jacobian of each of `results` for each input, by rows or by columns.
   Blocks jacobians(const Tensors& results) const {
     for (const Tensors* side : {&inputs, &results}) {
       if (std::ranges::any_of(*side, [](auto& each) { return is_complex(each.dtype()); }))
         fail(op_, "a complex function has no one such matrix; use jvp and vjp, or real and imag");
     }
-    Blocks blocks;
-    for (const Tensor& result : results) {
-      Blocks rows(inputs.size());
-      for (std::int64_t r = 0; r < result.numel(); ++r) {
-        const Tensor seed = zeros(result.shape(), {result.dtype(), result.device()});
-        seed.reshape({-1})[r] = 1;
-        const Tensors row = pull_back({result}, {seed}, inputs, create_graph_);
-        for (std::size_t j = 0; j < row.size(); ++j) rows[j].push_back(row[j]);
+    const Survey survey(results);
+    const std::int64_t chunk = survey.is_watched ? 1 : most_elements / survey.widest;
+    if (survey.runs_user_code && chunk > 1) {
+      try {
+        return by_rows(results, chunk);
+      } catch (const Error&) {
+        return by_rows(results, 1);  // A custom backward may read numbers, which vmap refuses.
       }
-      blocks.emplace_back();
-      for (std::size_t j = 0; j < inputs.size(); ++j)
-        blocks.back().push_back(joined(rows[j], result.shape(), inputs[j]));
     }
-    return blocks;
+    // Columns take a pass more, and a derivative of each backward.
+    const bool is_tall = count(results) > count(inputs) + 1;
+    return is_tall && !survey.is_watched && !survey.runs_user_code ? by_columns(results, chunk)
+                                                                   : by_rows(results, chunk);
   }
 
   Tensors inputs;
   Tensors outputs;
 
  private:
-  static Tensor joined(const Tensors& rows, Shape shape, const Tensor& input) {
+  /// Of a gradient in all the passes that run as one. More would only leave the cache.
+  static constexpr std::int64_t most_elements = 1 << 20;
+
+  static std::int64_t count(const Tensors& tensors) {
+    std::int64_t elements = 0;
+    for (const Tensor& tensor : tensors) elements += tensor.numel();
+    return elements;
+  }
+
+  /// The block of an output and an input from its `matrix`, which an empty one lacks.
+  static Tensor block_of(const Tensor& matrix, const Tensor& output, const Tensor& input) {
+    Shape shape = output.shape();
     for (const std::int64_t size : input.shape()) shape.push_back(size);
-    return rows.empty() ? zeros(shape, {input.dtype(), input.device()})
-                        : as_result(stack(rows).reshape(shape));
+    if (!matrix.defined()) return zeros(shape, {input.dtype(), input.device()});
+    return as_result(matrix.to(input.device(), input.dtype()).contiguous().reshape(shape));
+  }
+
+  Blocks by_rows(const Tensors& results, std::int64_t chunk) const {
+    Blocks blocks;
+    for (const Tensor& result : results) {
+      const auto row = [&](const Tensor& seed) {
+        return pull_back({result}, {seed}, inputs, create_graph_);
+      };
+      const bool is_zero = result.numel() == 0 || !result.requires_grad();
+      Tensors& rows = blocks.emplace_back(is_zero ? Tensors(inputs.size())
+                                                  : images_of_basis(row, result, chunk));
+      for (std::size_t j = 0; j < inputs.size(); ++j)
+        rows[j] = block_of(rows[j], result, inputs[j]);
+    }
+    return blocks;
+  }
+
+  Blocks by_columns(const Tensors& results, std::int64_t chunk) const {
+    const PushForward push(results, inputs);
+    Blocks blocks(results.size());
+    for (std::size_t j = 0; j < inputs.size(); ++j) {
+      const auto column = [&](const Tensor& tangent) { return push({tangent}, j, create_graph_); };
+      const Tensors columns =
+          inputs[j].numel() == 0 ? Tensors() : images_of_basis(column, inputs[j], chunk);
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        blocks[i].push_back(
+            block_of(columns.empty() ? Tensor() : moved_dim(columns[i], 0, results[i].dim()),
+                     results[i], inputs[j]));
+      }
+    }
+    return blocks;
   }
 
   GradMode mode_{true};
@@ -134,22 +247,12 @@ std::pair<Tensors, Tensors> vjp(const OfTensors& f, const Tensors& x, const Tens
                                              at.inputs, options.create_graph)};
 }
 
-// Backward is linear in the outputs' gradients, so its own backward applies the Jacobian itself.
 std::pair<Tensors, Tensors> jvp(const OfTensors& f, const Tensors& x, const Tensors& v,
                                 const DerivativeOptions& options) {
   const Evaluation at("jvp", f, x, options);
   const Tensors tangents = at.vectors(v, at.inputs, "input");
-  Tensors products;
-  Tensors seeds;
-  for (const Tensor& output : at.outputs) {
-    products.push_back(zeros_like(output));
-    if (output.requires_grad()) seeds.push_back(products.back().requires_grad_());
-  }
-  const Tensors found = pull_back(pull_back(at.outputs, products, at.inputs, true), tangents, seeds,
-                                  options.create_graph);
-  auto next = found.begin();
-  for (Tensor& product : products) product = product.requires_grad() ? *next++ : product;
-  return {at.released(at.outputs), products};
+  return {at.released(at.outputs),
+          PushForward(at.outputs, at.inputs)(tangents, 0, options.create_graph)};
 }
 
 std::pair<Tensor, Tensors> hvp(const OfTensors& f, const Tensors& x, const Tensors& v,

@@ -31,6 +31,7 @@ stand_ins = {
   ), []],
   'cublas': [cuda_major, files('libraries/cublas.cpp'), []],
   'cublasLt': [cuda_major, files('libraries/cublaslt.cpp'), []],
+  'cusolver': [cpp.get_define('CUSOLVER_VER_MAJOR', prefix: '#include <cusolver_common.h>', dependencies: cuda_headers), files('libraries/cusolver.cpp'), []],
   'nvrtc': [cuda_major, files('libraries/nvrtc.cpp'), []],
 }
 if has_cudnn

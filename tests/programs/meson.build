@@ -27,6 +27,7 @@ if get_option('examples')
     'cnn': ['cnn', path['cnn']],
     'custom_op': ['prints', 'gradient .*0.0625', path['custom_op']],
     'finetune': ['finetune', path['finetune'], tiny_models.full_path()],
+    'fit': ['fit', path['fit']],
     'gpt': ['gpt', path['gpt']],
     'gpt2': ['gpt2', path['gpt2'], tiny_models.full_path()],
     'llama': ['llama', path['llama'], tiny_models.full_path()],

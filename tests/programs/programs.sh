@@ -82,6 +82,16 @@ cnn() {
   [[ ! -e new.safetensors ]]
 }
 
+# fit PROGRAM: each estimate is within four standard errors of the truth, and the plot has the data.
+fit() {
+  local output
+  output=$("$1" --points 500)
+  expect 'as the (gradient|change) is small' "$output"
+  [[ $(awk 'NF == 4 && $3 > 0 && $3 < 0.05 && ($2 - $4) ^ 2 < 16 * $3 ^ 2' <<<"$output" | wc -l) == 5 ]]
+  [[ $(grep -c '<circle' fit.svg) == 500 ]]
+  refuses 'cannot write nowhere/fit.svg' "$1" --plot nowhere/fit.svg
+}
+
 # gpt PROGRAM: it learns a text, however that was saved, and a killed run resumes to the same end.
 gpt() {
   local run=("$1" --layers 1 --width 32 --context 16 --steps 1000 --temperature 0 --length 24 --prompt 'the q')

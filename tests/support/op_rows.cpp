@@ -1,6 +1,9 @@
 // The table of elementwise ops. A registered op that has no row here fails a test.
 #include "support/op_table.hpp"
 
+#include <boost/math/special_functions/digamma.hpp>
+#include <boost/math/special_functions/erf.hpp>
+
 #include <cmath>
 
 namespace testing {
@@ -71,6 +74,32 @@ OpRow function(std::string name, decltype(OpRow::real) real, double ulps, double
           .floats_integers = true};
 }
 
+OpRow with_complex(OpRow row, decltype(OpRow::complex) complex) {
+  row.complex = std::move(complex);
+  return row;
+}
+
+Real inverse_erf(Real x) {
+  if (std::fabs(x) < 1) return x == 0 ? x : boost::math::erf_inv(x);
+  return std::fabs(x) == 1 ? x * INFINITY : NAN;
+}
+
+Real normal_below(Real x) { return std::erfc(-x / std::sqrt(2.0L)) / 2; }
+
+/// The lower tail is Laplace's continued fraction.
+Real log_normal_below(Real x) {
+  if (!(x < -5)) return x > 0 ? std::log1p(-normal_below(-x)) : std::log(normal_below(x));
+  Real fraction = -x;
+  for (int k = 200; k > 0; --k) fraction = k / fraction - x;
+  return -x * x / 2 - std::log(fraction * std::sqrt(2 * std::acos(-1.0L)));
+}
+
+Real digamma_of(Real x) {
+  if (x == 0) return -1 / x;
+  if (x == INFINITY) return x;
+  return x > 0 || (x < 0 && x != std::floor(x)) ? boost::math::digamma(x) : NAN;
+}
+
 OpRow with_floor(OpRow row, decltype(OpRow::floor) floor) {
   row.floor = std::move(floor);
   return row;
@@ -102,6 +131,9 @@ std::vector<OpRow> arithmetic_rows() {
       {.name = "pow",
        .real = REAL(std::pow(x, y)),
        .integer = INTEGER(integer_pow(x, y)),
+       .complex = COMPLEX(y == 0.0L                   ? 1
+                          : x == 0.0L && y.real() > 0 ? 0
+                                                      : std::exp(y * std::log(x))),
        .ulps = 1.5,
        .low = 0.2},
       {.name = "fmod",
@@ -157,8 +189,16 @@ std::vector<OpRow> analytic_rows() {
        .complex = COMPLEX(std::exp(x)),
        .ulps = 1,
        .floats_integers = true},
-      function("log", REAL(std::log(x)), 1, 0.2),
-      function("sqrt", REAL(std::sqrt(x)), 0, 0.2),
+      with_complex(function("log", REAL(std::log(x)), 1, 0.2), COMPLEX(std::log(x))),
+      with_complex(function("sqrt", REAL(std::sqrt(x)), 0, 0.2), COMPLEX(std::sqrt(x))),
+      function("erfc", REAL(std::erfc(x)), 2),
+      function("erfinv", REAL(inverse_erf(x)), 3, -0.8, 0.8),
+      function("ndtr", REAL(normal_below(x)), 3),
+      function("log_ndtr", REAL(log_normal_below(x)), 4),
+      with_floor(function("lgamma", REAL(std::lgamma(x)), 4, 0.2), REAL(x < 0 ? 4 : 0)),
+      with_floor(function("digamma", REAL(digamma_of(x)), 4, 0.2),
+                 REAL(x < 0 && x > -1e19L ? 4 + std::log(1 - x) : 2)),
+      function("xlogy", REAL(x == 0 && !std::isnan(y) ? 0 : x * std::log(y)), 2.5),
       function("tanh", REAL(std::tanh(x)), 3.5),
       function("sigmoid", REAL(1 / (1 + std::exp(-x))), 3),
       function("expm1", REAL(std::expm1(x)), 2),

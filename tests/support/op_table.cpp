@@ -91,8 +91,11 @@ bool element_matches(const OpRow& row, DType dtype, std::array<Wide, 3> in, Wide
   const DType result = result_dtype(row, dtype);
   if (is_complex(dtype) || is_complex(result)) {
     const Wide exact = row.complex(in[0], in[1], in[2]);
-    return actual == exact || !std::isfinite(std::abs(exact)) ||
-           std::abs(actual - exact) <= 4 * ulp(std::abs(exact), format_of(result));
+    // A power magnifies the rounding of its logarithm.
+    const Real gain =
+        row.name == "pow" && in[0] != 0.0L ? 1 + std::abs(in[1] * std::log(in[0])) : 1;
+    return actual == exact || !std::isfinite(rounded(std::abs(exact), format_of(result))) ||
+           std::abs(actual - exact) <= 4 * gain * ulp(std::abs(exact), format_of(result));
   }
   if (dtype <= int64 && result == float32) {
     for (Wide& operand : in) operand = rounded(operand.real(), format_of(float32));

@@ -77,6 +77,14 @@ inline std::int64_t peak_bytes_of(const std::function<void()>& action) {
   return memory_stats(device).peak_bytes - before;
 }
 
+/// Sets the default dtype for a scope.
+struct DefaultDtype {
+  explicit DefaultDtype(DType dtype) { set_default_dtype(dtype); }
+  DefaultDtype(const DefaultDtype&) = delete;
+  DefaultDtype& operator=(const DefaultDtype&) = delete;
+  ~DefaultDtype() { set_default_dtype(float32); }
+};
+
 /// Ways to hold the same values in memory.
 enum class Layout { packed, reversed_dims, every_other, unaligned };
 inline constexpr std::array every_layout{Layout::packed, Layout::reversed_dims, Layout::every_other,

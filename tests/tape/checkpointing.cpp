@@ -177,3 +177,12 @@ TEST_CASE("a checkpoint notices a change to what only decided a position or a nu
     scores[2] = 0;
   }
 }
+
+TEST_CASE("a checkpoint keeps the numbers that it was given") {
+  const Tensor x = leaf({1, 2});
+  const auto step = [](int power, const Tensor& a, double scale) { return pow(a, power) * scale; };
+  Tensor y = x;
+  for (int power = 2; power < 4; ++power) y = checkpoint(step, power, y, 0.5);
+  y.sum().backward();
+  CHECK_CLOSE(x.grad(), {0.375, 12}, 1e-15);
+}

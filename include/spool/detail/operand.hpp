@@ -121,6 +121,10 @@ class Methods {
   Self log10() const { return call<"log10">(self()); }
   Self rsqrt() const { return call<"rsqrt">(self()); }
   Self erf() const { return call<"erf">(self()); }
+  Self erfc() const { return call<"erfc">(self()); }
+  Self erfinv() const { return call<"erfinv">(self()); }
+  Self lgamma() const { return call<"lgamma">(self()); }
+  Self digamma() const { return call<"digamma">(self()); }
   Self sin() const { return call<"sin">(self()); }
   Self cos() const { return call<"cos">(self()); }
   Self tan() const { return call<"tan">(self()); }

@@ -28,5 +28,7 @@ SPOOL_API Tensor xavier_normal_(const Tensor& weight, double gain = 1);
 SPOOL_API Tensor kaiming_uniform_(const Tensor& weight, double a = 0);
 /// Normal, with that variance.
 SPOOL_API Tensor kaiming_normal_(const Tensor& weight, double a = 0);
+/// Random orthonormal rows or columns, whichever are fewer, times `gain`.
+SPOOL_YIELDING_API Tensor orthogonal_(const Tensor& weight, double gain = 1);
 
 }  // namespace spool::nn::init

@@ -124,6 +124,21 @@ enum class LineSearch : std::uint8_t {
   strong_wolfe,  ///< It starts there, and is refined until the strong Wolfe conditions hold.
 };
 
+/// Why a solver stopped.
+enum class StopReason : std::uint8_t {
+  not_started,      ///< It has not run, or its last run threw.
+  small_gradient,   ///< The gradient is within its tolerance.
+  small_change,     ///< The last move, or what it gained, is within its tolerance.
+  no_progress,      ///< It found no move that lowers the loss.
+  max_iterations,   ///< It used up its moves.
+  max_evaluations,  ///< It used up its calls of the function.
+};
+
+/// The reason, as a phrase such as "the gradient is small".
+SPOOL_API std::string_view to_string(StopReason reason);
+/// Prints that phrase.
+SPOOL_API std::ostream& operator<<(std::ostream& out, StopReason reason);
+
 /// Options of `LBFGS`.
 struct LBFGSOptions {
   double lr = 1;                                 ///< The learning rate.
@@ -143,6 +158,8 @@ class SPOOL_API LBFGS : public Optimizer {
   /// As `step_with`.
   Tensor step(const std::function<Tensor()>& closure) { return step_with(closure); }
   using Optimizer::step;
+  /// Why the last step ended.
+  StopReason stop_reason() const;
 };
 
 }  // namespace spool::optim

@@ -13,6 +13,8 @@
   X(pow, 2, u10)                 \
   X(hypot, 2, u05)               \
   X(erf, 1, u10)                 \
+  X(erfc, 1, u15)                \
+  X(lgamma, 1, u10)              \
   X(sin, 1, u10)                 \
   X(cos, 1, u10) X(tan, 1, u10) X(asin, 1, u10) X(acos, 1, u10) X(atan, 1, u10) X(atan2, 2, u10)
 

@@ -23,6 +23,8 @@ void run(const task::Select& task);
 void run(const task::Gather& task);
 void run(const task::Scatter& task);
 void run(const task::Matmul& task);
+void run(const task::Factorize& task);
+void run(const task::Substitute& task);
 /// Every further buffer that oneDNN is handed comes from `scratch`.
 void run(const task::Convolve& task, Allocator& scratch = cpu_backend().allocator());
 void run(const task::Pool& task);

@@ -15,7 +15,8 @@
   X(log1p, Log1p, T) X(erf, Erf, T) X(sin, Circular<Prim::sin>, T) X(cos, Circular<Prim::cos>, T)  \
   X(tan, Circular<Prim::tan>, T) X(asin, Sleef_asin, T) X(acos, Sleef_acos, T)                     \
   X(atan, Sleef_atan, T) X(atan2, Sleef_atan2, T, T) X(pow, Pow, T, T)                             \
-  X(hypot, Sleef_hypot, T, T) X(normal_cdf, NormalCdf, T)
+  X(hypot, Sleef_hypot, T, T) X(normal_cdf, NormalCdf, T) X(erfc, Sleef_erfc, T)                   \
+  X(lgamma, Sleef_lgamma, T)
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();

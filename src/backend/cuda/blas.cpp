@@ -45,6 +45,22 @@ Blas::Blas(const Stream& stream)
   check(library_.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
 }
 
+// By columns everything is transposed: the sides change places, and so do the triangles.
+void Blas::substitute(const task::Substitute& task) const {
+  const View &triangles = task.triangles, &sides = task.sides;
+  const auto solve = [&]<class T>(auto trsm, T one) {
+    const auto n = static_cast<int>(triangles.shape[1]), rows = static_cast<int>(sides.shape[1]),
+               columns = static_cast<int>(sides.shape[2]);
+    for (std::int64_t i = 0; i < sides.shape[0]; ++i)
+      check(trsm(handle_.get(), task.form.left ? CUBLAS_SIDE_RIGHT : CUBLAS_SIDE_LEFT,
+                 task.form.upper ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER,
+                 task.form.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                 task.form.unit ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT, columns, rows, &one,
+                 triangles.as<T>() + i * n * n, n, sides.as<T>() + i * rows * columns, columns));
+  };
+  sides.dtype == float32 ? solve(library_.cublasStrsm, 1.0F) : solve(library_.cublasDtrsm, 1.0);
+}
+
 // cuBLAS is column-major, so it is asked for the transpose: out' = b' a'.
 void Blas::matmul(const task::Matmul& task) const {
   const auto& [a, b, out, accumulate] = task;

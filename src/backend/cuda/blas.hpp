@@ -11,6 +11,8 @@ struct BlasLibrary : LateLibrary {
   BlasLibrary() : LateLibrary("libcublas", CUBLAS_VER_MAJOR) {}
   SPOOL_LATE(cublasCreate);
   SPOOL_LATE(cublasDestroy);
+  SPOOL_LATE(cublasDtrsm);
+  SPOOL_LATE(cublasStrsm);
   SPOOL_LATE(cublasGemmBatchedEx_64);
   SPOOL_LATE(cublasGemmStridedBatchedEx_64);
   SPOOL_LATE(cublasGetStatusString);
@@ -30,6 +32,8 @@ class Blas {
  public:
   explicit Blas(const Stream& stream);
   void matmul(const task::Matmul& task) const;
+  /// With a call for each matrix.
+  void substitute(const task::Substitute& task) const;
   /// They share its workspace.
   Epilogues& epilogues();
 

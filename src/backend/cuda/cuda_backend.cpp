@@ -3,6 +3,7 @@
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/folds.hpp"
 #include "backend/cuda/map.hpp"
+#include "backend/cuda/solver.hpp"
 #include "backend/cuda/staging.hpp"
 #include "core/dtype.hpp"
 #include "core/log.hpp"
@@ -232,6 +233,8 @@ class CudaBackend final : public Backend {
 
   gpu::Blas& blas() { return blas_ ? *blas_ : blas_.emplace(stream_); }
 
+  gpu::Solver& solver() { return solver_ ? *solver_ : solver_.emplace(stream_); }
+
   /// What `run` does, without the lock at first.
   template <class Kind>
   void start(const Kind& task) {
@@ -297,6 +300,34 @@ class CudaBackend final : public Backend {
     start(task::Matmul{batch_of(a), batch_of(b), batch_of(out), true});
   }
 
+  /// Whether a thread each serves a batch better than a call each, at so many steps for a thread.
+  static bool suits_threads(std::int64_t batch, std::int64_t steps) {
+    return steps <= std::max<std::int64_t>(4096, 256 * batch);
+  }
+
+  // These two work in place, so what has started cannot be tried again.
+
+  void start(const task::Factorize& task) {
+    const std::int64_t n = task.matrices.shape[1];
+    const View* const wide = task.sides != nullptr ? task.sides : task.left;
+    const std::int64_t steps =
+        n * task.matrices.shape[2] * (wide != nullptr ? n + wide->shape[1] : n);
+    const bool by_threads = suits_threads(task.matrices.shape[0], steps);
+    if (!by_threads) with_room([&] { solver(); });
+    const Scope scope(*this);
+    touch_all(task);
+    by_threads ? gpu::run(stream_, task) : solver().factorize(task);
+  }
+
+  void start(const task::Substitute& task) {
+    const bool by_threads =
+        suits_threads(task.sides.shape[0], task.triangles.shape[1] * task.triangles.shape[1] * 4);
+    if (!by_threads) with_room([&] { blas(); });
+    const Scope scope(*this);
+    touch_all(task);
+    by_threads ? gpu::run(stream_, task) : blas().substitute(task);
+  }
+
   void enqueue(const auto& task) { gpu::run(stream_, task); }
 
   void enqueue(const task::Upload& task) {
@@ -330,6 +361,7 @@ class CudaBackend final : public Backend {
   std::set<CudaBackend*> peers_;
   std::optional<gpu::Uploader> uploader_;
   std::optional<gpu::Blas> blas_;
+  std::optional<gpu::Solver> solver_;
 #if SPOOL_HAS_CUDNN
   std::optional<gpu::Cudnn> cudnn_;
 #endif

@@ -66,7 +66,7 @@ configure_file(
 )
 
 # Libraries of their own, so that the C++ compiler and not nvcc links Spool.
-foreach name : ['fill', 'index', 'logits', 'pool', 'random', 'reduce', 'resample', 'scan', 'sort', 'transform']
+foreach name : ['fill', 'index', 'logits', 'pool', 'random', 'reduce', 'resample', 'scan', 'small_matrices', 'sort', 'transform']
   # Meson 1.0 reads this list of headers but does not ask for it, so an edit would go unnoticed.
   headers = meson.current_build_dir() / 'libspool_cuda_@0@.a.p/@0@.cu.o.d'.format(name)
   objects += static_library(
@@ -95,6 +95,7 @@ sources += files(
   'row_writer.cpp',
   'runtime.cpp',
   'segments.cpp',
+  'solver.cpp',
   'staging.cpp',
   'writer.cpp',
 )

@@ -75,6 +75,12 @@ void run(const Stream& stream, const task::Gather& task);
 void run(const Stream& stream, const task::Scatter& task);
 void run(const Stream& stream, const task::Pool& task);
 void run(const Stream& stream, const task::Unpool& task);
+/// These two give a thread to each matrix, or each right side.
+void run(const Stream& stream, const task::Factorize& task);
+void run(const Stream& stream, const task::Substitute& task);
+
+/// What is left of a Cholesky or LU factorisation after cuSOLVER's calls.
+void conclude(const Stream& stream, const task::Factorize& task, const int* pivots);
 
 /// Reports to another stream's `faults` those that this one has when it gets there.
 void pass_on_faults(const Stream& stream, unsigned* target);

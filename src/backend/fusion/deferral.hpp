@@ -2,6 +2,7 @@
 
 #include "backend/backend.hpp"
 #include "core/fork.hpp"
+#include "core/samples.hpp"
 
 // Auto-fusion, as the rest of the library sees it. `launch` puts large Maps off into their thread's
 // window, which runs them as few kernels once something needs their memory.
@@ -30,6 +31,7 @@ void finish_all(Device device, std::string_view cause);
 
 /// A view's address, for the library to read or write before it launches anything else on that.
 inline std::byte* settled(const View& view, std::string_view cause) {
+  if (is_batched(view)) fail_batched(cause);
   if (view.storage->is_held()) finish_before({}, std::array{&view}, cause);
   return view.data;
 }

@@ -26,9 +26,19 @@ struct Expm1 : Primitive<Prim::expm1> {
   static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g * exp(x)}; }
 };
 
-struct Log : Primitive<Prim::log> {
-  static constexpr OpInfo info = real_function("log", "out = ln(x)");
-  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / x}; }
+struct Log {
+  static constexpr OpInfo info{"log", "out = ln(x)", inexact_types, Promotion::floating};
+  static Expr forward(Expr x) {
+    if (!is_complex(x.dtype())) return prim(Prim::log, x);
+    const Expr re = real(x), im = imag(x), scale = moderating_scale(re, im);
+    const Expr large = maximum(abs(re), abs(im)), small = minimum(abs(re), abs(im));
+    // Near the unit circle the length would round away all that its logarithm has.
+    return make_complex(
+        where(large > 0.5 && large < 2, log1p((large - 1) * (large + 1) + small * small) * 0.5,
+              log(hypot(re * scale, im * scale)) - log(scale)),
+        atan2(im, re));
+  }
+  static Grads<1> backward(Expr g, Expr x, Expr /*out*/) { return {g / conj(x)}; }
 };
 
 struct Log1p : Primitive<Prim::log1p> {
@@ -57,9 +67,20 @@ struct LogAddExp {
   }
 };
 
-struct Sqrt : Primitive<Prim::sqrt> {
-  static constexpr OpInfo info = real_function("sqrt", "out = the square root of x");
-  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g / (2 * out)}; }
+struct Sqrt {
+  static constexpr OpInfo info{"sqrt", "out = the square root of x", inexact_types,
+                               Promotion::floating};
+  static Expr forward(Expr x) {
+    if (!is_complex(x.dtype())) return prim(Prim::sqrt, x);
+    const Expr re = real(x), im = imag(x), scale = moderating_scale(re, im);
+    // The larger part is a sum of positive terms, and the smaller follows from it.
+    const Expr large =
+        where(isinf(im), HUGE_VAL,
+              sqrt((abs(re * scale) + hypot(re * scale, im * scale)) * 0.5) / sqrt(scale));
+    const Expr small = where(isinf(im) || large == 0, abs(im), abs(im) / (2 * large));
+    return make_complex(where(re < 0, small, large), copysign(where(re < 0, large, small), im));
+  }
+  static Grads<1> backward(Expr g, Expr /*x*/, Expr out) { return {g / (2 * conj(out))}; }
 };
 
 struct Rsqrt {

@@ -138,10 +138,17 @@ struct Monomial {
 };
 
 struct Pow {
-  static constexpr OpInfo info{"pow", "out = x ^ y", real_types};
+  static constexpr OpInfo info{"pow", "out = x ^ y", numeric_types};
   static constexpr auto inputs = x_and_y("the base", "the exponent");
-  static Expr forward(Expr x, Expr y) { return prim(Prim::pow, x, y); }
+  static Expr forward(Expr x, Expr y) {
+    if (!is_complex(x.dtype())) return prim(Prim::pow, x, y);
+    const Expr power = exp(y.to(complex128) * log(x.to(complex128)));
+    return where(y == 0, 1, where(x == 0 && real(y) > 0, 0, power));
+  }
   static Grads<2> backward(Expr g, Expr x, Expr y, Expr out) {
+    if (is_complex(x.dtype()))
+      return {g * conj(y * pow(where(x == 0 && y == 0, 1, x), y - 1)),
+              g * conj(out * log(where(x == 0 && real(y) >= 0, 1, x)))};
     // Where x ^ (y - 1) is out of range and x ^ y is nearer to it, the division by x comes last.
     const Expr bits = abs(log2(where(x == 0 || isinf(x), 1, abs(x))) * (y - 1));
     const Expr is_far = y < 0.5 && bits > widest_exponent(x) && isfinite(y);
@@ -153,18 +160,16 @@ struct Pow {
 
 /// `pow` with a C++ number as the exponent. A negative one would truncate integers to zero.
 struct PowNegative : Pow {
-  static constexpr OpInfo info{"pow with a negative exponent", Pow::info.equation,
-                               dtypes::floating};
+  static constexpr OpInfo info{"pow with a negative exponent", Pow::info.equation, inexact_types};
 };
 
 /// `pow` with the C++ number `Halves / 2` as the exponent, which then only takes part in promotion.
 template <int Halves>
 struct PowFixed {
   static constexpr OpInfo info{Halves < 0 ? PowNegative::info.name : "pow", Pow::info.equation,
-                               Halves < 0    ? inexact_types
-                               : Halves == 1 ? real_types
-                                             : numeric_types};
+                               Halves < 0 ? inexact_types : numeric_types};
   static Expr forward(Expr x, Expr /*y*/) {
+    if (Halves == 1 && is_complex(x.dtype())) return sqrt(x);
     // C's pow differs from sqrt at -0 and -inf.
     if (Halves == 1) return where(x == -HUGE_VAL, HUGE_VAL, sqrt(x) + 0);
     if (Halves == -2) return 1 / x;
@@ -172,7 +177,7 @@ struct PowFixed {
     return Halves == 4 ? x * x : x * x * x;
   }
   static Grads<2> backward(Expr g, Expr x, Expr /*y*/, Expr out) {
-    if (Halves == 1) return {g * (0.5 / out)};
+    if (Halves == 1) return {g * (0.5 / conj(out))};
     if (Halves == -2) return {Reciprocal::backward(g, x, out)[0]};
     if (Halves == 2) return {g};
     return {Halves == 4 ? g * conj(x) * 2 : g * conj(x) * conj(x) * 3};

@@ -33,7 +33,7 @@ constexpr std::array<Input, 2> x_and_y(std::string_view x, std::string_view y) {
 
 inline constexpr std::array one_input{Input{"x", "the operand"}};
 
-/// The description of a function of real numbers, which takes integers as float32.
+/// The description of a function of real numbers, which takes integers as the default dtype.
 constexpr OpInfo real_function(std::string_view name, std::string_view equation) {
   return {name, equation, dtypes::floating, Promotion::floating};
 }
@@ -46,7 +46,7 @@ struct Primitive {
 
 inline Expr make_complex(Expr re, Expr im) { return call<"complex">(re, im); }
 
-/// A number in the dtype of `model`; a choice between two bare numbers would be float32.
+/// A number in the dtype of `model`.
 inline Expr number_like(Expr model, double value) { return Expr(value).to(model.dtype()); }
 
 /// 2 to this power, and its reciprocal, are the ends of the range of normal numbers of x's dtype.

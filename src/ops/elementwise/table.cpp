@@ -5,6 +5,7 @@
 #include "ops/elementwise/arithmetic.hpp"
 #include "ops/elementwise/logic.hpp"
 #include "ops/elementwise/piecewise.hpp"
+#include "ops/elementwise/special.hpp"
 #include "ops/elementwise/trigonometric.hpp"
 
 #include <boost/hana/flatten.hpp>
@@ -41,7 +42,7 @@ constexpr Row row_of() {
 
 constexpr auto table = hana::unpack(
     hana::flatten(hana::make_tuple(arithmetic_ops, piecewise_ops, analytic_ops, trigonometric_ops,
-                                   activation_ops, logic_ops)),
+                                   activation_ops, special_ops, logic_ops)),
     [](auto... types) { return std::array{row_of<typename decltype(types)::type>()...}; });
 
 template <template <Ties> class Op>

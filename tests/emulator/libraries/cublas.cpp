@@ -1,4 +1,4 @@
-// cuBLAS: the general matrix product.
+// cuBLAS: the general matrix product, and triangular systems.
 #include "libraries/products.hpp"
 
 using namespace emulator;
@@ -6,6 +6,42 @@ using namespace emulator;
 namespace {
 
 Handles<cublasHandle_t, Context, CUBLAS_STATUS_NOT_INITIALIZED> contexts("cuBLAS handle");
+
+template <class T>
+void solve_triangular(const Context& context, cublasSideMode_t side, cublasFillMode_t fill,
+                      cublasOperation_t op, cublasDiagType_t diagonal, Index m, Index n,
+                      const T* alpha, const T* a, Index lda, T* b, Index ldb) {
+  const bool is_left = side == CUBLAS_SIDE_LEFT;
+  const Index order = is_left ? m : n;
+  const Matrices triangle{a, {}, op, order, order, lda, 0}, sides{b, {}, CUBLAS_OP_N, m, n, ldb, 0};
+  triangle.check("A");
+  sides.check("B");
+  if (fill > CUBLAS_FILL_MODE_UPPER) fail(invalid, "A must be upper or lower");
+  if (context.pointer_mode != CUBLAS_POINTER_MODE_HOST) unsupported("alpha on the device in trsm");
+  const T scale = host_scalar<T>(alpha, invalid);
+  const auto solve = [=] {
+    const T* const known = triangle.matrix<T>(0);
+    T* const x = sides.matrix<T>(0);
+    // From the right it is the transposed system, row by row.
+    const auto factor = [&](Index i, Index k) {
+      return known[is_left ? triangle.at(i, k) : triangle.at(k, i)];
+    };
+    const bool is_lower = ((fill == CUBLAS_FILL_MODE_LOWER) == (op == CUBLAS_OP_N)) == is_left;
+    for (Index lane = 0; lane < (is_left ? n : m); ++lane) {
+      const auto unknown = [&](Index i) -> T& {
+        return x[is_left ? sides.at(i, lane) : sides.at(lane, i)];
+      };
+      const auto place = [&](Index turn) { return is_lower ? turn : order - 1 - turn; };
+      for (Index turn = 0; turn < order; ++turn) {
+        const Index i = place(turn);
+        T rest = scale * unknown(i);
+        for (Index k = 0; k < turn; ++k) rest -= factor(i, place(k)) * unknown(place(k));
+        unknown(i) = diagonal == CUBLAS_DIAG_UNIT ? rest : rest / factor(i, i);
+      }
+    }
+  };
+  stream_for_kernel(context.stream).enqueue("cuBLAS calls", {"a cuBLAS triangular solve", solve});
+}
 
 }  // namespace
 
@@ -93,6 +129,22 @@ cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t o
                  beta,
                  count},
                 compute);
+  });
+}
+
+cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,
+                           cublasOperation_t op, cublasDiagType_t diagonal, int m, int n,
+                           const float* alpha, const float* a, int lda, float* b, int ldb) {
+  return blas_call(__func__, [&] {
+    solve_triangular(*contexts[handle], side, fill, op, diagonal, m, n, alpha, a, lda, b, ldb);
+  });
+}
+
+cublasStatus_t cublasDtrsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,
+                           cublasOperation_t op, cublasDiagType_t diagonal, int m, int n,
+                           const double* alpha, const double* a, int lda, double* b, int ldb) {
+  return blas_call(__func__, [&] {
+    solve_triangular(*contexts[handle], side, fill, op, diagonal, m, n, alpha, a, lda, b, ldb);
   });
 }
 

@@ -1,0 +1,227 @@
+// Systems of linear equations: Cholesky's factor, and what comes from LU or a triangle.
+#include "ops/linalg/matrices.hpp"
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+/// Calls `solve(a, b)` with equal batches, off the tape. A matrix of `a` that serves several of
+/// `b`, be they a batch or samples, gets them all as further columns, and is not repeated.
+Tensor with_equal_batches(const Tensor& a, const Tensor& b, const auto& solve) {
+  if (is_batched(impl(b)) && !is_batched(impl(a))) {
+    const SampleAxes axes = axes_of(impl(b));
+    Tensor all = with_all_samples(b);
+    while (all.dim() < a.dim() + std::ssize(axes)) all = all.unsqueeze(std::ssize(axes));
+    return make_tensor(as_samples(impl(with_equal_batches(a, all, solve)), axes));
+  }
+  const Shape own = batch_and(a);
+  if (own == batch_and(b)) return solve(a, b);
+  Shape whole = broadcast("solve", own, batch_and(b));
+  const std::size_t rank = whole.size();
+  const Mask shared = broadcast_dims(own, whole);
+  whole.push_back(b.size(-2));
+  whole.push_back(b.size(-1));
+  Shape order;
+  for (const Mask wanted : {~shared & first(rank + 1), shared | bit(rank + 1)}) {
+    for (Mask rest = wanted; rest != 0; rest &= rest - 1) order.push_back(lowest(rest));
+  }
+  const Tensor moved = b.expand(whole).permute(order);
+  const std::size_t columns_from = rank + 1 - std::popcount(shared);
+  const Tensor x = solve(
+      a, moved.reshape(batch_and(a, {b.size(-2), product(moved.shape(), columns_from, rank + 2)})));
+  return x.reshape(moved.shape()).permute(inverse_of(order)).contiguous();
+}
+
+struct Substitution {
+  static constexpr Info info{"solve_triangular"};
+  static constexpr bool saves_result = true;
+  bool upper;
+  bool unit;
+
+  Tensor forward(Saver saver, const Tensor& triangles, const Tensor& sides) const {
+    saver.save(triangles);
+    return with_equal_batches(triangles, sides, [&](const Tensor& a, const Tensor& b) {
+      // Neither is transposed in memory: the system is, instead.
+      const auto lies_by_columns = [](const Tensor& x) {
+        return !x.is_contiguous() && transposed(x).is_contiguous();
+      };
+      const bool flips_a = lies_by_columns(a), flips_b = lies_by_columns(b);
+      const Tensor packed = (flips_a ? transposed(a) : a).contiguous();
+      const Tensor x = (flips_b ? transposed(b) : b).clone();
+      launch(task::Substitute{as_batch(packed, 2),
+                              {upper != flips_a, unit, flips_a != flips_b, !flips_b},
+                              as_batch(x, 2)});
+      return flips_b ? transposed(x) : x;
+    });
+  }
+  void backward(const Tensor& g, Input a, Input b, const Tensor& x) const {
+    Tensor pulled = substituted(transposed(a.value()), g, !upper, unit);
+    if (a.needs_grad()) {
+      const auto within_triangle = fuse([&](Expr outer) {
+        const Expr depth = depth_below_diagonal(a.value());
+        return where((upper ? -depth : depth) >= (unit ? 1 : 0), -outer, 0);
+      });
+      a.send(within_triangle(matmul(pulled, transposed(x))));
+    }
+    b.send(std::move(pulled));
+  }
+};
+
+struct Solution {
+  static constexpr Info info{"solve"};
+  static constexpr bool saves_result = true;
+  std::string_view checking_op = {};  ///< If set, a singular matrix is an Error.
+
+  Tensor forward(Saver saver, const Tensor& matrices, const Tensor& sides) const {
+    saver.save(matrices);
+    return with_equal_batches(matrices, sides, [&](const Tensor& a, const Tensor& b) {
+      const Factorization lu{a.clone(), transposed(b).clone()};
+      const Tensor status = a.numel() != 0 ? lu.run(Factors::lu) : Tensor();
+      if (status.defined() && !checking_op.empty())
+        check_status(checking_op, status, [](std::int64_t pivot) {
+          return "is singular: pivot " + std::to_string(pivot - 1) + " is zero";
+        });
+      return transposed(lu.sides);
+    });
+  }
+  static void backward(const Tensor& g, Input a, Input b, const Tensor& x) {
+    Tensor pulled = solved(transposed(a.value()), g);
+    if (a.needs_grad()) a.send(matmul(-pulled, transposed(x)));
+    b.send(std::move(pulled));
+  }
+};
+
+struct Cholesky {
+  static constexpr Info info{"cholesky"};
+  static constexpr bool saves_result = true;
+
+  static Tensor forward(const Tensor& a) {
+    const Factorization factor{allocate(a.shape(), a.dtype(), a.device())};
+    fuse([&](Expr x) {
+      return where(depth_below_diagonal(a) >= 0, x, 0);
+    }).assign({factor.matrices}, a);
+    if (a.numel() != 0)
+      check_status(info.name, factor.run(Factors::cholesky), [](std::int64_t order) {
+        return "is not positive definite: its leading minor of order " + std::to_string(order) +
+               " is not positive";
+      });
+    return factor.matrices;
+  }
+  static void backward(Tensor g, Input a, const Tensor& factor) {
+    const Tensor upper = transposed(factor);
+    const auto half_mirrored = fuse([&](Expr x, Expr mirrored) {
+      return where(depth_below_diagonal(factor) >= 0, x, mirrored) * 0.5;
+    });
+    // Each step frees the one before.
+    g = matmul(upper, std::exchange(g, {}));
+    g = half_mirrored(g, transposed(g));
+    g = substituted(upper, g, true);
+    g = transposed(substituted(upper, transposed(g), true));
+    a.send(std::move(g));
+  }
+};
+
+/// Calls `solve(a, b)` for the system a x = b that stands for the one given.
+Tensor as_left_system(std::string_view op, const Tensor& a, const Tensor& b, bool left,
+                      bool has_vectors, const auto& solve) {
+  const Tensor sides = has_vectors ? b.unsqueeze(-1) : left || b.dim() < 2 ? b : transposed(b);
+  check_sides(op, a, sides, b);
+  const Tensor x = solve(left ? a : transposed(a), sides);
+  return has_vectors ? x.squeeze(-1) : left ? x : transposed(x);
+}
+
+void check_diagonal(std::string_view op, const Tensor& a) {
+  if (a.numel() == 0) return;
+  check_status(op, (diagonal_of(a.detach()) == 0).any(-1),
+               [](std::int64_t) { return "is singular: it has a zero on its diagonal"; });
+}
+
+}  // namespace
+
+Tensor detail::solved(const Tensor& a, const Tensor& b) { return apply(Solution(), a, b); }
+
+Tensor detail::substituted(const Tensor& a, const Tensor& b, bool upper, bool unit) {
+  return apply(Substitution{upper, unit}, a, b);
+}
+
+Tensor linalg::cholesky(const Tensor& a, const CholeskyOptions& options) {
+  return composite(Cholesky::info, [&] {
+    check_square(Cholesky::info.name, a);
+    return options.upper ? transposed(apply(Cholesky(), transposed(a))) : apply(Cholesky(), a);
+  });
+}
+
+Tensor linalg::cholesky_solve(const Tensor& b, const Tensor& factor,
+                              const CholeskyOptions& options) {
+  constexpr std::string_view op = "cholesky_solve";
+  return composite(op, [&] {
+    check_square(op, factor);
+    check_diagonal(op, factor);
+    const bool has_vectors = impl(b, op).rank() != 0 && is_vectors(factor, b);
+    return as_left_system(op, factor, b, true, has_vectors, [&](const Tensor& a, const Tensor& y) {
+      const Tensor lower = options.upper ? transposed(a) : a;
+      return substituted(transposed(lower), substituted(lower, y, false), true);
+    });
+  });
+}
+
+Tensor linalg::solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
+  constexpr std::string_view op = Solution::info.name;
+  return composite(op, [&] {
+    check_square(op, a);
+    const bool has_vectors = impl(b, op).rank() != 0 && is_vectors(a, b);
+    return as_left_system(
+        op, a, b, options.left, has_vectors,
+        [&](const Tensor& m, const Tensor& y) { return apply(Solution{op}, m, y); });
+  });
+}
+
+Tensor linalg::solve_triangular(const Tensor& a, const Tensor& b,
+                                const SolveTriangularOptions& options) {
+  constexpr std::string_view op = Substitution::info.name;
+  return composite(op, [&] {
+    check_square(op, a);
+    if (!options.unitriangular) check_diagonal(op, a);
+    return as_left_system(
+        op, a, b, options.left, impl(b, op).rank() == 1, [&](const Tensor& m, const Tensor& y) {
+          return substituted(m, y, options.upper == options.left, options.unitriangular);
+        });
+  });
+}
+
+Tensor linalg::inv(const Tensor& a) {
+  constexpr std::string_view op = "inv";
+  return composite(op, [&] {
+    check_square(op, a);
+    // Solutions come by columns, so that of the transpose is by rows.
+    return transposed(
+        apply(Solution{op}, transposed(a), eye(a.size(-1), like(a)).expand(a.shape())));
+  });
+}
+
+void detail::add_systems(Registry& registry) {
+  using namespace row;
+  using namespace linalg;
+  const auto a = input("a", "(..., n, n)"), b = input("b", "(..., n, k), or vectors");
+  const auto upper = attribute<bool>("upper", 0, "1 for an upper triangle");
+  const auto left = attribute<bool>("left", 1, "0 solves out a = b");
+  const auto factor = options(Member{&CholeskyOptions::upper, upper});
+  registry.add({"cholesky", "out = the lower triangle L of a = L transpose(L)", factorable_types},
+               cholesky, a, factor);
+  registry.add({"cholesky_solve", "out = inv(a transpose(a)) b", factorable_types}, cholesky_solve,
+               b, a, factor);
+  registry.add({"solve", "out = inv(a) b", factorable_types}, solve, a, b,
+               options(Member{&SolveOptions::left, left}));
+  registry.add(
+      {"solve_triangular", "out = inv(a triangle of a) b", factorable_types}, solve_triangular, a,
+      b,
+      options(Member{&SolveTriangularOptions::upper, upper},
+              Member{&SolveTriangularOptions::left, left},
+              Member{&SolveTriangularOptions::unitriangular,
+                     attribute<bool>("unitriangular", 0, "1 takes the diagonal as ones")}));
+  registry.add({"inv", "out = the inverse of a", factorable_types}, inv, a);
+}
+
+}  // namespace spool
