@@ -41,6 +41,7 @@ sources = files(
   'backend/cpu/blocks.cpp',
   'backend/cpu/convolution.cpp',
   'backend/cpu/cpu_backend.cpp',
+  'backend/cpu/factor_loops.cpp',
   'backend/cpu/factorize.cpp',
   'backend/cpu/fill.cpp',
   'backend/cpu/fold_loops.cpp',

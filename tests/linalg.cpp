@@ -188,3 +188,33 @@ TEST_CASE("orthogonal_ gives orthonormal rows or columns") {
               1);
   CHECK_FAILS(nn::init::orthogonal_(empty({3})), "orthogonal_", "(3)");
 }
+
+TEST_CASE("a large Cholesky factor has the gradient and curvature of the log-determinant") {
+  if (device.is_cuda()) return;  // The formulas are those of the CPU.
+  const Tensor noise = randn({300, 300}, on(float64)) / 20, turn = noise + noise.t();
+  const Tensor a = gram(noise) + identity_like(noise), inverse = inv(a);
+  const auto through_factor = [](const Tensor& m) {
+    return log(square(diagonal(cholesky(m)))).sum();
+  };
+  CHECK_CLOSE(gradient_of(through_factor, a), inverse, 1e-11);
+  CHECK_CLOSE(hvp(through_factor, a, turn).second, -matmul(inverse, matmul(turn, inverse)), 1e-11);
+}
+
+TEST_CASE("a batch of small matrices gives what each would alone") {
+  manual_seed(3);
+  for (const std::int64_t n : {1, 2, 5, 12}) {
+    CAPTURE(n);
+    const Tensor a = randn({19, n, n}, on(float64)), b = randn({19, n, 3}, on(float64));
+    const Tensor definite = gram(a) + identity_like(a), factors = cholesky(definite);
+    const Tensor x = solve(a, b), determinants = det(a);
+    for (const std::int64_t i : {0, 7, 18}) {
+      CHECK_CLOSE(x[i], solve(a[i], b[i]), 1e-12);
+      CHECK_CLOSE(determinants[i], det(a[i]), 1e-12);
+      CHECK_CLOSE(factors[i], cholesky(definite[i]), 1e-12);
+    }
+    definite[17][-1] = 0;
+    CHECK_FAILS(cholesky(definite), "matrix 17 ", text("order ", n));
+    CHECK_FAILS(inv(definite), "matrix 17 ", "singular");
+    CHECK_CLOSE(det(definite)[17], {0});
+  }
+}

@@ -348,7 +348,6 @@ TEST_CASE("errors show the op and the whole shapes that it was given") {
   CHECK_FAILS(scaled_dot_product_attention(shaped({4, 3, 8}), shaped({2, 3, 8}), shaped({2, 3, 8})),
               "attention", "(4, 3, 8)");
   CHECK_FAILS(shaped({2}).expand({-1, 2}), "expand", "(-1, 2)");
-  CHECK_FAILS(pow(shaped({2}).to(complex64), 0.5), "pow", "complex64");
 }
 
 TEST_CASE("on the CPU, cumsum overflows only where a prefix does") {

@@ -153,3 +153,15 @@ TEST_CASE("a softmax lets its input be written, in any dtype") {
     CHECK_CLOSE(p.grad(), {2, 2});
   }
 }
+
+TEST_CASE("counts and draws do not depend on the blocks that they are made in") {
+  CHECK_CLOSE(bincount(arange(40'001, on(int64)) % 4), {10'001, 10'000, 10'000, 10'000});
+  const Tensor labels = arange(device.is_cpu() ? 700 : 7, on(int64)) % 200;
+  CHECK_CLOSE(multinomial(one_hot(labels, 200).to(float32), 2, true), stack({labels, labels}, 1));
+}
+
+TEST_CASE("a group norm's gradients hold on long channels") {
+  CHECK_GRADIENTS(
+      [](const Tensors& x) { return sin(group_norm(x[0], 2, x[1], x[2])); },
+      {randn({2, 4, 17}, on(float64)), randn({4}, on(float64)), randn({4}, on(float64))}, 1);
+}

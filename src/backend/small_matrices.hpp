@@ -106,10 +106,8 @@ SPOOL_PRIM void substitute(const Substitution<T>& job, Index side) {
   }
 }
 
-// A size may be a `std::integral_constant`, so that the loops unroll.
-
-template <class T, class Size>
-SPOOL_PRIM int cholesky(T* a, Size n) {
+template <class T>
+SPOOL_PRIM int cholesky(T* a, Index n) {
   for (Index i = 0; i < n; ++i) {
     for (Index j = 0; j <= i; ++j) {
       T rest = a[i * n + j];
@@ -122,8 +120,8 @@ SPOOL_PRIM int cholesky(T* a, Size n) {
 }
 
 /// Gaussian elimination with partial pivoting.
-template <class T, class Size>
-SPOOL_PRIM int eliminate(T* a, Size n, T* sides, Index count) {
+template <class T>
+SPOOL_PRIM int eliminate(T* a, Index n, T* sides, Index count) {
   int status = 0;
   bool is_odd = false;
   for (Index k = 0; k < n; ++k) {

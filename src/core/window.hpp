@@ -28,20 +28,25 @@ struct Window {
     std::int64_t stride;
     std::int64_t padding;
     std::int64_t dilation;
+    /// For `task::Pool` alone. If not 0, so many windows of at most `size` cover the image evenly,
+    /// and `stride` is its length.
+    std::int64_t adaptive = 0;
 
     /// From the first element to the last.
     constexpr std::int64_t reach() const { return (size - 1) * dilation + 1; }
     /// How many windows there are along `length` elements.
     constexpr std::int64_t count(std::int64_t length) const {
-      return (length + 2 * padding - reach()) / stride + 1;
+      return adaptive != 0 ? adaptive : (length + 2 * padding - reach()) / stride + 1;
     }
     /// Where element k of a window lies; in the padding if that is outside the image.
     constexpr std::int64_t at(std::int64_t window, std::int64_t k) const {
-      return window * stride - padding + k * dilation;
+      return (adaptive != 0 ? window * stride / adaptive : window * stride - padding) +
+             k * dilation;
     }
     /// The range of elements of a window that are inside an image of `length`.
     [[gnu::always_inline]] constexpr auto inside(std::int64_t window, std::int64_t length) const {
-      return steps_inside(at(window, 0), dilation, size, length);
+      const std::int64_t end = adaptive != 0 ? ceil_div((window + 1) * length, adaptive) : length;
+      return steps_inside(at(window, 0), dilation, size, end);
     }
   };
 

@@ -39,6 +39,7 @@ struct Normalize {
   double eps;
   bool centred;                         ///< An RMS norm is not.
   Reduction::Spread* spread = nullptr;  ///< If set, forward leaves the lanes' spread there.
+  bool has_groups = false;              ///< x is (batch, groups, channels, pixels).
   Info info = reduction.op;
 
   /// Of each lane. The mean has two parts, because its rounding could be as large as the spread.
@@ -77,10 +78,13 @@ struct Normalize {
                value = is_quick ? element : element * scale;
     const Expr rstd = rsqrt(squares / reduction.count + eps * unit * unit), centre = mean.to(wide);
     const Expr correction = ((centre.to(float64) - mean) * rstd).to(wide);
-    results.add(
-        out, affine(centred ? (value - centre) * rstd.to(wide) + correction : value * rstd.to(wide),
-                    weight, bias)
-                 .to(x.dtype()));
+    // Parameters that vary within a lane would cut it into short loops, in every pass.
+    const bool in_two_steps = has_groups && weight.defined() && !queues_tasks(x.device());
+    if (!in_two_steps)
+      results.add(out, affine(centred ? (value - centre) * rstd.to(wide) + correction
+                                      : value * rstd.to(wide),
+                              weight, bias)
+                           .to(x.dtype()));
     results.add(lane.rstd, rstd.to(wide));
     if (centred) results.add(lane.centre, centre);
     if (centred) results.add(lane.correction, correction);
@@ -89,13 +93,49 @@ struct Normalize {
     if (spread != nullptr) results.add(spread->squares, squares);
     results.run();
     if (spread != nullptr) spread->scale = lane.scale;
-    return out;
+    if (!in_two_steps) return out;
+    return fuse(
+        [&](Expr each) { return affine(standardised(each, lane), weight, bias).to(x.dtype()); })(x);
   }
 
   void backward(const Tensor& g, Input x, Input weight, Input bias, const Tensor& rstd,
                 const Tensor& centre, const Tensor& correction, const Tensor& scale) const {
-    (this->*(creates_graph() ? &Normalize::differentiably : &Normalize::from_sums))(
-        g, x, weight, bias, {rstd, centre, correction, scale});
+    const Statistics lane{rstd, centre, correction, scale};
+    if (creates_graph()) return differentiably(g, x, weight, bias, lane);
+    const bool has_long_channels =
+        has_groups && weight.needs_grad() && g.size(-1) >= 16 && g.size(-2) > 1;
+    has_long_channels ? from_channels(g, x, weight, bias, lane)
+                      : from_sums(g, x, weight, bias, lane);
+  }
+
+  Expr standardised(Expr x, const Statistics& lane) const {
+    const Expr value = scaled(widened(x), lane.scale);
+    return centred ? (value - lane.centre) * lane.rstd + lane.correction : value * lane.rstd;
+  }
+
+  /// With groups, two sums over each channel's pixels give all the others.
+  void from_channels(const Tensor& g, Input input, Input weights, Input bias,
+                     const Statistics& lane) const {
+    const Tensor x = input.value(), weight = widened(weights.value());
+    const DType wide = lane.rstd.dtype();
+    const auto [totals, moments] = fuse([&](Expr grad, Expr value) {
+      return std::array{sum(widened(grad), -1, true),
+                        sum(widened(grad) * standardised(value, lane), -1, true)};
+    })(g, x);
+    if (input.needs_grad()) {
+      const auto [offset, tilt] = fuse([&](Expr total, Expr moment) {
+        const auto share = [&](Expr sums) {
+          return (sum(sums.to(float64) * weight, -2, true) * lane.rstd / reduction.count).to(wide);
+        };
+        return std::array{share(total), share(moment)};
+      })(totals, moments);
+      input.send(fuse([&](Expr grad, Expr value, Expr gain, Expr along, Expr shift) {
+        const Expr slope = widened(grad) * gain - (standardised(value, lane) * along + shift);
+        return scaled(slope, lane.scale).to(x.dtype());
+      })(g, x, (weight * lane.rstd).to(wide), tilt, offset));
+    }
+    weights.send(sum_to(moments, weights.shape()).to(weights.dtype()));
+    if (bias.needs_grad()) bias.send(sum_to(totals, bias.shape()).to(bias.dtype()));
   }
 
   void from_sums(const Tensor& grad, Input input, Input weights, Input bias,
@@ -105,8 +145,7 @@ struct Normalize {
     std::array<Tensor, 3> grads;
     Results results;
     const Expr g = widened(results.input(grad)), rstd = results.input(lane.rstd);
-    const Expr value = scaled(widened(results.input(x)), lane.scale);
-    const Expr standard = centred ? (value - lane.centre) * rstd + lane.correction : value * rstd;
+    const Expr standard = standardised(results.input(x), lane);
     // Where the parameters are constant along each lane, the lanes' sums give their gradients too.
     const bool per_lane = broadcasts_to(weights.shape(), reduction.kept) &&
                           broadcasts_to(bias.shape(), reduction.kept);
@@ -320,8 +359,8 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
         x.reshape({x.size(0), num_groups, members, product(x.shape(), 2, x.dim())});
     if (x.numel() == 0)
       return only_affine(groups, grouped(weight), grouped(bias)).reshape(x.shape());
-    return apply(Normalize{Reduction(op, groups, {2, 3}, true), eps, true}, groups, grouped(weight),
-                 grouped(bias))
+    return apply(Normalize{Reduction(op, groups, {2, 3}, true), eps, true, nullptr, true}, groups,
+                 grouped(weight), grouped(bias))
         .reshape(x.shape());
   };
   return composite({op, Precision::wide}, body, input);

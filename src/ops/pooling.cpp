@@ -64,7 +64,8 @@ struct MaxPool {
     return out;
   }
   void backward(const Tensor& g, Input x, const Tensor& pixels) const {
-    if (!creates_graph() && supports<task::Unpool>(g.device(), g.dtype())) {
+    if (!creates_graph() && window.axes[0].adaptive == 0 &&
+        supports<task::Unpool>(g.device(), g.dtype())) {
       Tensor slopes = allocate(x.shape(), g.dtype(), g.device());
       launch(task::Unpool{{window, impl(g.contiguous()), impl(slopes), impl(pixels)}});
       return x.send(std::move(slopes));
@@ -113,8 +114,11 @@ void add_rows(Registry& registry, std::string_view max_name, std::string_view av
 }  // namespace
 
 Tensor detail::max_pool(std::string_view op, const Tensor& x, const WindowSettings& settings) {
+  return max_pool(op, x, pooling_window(op, x, settings));
+}
+
+Tensor detail::max_pool(std::string_view op, const Tensor& x, const Window& window) {
   return composite(op, [&] {
-    const Window window = pooling_window(op, x, settings);
     if (product(x.shape(), x.dim() - window.rank, x.dim()) > INT32_MAX)
       fail(op, "images of shape ", x.shape(), " have 2^31 pixels or more");
     return batched(x, window.rank, [&](const Tensor& images) {

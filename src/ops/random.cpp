@@ -297,20 +297,28 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
     const Tensor given = weights.detach(), peaks = given.amax(-1, true);
     if (!holds(given.amin(-1, true) >= 0 && isfinite(peaks) && peaks > 0))
       fail(op, "a weight is negative, infinite or NaN, or a row has none above 0");
-    // No sum of these overflows.
-    const auto share = [&](Expr weight) { return weight.to(float64) / peaks; };
     if (replacement || num_samples == 1) {
-      const Tensor ends = cumsum(fuse(share)(given), -1);
-      const Shape shape = given.dim() == 1 ? Shape{num_samples} : Shape{given.size(0), num_samples};
-      return searchsorted(ends, uniform(shape, float64, given.device()) * ends.slice(-1, -1),
-                          {.right = true});
+      const Tensor rows = given.reshape({-1, given.size(-1)}), row_peaks = peaks.reshape({-1, 1});
+      const Tensor places = uniform({rows.size(0), num_samples}, float64, given.device());
+      // On the CPU a block's running sums stay in the cache.
+      const std::int64_t block =
+          queues_tasks(given.device()) ? INT64_MAX / 2 : ceil_div(1 << 16, given.size(-1));
+      std::vector<Tensor> drawn;
+      for (std::int64_t start = 0; start == 0 || start < rows.size(0); start += block) {
+        const auto part = [&](const Tensor& x) { return x.slice(0, start, start + block); };
+        const Tensor ends = cumsum(
+            given.dtype() == float64 ? part(rows) / part(row_peaks) : part(rows).to(float64), -1);
+        drawn.push_back(searchsorted(ends, part(places) * ends.slice(-1, -1), {.right = true}));
+      }
+      return given.dim() == 1 ? drawn[0][0] : cat(drawn);
     }
     if (!holds((given > 0).sum(-1) >= num_samples))
       fail(op, "without replacement, ", num_samples,
            " samples need as many weights above 0 in each row");
     // Each class waits for an exponential time at the rate of its weight, and the earliest win.
     const auto speed = fuse([&](Expr weight, Expr bits) {
-      return where(weight > 0, share(weight) / abs(log(1 - unit_interval(bits, float64))), -1);
+      return where(weight > 0,
+                   weight.to(float64) / peaks / abs(log(1 - unit_interval(bits, float64))), -1);
     });
     return topk(speed(given, random_bits(given.shape(), int64, given.device())), num_samples)
         .indices;

@@ -12,34 +12,46 @@ struct Join {
   std::size_t dim;
   Shape shape;
   DType dtype;
+  bool adds_dim = false;  ///< The parts lack `dim`, and take one position each.
 
   Tensor forward(const std::vector<Tensor>& parts) const {
     Tensor out = allocate(shape, dtype, parts[0].device());
     const View& whole = impl(out);
+    // Planning many small copies would cost more than making them.
+    if (parts.size() > 32 && !queues_tasks(whole.device)) fusion::settled(whole, info.name);
+    const Shape strides = adds_dim ? erased(whole.strides, dim) : whole.strides;
     std::int64_t start = 0;
     for (const Tensor& part : parts) {
       write(info.name,
-            make_tensor(whole.restrided(part.shape(), whole.strides, start * whole.strides[dim])),
-            part);
-      start += part.shape()[dim];
+            make_tensor(whole.restrided(part.shape(), strides, start * whole.strides[dim])), part);
+      start += adds_dim ? 1 : part.shape()[dim];
     }
     return out;
   }
   void backward(const Tensor& g, std::span<const Input> parts) const {
     std::int64_t end = 0;
     for (const Input part : parts) {
-      const std::int64_t begin = std::exchange(end, end + part.shape()[dim]);
-      if (part.needs_grad()) part.send(g.slice(dim, begin, end));
+      const std::int64_t begin = std::exchange(end, end + (adds_dim ? 1 : part.shape()[dim]));
+      if (part.needs_grad()) part.send(adds_dim ? g.select(dim, begin) : g.slice(dim, begin, end));
     }
   }
 };
 
-Tensor join(std::string_view op, std::vector<Tensor> parts, std::int64_t dim) {
+/// The dtype of the whole. Parts that need a gradient are cast to it, on the tape.
+DType unify(std::string_view op, std::vector<Tensor>& parts) {
   DType dtype = boolean;
   for (const Tensor& part : parts) {
     check_same_device(op, impl(parts[0], op), impl(part, op));
     dtype = promote_types(dtype, part.dtype());
   }
+  for (Tensor& part : parts) {
+    if (wants_grad(part)) part = part.to(dtype);
+  }
+  return dtype;
+}
+
+Tensor join(std::string_view op, std::vector<Tensor> parts, std::int64_t dim) {
+  const DType dtype = unify(op, parts);
   // As in PyTorch, an empty vector joins with any shape.
   const auto is_placeholder = [](const Tensor& part) { return part.shape() == Shape{0}; };
   const auto model = std::find_if_not(parts.begin(), parts.end() - 1, is_placeholder);
@@ -54,7 +66,6 @@ Tensor join(std::string_view op, std::vector<Tensor> parts, std::int64_t dim) {
       fail(op, "shapes ", shape, " and ", part.shape(), " differ in another dimension than ", dim);
     if (__builtin_add_overflow(total, part.size(dim), &total))
       fail(op, "the size overflows 64 bits");
-    if (wants_grad(part)) part = part.to(dtype);
   }
   shape[d] = total;
   return detail::apply(Join{op, d, shape, dtype}, parts);
@@ -198,13 +209,15 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
   return composite("stack", [&] {
     if (tensors.empty()) fail("stack", "there are no tensors");
-    std::vector<Tensor> parts;
-    for (const Tensor& tensor : tensors) {
-      if (impl(tensor, "stack").shape != tensors[0].shape())
-        fail("stack", "shapes ", tensors[0].shape(), " and ", tensor.shape(), " differ");
-      parts.push_back(tensor.unsqueeze(wrap_dim("stack", dim, tensor.dim() + 1)));
+    std::vector<Tensor> parts = tensors;
+    const DType dtype = unify("stack", parts);
+    for (const Tensor& part : parts) {
+      if (part.shape() != parts[0].shape())
+        fail("stack", "shapes ", parts[0].shape(), " and ", part.shape(), " differ");
     }
-    return join("stack", std::move(parts), dim);
+    const std::size_t d = wrap_dim("stack", dim, parts[0].dim() + 1);
+    return detail::apply(
+        Join{"stack", d, inserted(parts[0].shape(), d, std::ssize(parts)), dtype, true}, parts);
   });
 }
 

@@ -1,8 +1,10 @@
 // The recurrences of LSTM and GRU. The products with the inputs are one for all positions.
 #include "ops/recurrent.hpp"
 
+#include "core/fork.hpp"
 #include "ops/family.hpp"
 #include "ops/matmul.hpp"
+#include "program/trace.hpp"
 
 namespace spool::detail {
 namespace {
@@ -44,6 +46,39 @@ Recurrent::Result lstm_by_steps(const Tensor& x, Tensor h, Tensor c, const Tenso
   return {stack(steps), {h, c}};
 }
 
+/// One position's part of a sequence of matrices: the block of columns number `block`, as wide as
+/// `model`. A mere matrix serves every position.
+View part_at(const View& model, const Tensor& sequence, std::int64_t position = 0,
+             std::int64_t block = 0) {
+  const View& view = impl(sequence);
+  const std::int64_t* strides = view.strides.end() - 2;
+  return view.restrided(
+      model.shape, {strides[0], strides[1]},
+      (view.rank() == 3 ? position * view.strides[0] : 0) + block * model.shape[1]);
+}
+
+/// A function of so many elements, traced once for each dtype, as at every position that would
+/// cost as much as a small step. `views` are its results and then its inputs.
+template <std::size_t Inputs, class Function>
+void run_step(const Function& function, std::initializer_list<View> views) {
+  const View& lead = *views.begin();
+  const auto& kernels = made_once([] { return Memo<DType, Kernel, 2>(); });
+  const Kernel& kernel = kernels.get(lead.dtype, 0, [&] {
+    Graph graph;
+    Trace trace(graph);
+    std::array<Expr, Inputs> inputs;
+    for (Expr& input : inputs) input = trace.input(lead.dtype, Kind::tensor);
+    for (const Expr result : std::apply(function, inputs)) trace.output(result);
+    return Kernel("lstm", graph);
+  });
+  std::array<const View*, max_operands> operands;
+  const std::size_t results = views.size() - Inputs;
+  std::size_t count = 0;
+  for (; count < results; ++count) operands[count] = views.begin() + count;
+  for (const std::size_t k : kernel.program.inputs) operands[count++] = views.begin() + results + k;
+  launch(task::Map{kernel, lead.shape, lead.numel, {operands.data(), count}, nullptr});
+}
+
 /// One node for all positions, so that the weights' gradients are one product each. The result is
 /// h before and after each position, and then the last c.
 struct Lstm {
@@ -73,17 +108,20 @@ struct Lstm {
     const Tensor cells = empty({visits.count + 1, h.size(0), h.size(1)}, like(h));
     states[first()].copy_(h);
     cells[first()].copy_(c);
-    const auto step = fuse([](Expr i, Expr f, Expr g, Expr o, Expr previous) {
+    const auto step = [](Expr i, Expr f, Expr g, Expr o, Expr previous) {
       const LstmCell cell(i, f, g, o, previous);
       return std::array{cell.input, cell.forget, cell.candidate, cell.output, cell.c, cell.h};
-    });
-    const Tensor recurrence = hidden_weight.t();
+    };
+    // A copy by rows is read faster, which a few positions repay.
+    const Tensor recurrence =
+        visits.count >= 8 ? hidden_weight.t().contiguous() : hidden_weight.t();
     for (std::int64_t turn = 0; turn < visits.count; ++turn) {
       const std::int64_t t = visits[turn];
       multiply(states[before(t)], recurrence, gates[t], true);
-      const std::vector<Tensor> each = gates[t].chunk(4, 1);
-      step.assign({each[0], each[1], each[2], each[3], cells[after(t)], states[after(t)]}, each[0],
-                  each[1], each[2], each[3], cells[before(t)]);
+      const auto at = [&](auto&&... place) { return part_at(impl(h), place...); };
+      const View i = at(gates, t, 0), f = at(gates, t, 1), g = at(gates, t, 2), o = at(gates, t, 3);
+      run_step<5>(step, {i, f, g, o, at(cells, after(t)), at(states, after(t)), i, f, g, o,
+                         at(cells, before(t))});
     }
     states[-1].copy_(cells[last()]);
     saver.keep(gates, cells);
@@ -93,20 +131,22 @@ struct Lstm {
   void backward(const Tensor& g, Input x, Input h, Input c, Input input_weight, Input hidden_weight,
                 Input bias, const Tensor& gates, const Tensor& cells, const Tensor& states) const {
     if (creates_graph()) return differentiably(g, {x, h, c, input_weight, hidden_weight, bias});
-    const auto step = fuse([](Expr i, Expr f, Expr candidate, Expr o, Expr previous, Expr cell,
-                              Expr from_output, Expr from_next, Expr from_cell) {
+    const auto step = [](Expr i, Expr f, Expr candidate, Expr o, Expr previous, Expr cell,
+                         Expr from_output, Expr from_next, Expr from_cell) {
       const Expr dh = from_output + from_next, squashed = tanh(cell),
                  dc = from_cell + dh * o * (1 - squashed * squashed);
       return std::array{dc * candidate * i * (1 - i), dc * previous * f * (1 - f),
                         dc * i * (1 - candidate * candidate), dh * squashed * o * (1 - o), dc * f};
-    });
+    };
     const Tensor slopes = empty_like(gates), dh = zeros(h.shape(), like(g)), dc = g[-1].clone(),
                  weight = hidden_weight.value();
     for (std::int64_t turn = visits.count; turn-- > 0;) {
       const std::int64_t t = visits[turn];
-      const std::vector<Tensor> each = gates[t].chunk(4, 1), out = slopes[t].chunk(4, 1);
-      step.assign({out[0], out[1], out[2], out[3], dc}, each[0], each[1], each[2], each[3],
-                  cells[before(t)], cells[after(t)], g[after(t)], dh, dc);
+      const auto at = [&](auto&&... place) { return part_at(impl(dh), place...); };
+      run_step<9>(step,
+                  {at(slopes, t, 0), at(slopes, t, 1), at(slopes, t, 2), at(slopes, t, 3), at(dc),
+                   at(gates, t, 0), at(gates, t, 1), at(gates, t, 2), at(gates, t, 3),
+                   at(cells, before(t)), at(cells, after(t)), at(g, after(t)), at(dh), at(dc)});
       if (turn != 0 || h.needs_grad()) multiply(slopes[t], weight, dh, false);
     }
     const Tensor rows = slopes.flatten(0, 1);

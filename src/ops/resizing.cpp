@@ -63,17 +63,6 @@ Tensor resampled(std::string_view op, const Tensor& x, const std::vector<Resampl
   return same_tensor(out, x) ? x.clone() : out.to(x.dtype());
 }
 
-/// The greatest in each window along one dimension.
-Tensor adaptive_maxima(const Tensor& x, std::int64_t dim, std::int64_t count) {
-  const std::int64_t length = x.size(dim), widest = ceil_div(length, count) + 1;
-  // A narrower window repeats its last element.
-  const Tensor positions = fuse([&](Expr window, Expr k) {
-    return minimum(floor_divide(window * length, count) + k,
-                   floor_divide((window + 1) * length - 1, count));
-  })(iota(count, x.device()).unsqueeze(1), iota(widest, x.device()));
-  return max(x.index_select(dim, positions.flatten()).unflatten(dim, {count, widest}), dim).values;
-}
-
 Tensor adaptive_pool(std::string_view op, const Tensor& x, const Shape& size, bool takes_max) {
   return composite(op, [&] {
     check_images(op, x, size.size());
@@ -94,12 +83,15 @@ Tensor adaptive_pool(std::string_view op, const Tensor& x, const Shape& size, bo
     if (!takes_max)
       return is_tiled && count_elements(size) == 1 ? avg_pool(op, x, tiles, true)
                                                    : resampled(op, x, axes);
+    if (count_elements(size) == 1 && x.is_contiguous()) {
+      const std::int64_t first = x.dim() - std::ssize(size);
+      return max(x.flatten(first), -1, true).values.unflatten(first, size);
+    }
     if (is_tiled) return max_pool(op, x, tiles);
-    // From the last axis, so that the first of equals in the image wins.
-    Tensor out = x;
-    for (std::int64_t dim = -1; dim >= -std::ssize(size); --dim)
-      out = adaptive_maxima(out, dim, size[size.size() + dim]);
-    return out;
+    Window window;
+    for (const Resampling& axis : axes)
+      window.axes[window.rank++] = {ceil_div(axis.from, axis.to) + 1, axis.from, 0, 1, axis.to};
+    return max_pool(op, x, window);
   });
 }
 

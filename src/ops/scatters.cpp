@@ -287,7 +287,17 @@ Tensor bincount(const Tensor& x, const Tensor& weights, std::int64_t minlength) 
         fail(op, "the value ", least.item<std::int64_t>(), " is negative");
       length = std::max(length, std::min(most.item<std::int64_t>(), INT64_MAX - 1) + 1);
     }
-    if (!weights.defined()) return add_at(Selector::flat(op), {length}, ones_like(bins), bins);
+    if (!weights.defined()) {
+      // On the CPU one block of ones serves for all, and stays in the cache.
+      const std::int64_t block = queues_tasks(x.device()) ? x.numel() : 1 << 14;
+      const Tensor units = ones({std::min(block, x.numel())}, like(bins));
+      Tensor counts = zeros({length}, like(bins));
+      for (std::int64_t start = 0; start < x.numel(); start += block) {
+        const Tensor some = bins.slice(0, start, start + block);
+        scatter_into(Selector::flat(op), counts, units.slice(0, 0, some.numel()), some);
+      }
+      return counts;
+    }
     check_dtype(op, weights.dtype(), ordered_types);
     return add_at(Selector::flat(op), {length},
                   weights.dtype() == float32 ? weights : weights.to(float64), bins);

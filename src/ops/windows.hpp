@@ -23,6 +23,8 @@ struct WindowSettings {
 Tensor convolve(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
                 WindowSettings settings, std::int64_t groups);
 Tensor max_pool(std::string_view op, const Tensor& x, const WindowSettings& settings);
+/// The same for a window that has been checked.
+Tensor max_pool(std::string_view op, const Tensor& x, const Window& window);
 /// The dilation must be 1.
 Tensor avg_pool(std::string_view op, const Tensor& x, const WindowSettings& settings,
                 bool count_include_pad);

@@ -91,3 +91,14 @@ TEST_CASE("Autocast notices each way in which a weight changes") {
     CHECK(product() == value);
   }
 }
+
+TEST_CASE("any few rows times a matrix that lies by rows give the product") {
+  const Tensor b = randint(-4, 5, {9, 112}, on(float32)).slice(1, 16, 96);
+  for (const std::int64_t m : {1, 3, 6, 8, 11, 14}) {
+    CAPTURE(m);
+    const Tensor a = randint(-4, 5, {9, m}, on(float32)).t(), bias = b[0];
+    const Tensor expected = (a.unsqueeze(2) * b).sum(1);
+    CHECK_CLOSE(matmul(a, b), expected);
+    CHECK_CLOSE(linear(a.contiguous(), b.t(), bias), expected + bias);
+  }
+}

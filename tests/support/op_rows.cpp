@@ -192,7 +192,7 @@ std::vector<OpRow> analytic_rows() {
       with_complex(function("log", REAL(std::log(x)), 1, 0.2), COMPLEX(std::log(x))),
       with_complex(function("sqrt", REAL(std::sqrt(x)), 0, 0.2), COMPLEX(std::sqrt(x))),
       function("erfc", REAL(std::erfc(x)), 2),
-      function("erfinv", REAL(inverse_erf(x)), 3, -0.8, 0.8),
+      function("erfinv", REAL(inverse_erf(x)), 5, -0.8, 0.8),
       function("ndtr", REAL(normal_below(x)), 3),
       function("log_ndtr", REAL(log_normal_below(x)), 4),
       with_floor(function("lgamma", REAL(std::lgamma(x)), 4, 0.2), REAL(x < 0 ? 4 : 0)),

@@ -97,10 +97,35 @@ bool run_together(const task::Scatter& task, Operands& all) {
       task.fold});
 }
 
+/// With a weight for each sample, the samples are further groups of channels.
+bool run_as_groups(const task::Convolve& task, Operands& all) {
+  std::array<View, 3> parts, beside;
+  for (const auto part : {Convolution::input, Convolution::output}) {
+    const View& own = *task.parts[part];
+    const std::int64_t channels = own.shape.back(), pixels = own.numel / channels;
+    const View& stacked = part == task.missing ? all.written(own) : all.read(own);
+    beside[part] = stacked.restrided({pixels, all.count, channels}, {channels, own.numel, 1});
+    Shape shape = own.shape;
+    shape[shape.size() - 1] *= all.count;
+    parts[part] = new_view(shape, own.dtype, own.device);
+    if (part != task.missing) copy(beside[part], parts[part].repacked(beside[part].shape));
+  }
+  const View& weight = *task.parts[Convolution::weight];
+  const bool writes_weight = task.missing == Convolution::weight;
+  start(task::Convolve{
+      {task.convolution.window, task.convolution.groups * all.count},
+      task.missing,
+      {&parts[0], writes_weight ? &all.written(weight) : &all.read(weight), &parts[2]},
+      task.declined});
+  if (!writes_weight)
+    copy(parts[task.missing].repacked(beside[task.missing].shape), beside[task.missing]);
+  return true;
+}
+
 bool run_together(const task::Convolve& task, Operands& all) {
   const auto& [input, weight, output] = task.parts;
-  if (is_batched(*weight) || std::max(input->numel, output->numel) > INT32_MAX / all.count)
-    return false;
+  if (std::max({input->numel, weight->numel, output->numel}) > INT32_MAX / all.count) return false;
+  if (is_batched(*weight)) return run_as_groups(task, all);
   const bool is_forward = task.missing == Convolution::output;
   return start(task::Convolve{task.convolution,
                               task.missing,

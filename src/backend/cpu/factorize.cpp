@@ -1,5 +1,6 @@
 // Factorisations and triangular systems: by LAPACK, or in plain loops if they are small.
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/loops.hpp"
 #include "backend/cpu/open_blas.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/small_matrices.hpp"
@@ -124,34 +125,26 @@ bool each_with_library(std::int64_t batch, std::int64_t cost, const auto& solve)
   return has_run;
 }
 
-/// For one size of Cholesky or LU, whose loops then unroll.
-template <class T, std::int64_t N>
-void factorize_fixed(const Factoring<T>& first, std::int64_t begin, std::int64_t end) {
-  constexpr std::integral_constant<std::int64_t, N> n;
-  for (std::int64_t i = begin; i < end; ++i) {
-    const Factoring<T> job = first.at(i);
-    *job.status = job.method == Factors::cholesky ? small::cholesky(job.a, n)
-                  : job.count == 1                ? small::eliminate(job.a, n, job.sides, 1)
-                                   : small::eliminate(job.a, n, job.sides, job.count);
-  }
-}
-
 template <class T>
 void factorize_as(const task::Factorize& task) {
   const Factoring<T> first(task);
   const bool is_spectral = first.method >= Factors::eigen;
   const std::int64_t batch = task.matrices.shape[0];
   const std::int64_t cost = first.n * first.m * (first.n + first.count) * (is_spectral ? 16 : 1);
+  if (first.method <= Factors::lu && batch >= 4 &&
+      first.n * std::max(first.n, first.count) <= small_matrix) {
+    constexpr std::int64_t run = 16;  // Whole vectors on every target.
+    return parallel_for(
+        ceil_div(batch, run), run * cost, [&](std::int64_t begin, std::int64_t end) {
+          loops().small_factors[task.matrices.dtype](task, begin * run, std::min(end * run, batch));
+        });
+  }
   const bool is_small = first.n <= (is_spectral ? 6 : 16) && cost <= 16 << 10;
   if (!is_small && each_with_library(batch, cost, [&](const OpenBlas& blas, std::int64_t i) {
         factorize_with(Lapack<T>(blas), first.at(i));
       }))
     return;
   parallel_for(batch, 4 * cost, [&](std::int64_t begin, std::int64_t end) {
-    constexpr std::array fixed{factorize_fixed<T, 1>, factorize_fixed<T, 2>, factorize_fixed<T, 3>,
-                               factorize_fixed<T, 4>, factorize_fixed<T, 5>, factorize_fixed<T, 6>};
-    if (first.method <= Factors::lu && first.n <= std::ssize(fixed))
-      return fixed[first.n - 1](first, begin, end);
     for (std::int64_t i = begin; i < end; ++i) small::factorize(first.at(i));
   });
 }

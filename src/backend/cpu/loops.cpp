@@ -228,6 +228,7 @@ void fill_loops(Loops& loops) {
   fill_folds(loops);
   fill_pooling(loops);
   fill_products(loops);
+  fill_factors(loops);
   fill_attention(loops);
   fill_random(loops);
 }

@@ -43,7 +43,7 @@ using FoldLoop = void (*)(const TileFold& fold);
 /// The columns that our own matrix products take at once: two or more vectors on every target.
 inline constexpr std::int64_t panel_width = 32;
 
-/// The most elements in a matrix that `Loops::small_products` takes.
+/// The most elements in a matrix that `Loops::small_products` and `small_factors` take.
 inline constexpr std::int64_t small_matrix = 160;
 
 /// Part of `task::Attend`: for one head of the keys, counting through the batch, every `step`th of
@@ -116,6 +116,13 @@ struct Loops {
   void (*attend)(const task::Attend& task, AttentionShare share, float* scratch) = nullptr;
   /// Matrices [first, last) of a batch of small ones.
   PerType<void (*)(const task::Matmul& task, std::int64_t first, std::int64_t last)> small_products;
+  /// The same for Cholesky or LU.
+  PerType<void (*)(const task::Factorize& task, std::int64_t first, std::int64_t last)>
+      small_factors;
+  /// Columns [first, last) of one float32 product, which are whole vectors. `b` lies by rows, and
+  /// is read where it is.
+  void (*unpacked_product)(const task::Matmul& task, std::int64_t first,
+                           std::int64_t last) = nullptr;
   /// Rows [first, last) of one matrix of an integer product, in the panel that starts at `column`.
   PerType<void (*)(const task::Matmul& task, std::int64_t matrix, std::int64_t first,
                    std::int64_t last, std::int64_t column)>

@@ -67,6 +67,21 @@ bool multiply_few_rows(const Product& product) {
   return true;
 }
 
+/// False, with nothing written, unless so few rows use each element of `b` that packing it would
+/// not pay, and it stays in the cache.
+bool multiply_unpacked(const Product& product) {
+  const std::int64_t lanes = loops().vector_bytes / 4, strip = 4 * lanes;
+  if (loops().unpacked_product == nullptr || product.out.dtype != float32 || product.batch != 1 ||
+      product.m > 64 || product.b.strides[2] != 1 || product.n % lanes != 0 || product.k > 1024 ||
+      product.k * product.n > 1 << 18)
+    return false;
+  parallel_for(ceil_div(product.n, strip), (product.m + 3) * product.k * strip / 8,
+               [&](std::int64_t begin, std::int64_t end) {
+                 loops().unpacked_product(product, begin * strip, std::min(end * strip, product.n));
+               });
+  return true;
+}
+
 void multiply_integers(const Product& product) {
   constexpr std::int64_t band = 256;  // Rows that share a packed panel.
   const std::int64_t bands = ceil_div(product.m, band);
@@ -85,7 +100,7 @@ void run(const task::Matmul& task) {
   const Product product{task};
   const DType dtype = task.out.dtype;
   if (element_size(dtype) < 4) return multiply_widened(product);
-  if (multiply_small(product) || multiply_few_rows(product)) return;
+  if (multiply_small(product) || multiply_few_rows(product) || multiply_unpacked(product)) return;
   if (is_integer(dtype)) return multiply_integers(product);
   const bool for_onednn = onednn_multiplies && dtype == float32;
   if (!(for_onednn ? multiply_with_onednn(product) : multiply_with_blas(product)))

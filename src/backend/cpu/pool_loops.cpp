@@ -24,15 +24,16 @@ void max_pool_row(const task::Pool& task, std::int64_t row) {
   std::int64_t* places = task.pixels.as<std::int64_t>() + row * across * channels;
   for (std::int64_t x = 0; x < across; ++x, values += channels, places += channels) {
     const auto columns = axis.inside(x, width);
+    const std::int64_t left = axis.at(x, 0);
     const auto pool = [&](auto tag, std::int64_t channel) HWY_ATTR {
       const hn::RebindToSigned<decltype(tag)> integers;
       auto best = hn::Set(tag, -HUGE_VAL);
-      auto place = hn::Set(integers, rows[0].pixel * width + axis.at(x, columns.first));
+      auto place = hn::Set(integers, rows[0].pixel * width + left + columns.first * axis.dilation);
       for (std::int64_t r = 0; r < rows.count; ++r) {
         const std::int64_t start = rows[r].pixel * width;
 #pragma GCC unroll 1
         for (std::int64_t c = columns.first; c < columns.second; ++c) {
-          const std::int64_t pixel = start + axis.at(x, c);
+          const std::int64_t pixel = start + left + c * axis.dilation;
           const auto value = hn::LoadU(tag, image + pixel * channels + channel);
           const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
           best = hn::IfThenElse(wins, value, best);

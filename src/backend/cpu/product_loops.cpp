@@ -2,70 +2,15 @@
 // compiles this file once per SIMD target.
 #include "backend/cpu/targets.hpp"
 
-#include <utility>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/product_loops.cpp"
 #include <hwy/foreach_target.h>
 // This follows foreach_target.h, which sets the target that it is compiled for.
-#include "backend/cpu/vector_loops-inl.hpp"
+#include "backend/cpu/interleaved-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::host::HWY_NAMESPACE {
 namespace {
-
-constexpr std::int64_t vector_bytes = std::max<std::int64_t>(HWY_LANES(std::uint8_t), 16);
-
-/// The compiler's own vector, as Highway 1.0 cannot multiply 64-bit integers.
-template <class T>
-struct Pack {
-  using Vector [[gnu::vector_size(vector_bytes)]] = T;
-  static constexpr std::int64_t lanes = vector_bytes / sizeof(T);
-
-  Vector values;
-};
-
-/// Element (row, column) of several matrices, with a lane for each.
-template <class T>
-class Interleaved {
- public:
-  explicit Interleaved(const View& batch) : batch_(batch) {
-    const MatrixLayout layout = MatrixLayout::of(batch);
-    lines_ = batch.shape[layout.transposed ? 2 : 1];
-    length_ = batch.shape[layout.transposed ? 1 : 2];
-    leading_ = layout.leading;
-    row = layout.transposed ? 1 : length_;
-    column = layout.transposed ? length_ : 1;
-    std::fill_n(elements.begin(), lines_ * length_, Pack<T>{});
-    if (leading_ == length_) length_ *= std::exchange(lines_, 1);
-  }
-
-  /// Moves `count` matrices from the batch, or `back` to it.
-  void copy(std::int64_t first, std::int64_t count, bool back = false) {
-    constexpr std::int64_t lanes = Pack<T>::lanes;
-    const std::int64_t stride = batch_.strides[0], quick = length_ / 4 * 4;
-    for (std::int64_t line = 0; line < lines_; ++line) {
-      T* const far = batch_.as<T>() + first * stride + line * leading_;
-      T* const near = reinterpret_cast<T*>(&elements[line * length_]);
-      // `copy_block` transposes whole fours in registers.
-      back ? copy_(far, stride, 1, near, 1, lanes, count, quick)
-           : copy_(near, lanes, 1, far, 1, stride, quick, count);
-      for (std::int64_t e = quick; e < length_; ++e) {
-        for (std::int64_t i = 0; i < count; ++i)
-          back ? far[i * stride + e] = near[e * lanes + i]
-               : near[e * lanes + i] = far[i * stride + e];
-      }
-    }
-  }
-
-  std::array<Pack<T>, small_matrix> elements;
-  std::int64_t row, column;  ///< Strides.
-
- private:
-  const View& batch_;
-  BlockCopy copy_ = loops().copy_block[batch_.dtype];
-  std::int64_t lines_, length_, leading_;
-};
 
 /// The vectors lie along the batch, so they are full whatever the matrices' sizes.
 template <class T>
@@ -209,6 +154,57 @@ template <class Weight>
     for (; row < products.count; ++row) dot_tile<Weight, 1>(products, row, first, last);
   }
 }
+
+/// `Rows` rows from `row` on, by `Vectors` vectors of columns.
+template <int Rows, int Vectors>
+HWY_INLINE void unpacked_tile(const task::Matmul& task, std::int64_t row, std::int64_t column) {
+  const hn::ScalableTag<float> tag;
+  constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  const std::int64_t n = task.out.shape[2], a_row = task.a.strides[1], a_step = task.a.strides[2],
+                     b_step = task.b.strides[1];
+  const float *a = task.a.as<float>() + row * a_row, *b = task.b.as<float>() + column;
+  float* const out = task.out.as<float>() + row * n + column;
+  hn::Vec<decltype(tag)> sums[Rows * Vectors], weights[Vectors];  // NOLINT(*-avoid-c-arrays)
+#pragma GCC unroll 24
+  for (auto& sum : sums) sum = hn::Zero(tag);
+#pragma GCC unroll 1
+  for (std::int64_t k = task.a.shape[2]; k > 0; --k, a += a_step, b += b_step) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      __builtin_prefetch(b + 4 * b_step + v * lanes);
+      weights[v] = hn::LoadU(tag, b + v * lanes);
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i)
+      sums[i] = hn::MulAdd(hn::Set(tag, a[i / Vectors * a_row]), weights[i % Vectors], sums[i]);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    float* const target = out + i / Vectors * n + i % Vectors * lanes;
+    hn::StoreU(task.accumulate ? hn::Add(sums[i], hn::LoadU(tag, target)) : sums[i], tag, target);
+  }
+}
+
+template <int Vectors>
+HWY_INLINE std::int64_t unpacked_columns(const task::Matmul& task, std::int64_t first,
+                                         std::int64_t last) {
+  constexpr std::int64_t width = Vectors * HWY_LANES(float);
+  const std::int64_t m = task.out.shape[1];
+  for (; first + width <= last; first += width) {
+    std::int64_t row = 0;
+    for (; row + 6 <= m && m - row != 8; row += 6) unpacked_tile<6, Vectors>(task, row, first);
+    for (; row + 4 <= m; row += 4) unpacked_tile<4, Vectors>(task, row, first);
+    for (; row + 2 <= m; row += 2) unpacked_tile<2, Vectors>(task, row, first);
+    if (row < m) unpacked_tile<1, Vectors>(task, row, first);
+  }
+  return first;
+}
+
+[[gnu::flatten]] void unpacked_product(const task::Matmul& task, std::int64_t first,
+                                       std::int64_t last) {
+  constexpr int vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;  // As many as the registers hold.
+  unpacked_columns<1>(task, unpacked_columns<vectors>(task, first, last), last);
+}
 #endif
 
 }  // namespace
@@ -225,6 +221,7 @@ void fill_products(Loops& loops) {
   loops.dot_products[float16] = dot_products<hwy::float16_t>;
   loops.dot_products[bfloat16] = dot_products<hwy::bfloat16_t>;
   loops.dot_products[float32] = dot_products<float>;
+  loops.unpacked_product = unpacked_product;
 #endif
 }
 

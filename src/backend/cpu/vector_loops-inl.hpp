@@ -22,6 +22,7 @@ void fill_math(Loops& loops);
 void fill_folds(Loops& loops);
 void fill_pooling(Loops& loops);
 void fill_products(Loops& loops);
+void fill_factors(Loops& loops);
 void fill_attention(Loops& loops);
 void fill_random(Loops& loops);
 

@@ -3,7 +3,7 @@
 #include "ops/elementwise/activations.hpp"
 #include "ops/elementwise/analytic.hpp"
 
-// The special functions of statistics. Those that are formulas compute in float64.
+// The special functions of statistics. Most of those that are formulas compute in float64.
 
 namespace spool::detail::op {
 
@@ -23,13 +23,21 @@ struct Erfc : Primitive<Prim::erfc> {
 struct ErfInv {
   static constexpr OpInfo info = real_function("erfinv", "out = the number whose erf is x");
   static Expr forward(Expr x) {
-    // Winitzki's approximation has three digits, and each step of Halley's method triples them.
-    constexpr double shape = 0.147, slope = 2 * std::numbers::inv_sqrtpi;
-    const Expr a = abs(x).to(float64), depth = log((1 - a) * (1 + a));
-    const Expr b = 2 / (std::numbers::pi * shape) + depth * 0.5;
-    Expr y = where(a < 0.1, a / slope, sqrt(sqrt(b * b - depth / shape) - b));
-    for (int k = 0; k < (x.dtype() == float64 ? 3 : 2); ++k) {
-      const Expr newton = where(a < 0.5, erf(y) - a, (1 - a) - erfc(y)) * exp(y * y) / slope;
+    // Chebyshev fits of erfinv(a) / a to seven digits, in Giles's variable and its root.
+    const Expr a = abs(x), depth = -log((1 - a) * (1 + a)), root = sqrt(depth);
+    const Expr middle =
+        polynomial_in(depth - 2.5, {1.50140936, 0.2466402791, -0.004177392875, -0.001252726392,
+                                    0.0002183493862, -4.972419689e-6, -3.463985268e-6,
+                                    4.681313481e-7, 2.33359672e-8, -8.93192597e-9});
+    const Expr tail = polynomial_in(
+        root - 4, {0.9599459984, 0.01238658481, -0.002782820434, 0.0004803178414, -3.560528606e-5,
+                   -2.508446369e-5, 1.445754611e-5, -6.822766426e-6, 9.808344937e-6,
+                   -7.417206904e-6, 1.746099784e-6, 2.344460817e-7, -1.072422686e-7});
+    Expr y = a * where(depth < 5, middle, tail * root);
+    if (x.dtype() == float64) {
+      // A step of Halley's method triples the digits.
+      const Expr newton = where(a < 0.5, erf(y) - a, (1 - a) - erfc(y)) * exp(y * y) /
+                          (2 * std::numbers::inv_sqrtpi);
       y = y - newton / (1 + y * newton);
     }
     return copysign(where(a == 1, HUGE_VAL, y), x);

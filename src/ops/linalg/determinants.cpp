@@ -21,7 +21,7 @@ Tensor sign_of_product(const Tensor& pivots) {
 Tensor for_each_element(const Tensor& of_matrix) { return of_matrix.unsqueeze(-1).unsqueeze(-1); }
 
 Tensor inverse_transposed(const Tensor& a) {
-  return transposed(solved(a, eye(a.size(-1), like(a)).expand(a.shape())));
+  return transposed(solved(a, eye(a.size(-1), like(a)).t().expand(a.shape())));
 }
 
 /// For each element along the last dimension, the product of the others.

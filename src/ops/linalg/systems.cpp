@@ -59,11 +59,10 @@ struct Substitution {
   void backward(const Tensor& g, Input a, Input b, const Tensor& x) const {
     Tensor pulled = substituted(transposed(a.value()), g, !upper, unit);
     if (a.needs_grad()) {
-      const auto within_triangle = fuse([&](Expr outer) {
-        const Expr depth = depth_below_diagonal(a.value());
-        return where((upper ? -depth : depth) >= (unit ? 1 : 0), -outer, 0);
-      });
-      a.send(within_triangle(matmul(pulled, transposed(x))));
+      const Tensor columns = arange(x.size(-2), {int32, x.device()}), rows = columns.unsqueeze(1);
+      const int gap = unit ? 1 : 0;
+      a.send(where(upper ? columns >= rows + gap : rows >= columns + gap,
+                   matmul(-pulled, transposed(x)), 0));
     }
     b.send(std::move(pulled));
   }
@@ -110,15 +109,24 @@ struct Cholesky {
     return factor.matrices;
   }
   static void backward(Tensor g, Input a, const Tensor& factor) {
-    const Tensor upper = transposed(factor);
-    const auto half_mirrored = fuse([&](Expr x, Expr mirrored) {
+    const std::int64_t n = factor.size(-1), block = std::max<std::int64_t>(n / 8, 128);
+    // The gradient is inv(L') S inv(L), where the symmetric S has half the lower triangle of L' g.
+    // Bands of rows leave out the work on zeros, and on the triangle that is mirrored.
+    const auto band = [&](std::int64_t start, std::int64_t end) {
+      return matmul(transposed(factor.slice(-2, start).slice(-1, start, end)),
+                    g.slice(-2, start).slice(-1, 0, end));
+    };
+    Tensor lower = n > block ? zeros_like(factor) : band(0, n);
+    for (std::int64_t start = 0; n > block && start < n; start += block)
+      lower.slice(-2, start, start + block).slice(-1, 0, start + block) =
+          band(start, start + block);
+    g = Tensor();
+    g = fuse([&](Expr x, Expr mirrored) {
       return where(depth_below_diagonal(factor) >= 0, x, mirrored) * 0.5;
-    });
-    // Each step frees the one before.
-    g = matmul(upper, std::exchange(g, {}));
-    g = half_mirrored(g, transposed(g));
-    g = substituted(upper, g, true);
-    g = transposed(substituted(upper, transposed(g), true));
+    })(lower, transposed(lower));
+    lower = Tensor();
+    g = substituted(transposed(factor), g, true);
+    g = transposed(substituted(transposed(factor), transposed(g), true));
     a.send(std::move(g));
   }
 };
@@ -197,7 +205,7 @@ Tensor linalg::inv(const Tensor& a) {
     check_square(op, a);
     // Solutions come by columns, so that of the transpose is by rows.
     return transposed(
-        apply(Solution{op}, transposed(a), eye(a.size(-1), like(a)).expand(a.shape())));
+        apply(Solution{op}, transposed(a), eye(a.size(-1), like(a)).t().expand(a.shape())));
   });
 }
 
