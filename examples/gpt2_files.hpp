@@ -33,6 +33,7 @@ inline spool::TensorMap with_blocks_transposed(spool::TensorMap weights) {
 
 /// Gives the model in eval mode.
 inline Gpt load_gpt2(const std::filesystem::path& folder) {
+  const spool::nn::LayerDefaults defaults({.unallocated = true});
   Gpt model(read_gpt2_config(folder / "config.json"));
   spool::TensorMap weights;
   for (const auto& [name, tensor] : spool::load(folder / "model.safetensors")) {
@@ -42,7 +43,7 @@ inline Gpt load_gpt2(const std::filesystem::path& folder) {
       continue;
     weights[name.starts_with("transformer.") ? name.substr(name.find('.') + 1) : name] = tensor;
   }
-  model.load_state_dict(with_blocks_transposed(weights));
+  model.load_state_dict(with_blocks_transposed(std::move(weights)));
   model.eval();
   return model;
 }

@@ -34,7 +34,7 @@ types below are internal, so do not name them.
 | `Layer` | a module, or a function from `Tensor` to `Tensor` |
 | `Traced` | an `Expr` |
 | `Strides` | a `Shape`, or what converts to one |
-| `Contiguous` | a `std::span` or a `std::array` |
+| `Contiguous` | a span or an array |
 | `GeneratorReference` | a `Generator` |
 | `ForEachTensor` | one dimension, or braces with one for each tensor |
 """

@@ -218,3 +218,36 @@ TEST_CASE("a batch of small matrices gives what each would alone") {
     CHECK_CLOSE(det(definite)[17], {0});
   }
 }
+
+TEST_CASE("a determinant's higher derivatives hold where it is nearly singular") {
+  const Tensor a = make({{1, 2, 3}, {4, 5, 6}, {7, 8, 9}}), unit = identity_like(a);
+  const auto written_out = [](const Tensor& m) { return dot(m[0], cross(m[1], m[2], 0)); };
+  for (const double shift : {0.0, 1e-10, 1e-5, 1.0})
+    CHECK_CLOSE(hessian(det, a + shift * unit), hessian(written_out, a + shift * unit), 1e-10, 1);
+  const auto third = [](const std::function<Tensor(const Tensor&)>& f, const Tensor& m) {
+    return jacobian([&](const Tensor& x) { return hessian(f, x, {.create_graph = true}); }, m);
+  };
+  CHECK_CLOSE(third(det, a + 3e-3 * unit), third(written_out, a), 1e-5, 1);
+  CHECK_FAILS(third(det, a), "third derivative");
+  const auto squares = [](const Tensor& m) { return square(svd(m, false).S).sum(); };
+  const Tensor curvature = hessian(squares, make({{1, 0}, {0, 0}, {0, 0}}))[2][1][2][1];
+  CHECK((curvature == 2 || isnan(curvature)).item<bool>());
+}
+
+TEST_CASE("least squares leaves the residual of rounding, however ill-conditioned") {
+  const Tensor t = linspace(0, 1, 50, on(float64));
+  const Tensor a = pow(t.unsqueeze(1), arange(17, on(int64))).requires_grad_();
+  CHECK(abs(matmul(a, lstsq(a, exp(t)).solution) - exp(t)).amax().item<double>() < 1e-13);
+}
+
+TEST_CASE("a matrix that serves many right sides is held once, and so is its gradient") {
+  if (device.is_cuda()) return;  // Too large for the emulator.
+  const Tensor a = randn({2, 64, 64}, on(float64, true)), b = randn({200, 64, 1}, on(float64));
+  CHECK(peak_bytes_of([&] {
+          const auto with_each = [&](const Tensor& m) {
+            return vmap([&](const Tensor& y) { return solve(m, y); })(b) +
+                   solve_triangular(m, b, true);
+          };
+          vmap(with_each)(a).sum().backward();
+        }) < 3 << 20);
+}

@@ -122,3 +122,18 @@ TEST_CASE("complex roots and logarithms keep to their side of the cut, and to th
     }
   }
 }
+
+TEST_CASE("options do not outlive their generator unnoticed, and backward does not reseed one") {
+  const TensorOptions stale{.generator = Generator(5)};
+  CHECK_FAILS(randn({2}, stale), "Generator", "destroyed");
+  const Generator generator;
+  const Tensor y = checkpoint(
+      [&](const Tensor& x) {
+        generator.manual_seed(7);
+        return sin(x * randn_like(x, {.generator = generator}));
+      },
+      leaf(1.0));
+  const Tensor state = generator.get_state();
+  y.backward();
+  CHECK_CLOSE(generator.get_state(), state);
+}

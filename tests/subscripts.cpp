@@ -165,3 +165,25 @@ TEST_CASE("a group norm's gradients hold on long channels") {
       [](const Tensors& x) { return sin(group_norm(x[0], 2, x[1], x[2])); },
       {randn({2, 4, 17}, on(float64)), randn({4}, on(float64)), randn({4}, on(float64))}, 1);
 }
+
+TEST_CASE("an update of a copy that index made is refused, not lost") {
+  const Tensor x = make({1, 2, 3});
+  CHECK_FAILS(x.index({x > 1}) *= 2, "index", "copy");
+  CHECK_FAILS(x.index({x > 1}).narrow(0, 0, 1) = 1, "temporary copy");
+  CHECK_FAILS(x.index({x > 1}).index({0}) = 1, "temporary copy");
+  x.index({indexing::Slice(1)}) *= 2;
+  CHECK_CLOSE(x, {1, 4, 6});
+  CHECK_FAILS(zeros({3, 4}).index({0, 7}), "index 7", "(3, 4)");
+}
+
+TEST_CASE("a group norm is the same with the channels last") {
+  const Tensor last = (randn({2, 5, 4, 6}, on(float64)) + 100).requires_grad_();
+  const Tensor images = last.permute({0, 3, 1, 2});
+  for (const Tensor& weight : {Tensor(), randn({6}, on(float64))}) {
+    const Tensor found = group_norm(images, 2, weight),
+                 due = group_norm(images.contiguous(), 2, weight);
+    CHECK_CLOSE(found, due, 1e-12);
+    CHECK_CLOSE(grad({sin(found).sum()}, {last})[0],
+                grad({sin(due).sum()}, {last}, {.create_graph = true})[0], 1e-11);
+  }
+}

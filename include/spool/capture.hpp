@@ -25,6 +25,23 @@ class SPOOL_API StepGraphs {
   SharedState<State> state_;
 };
 
+/// A tuple as it is, and a struct of tensors as a tuple of its fields.
+template <class R>
+decltype(auto) fields_of(R& result) {
+  if constexpr (requires { std::tuple_size<std::remove_const_t<R>>::value; }) {
+    return (result);
+  } else if constexpr (sizeof(R) == 2 * sizeof(Tensor)) {
+    auto& [a, b] = result;
+    return std::tie(a, b);
+  } else if constexpr (sizeof(R) == 3 * sizeof(Tensor)) {
+    auto& [a, b, c] = result;
+    return std::tie(a, b, c);
+  } else {
+    auto& [a, b, c, d] = result;
+    return std::tie(a, b, c, d);
+  }
+}
+
 template <class R>
 Tensors pack(const R& result) {
   if constexpr (Stored<R>) {
@@ -32,7 +49,7 @@ Tensors pack(const R& result) {
   } else if constexpr (std::is_same_v<R, Tensors>) {
     return result;
   } else {
-    return std::apply([](const auto&... each) { return Tensors{each...}; }, result);
+    return std::apply([](const auto&... each) { return Tensors{each...}; }, fields_of(result));
   }
 }
 
@@ -45,7 +62,7 @@ R unpack(const Tensors& tensors) {
   } else if constexpr (!std::is_void_v<R>) {
     R result;
     auto next = tensors.begin();
-    std::apply([&](auto&... each) { ((each = *next++), ...); }, result);
+    std::apply([&](auto&... each) { ((each = *next++), ...); }, fields_of(result));
     return result;
   }
 }

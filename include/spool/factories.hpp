@@ -75,13 +75,13 @@ std::function<void()> deleting(T* data, Deleter deleter) {
   return [data, shared = std::make_shared<Deleter>(std::move(deleter))] { (*shared)(data); };
 }
 
+template <class List>
+using ElementIn = std::remove_cvref_t<decltype(*std::data(std::declval<const List&>()))>;
+
 /// Any list that lies in one piece of memory, but for a vector.
 template <class List>
-concept Contiguous = !std::is_same_v<List, std::vector<typename List::value_type>> &&
-                     Element<typename List::value_type> && requires(const List& list) {
-  { list.data() } -> std::convertible_to<const typename List::value_type*>;
-  list.size();
-};
+concept Contiguous =
+    Element<ElementIn<List>> && !std::is_same_v<List, std::vector<ElementIn<List>>>;
 
 }  // namespace detail
 
@@ -110,12 +110,12 @@ Tensor from_vector(const std::vector<T>& values) {
 /// @{
 template <detail::Contiguous List>
 Tensor from_vector(const List& values, const Shape& shape, const TensorOptions& options = {}) {
-  return detail::from_host(values.data(), values.size(),
-                           detail::dtype_of<typename List::value_type>(), shape, options);
+  return detail::from_host(std::data(values), std::size(values),
+                           detail::dtype_of<detail::ElementIn<List>>(), shape, options);
 }
 template <detail::Contiguous List>
 Tensor from_vector(const List& values) {
-  return from_vector(values, {static_cast<std::int64_t>(values.size())});
+  return from_vector(values, {static_cast<std::int64_t>(std::size(values))});
 }
 /// @}
 
@@ -253,6 +253,31 @@ Tensor linspace(double start, double end, std::int64_t steps, std::same_as<DType
 }
 Tensor eye(std::int64_t size, std::same_as<DType> auto dtype) {
   return eye(size, {.dtype = dtype});
+}
+template <detail::Element T>
+Tensor tensor(const std::vector<T>& values, std::same_as<DType> auto dtype) {
+  return tensor(values, {.dtype = dtype});
+}
+Tensor from_blob(auto* data, const Shape& shape, std::same_as<DType> auto dtype) {
+  return from_blob(data, shape, TensorOptions{.dtype = dtype});
+}
+Tensor eye(std::int64_t height, std::int64_t width, std::same_as<DType> auto dtype) {
+  return eye(height, width, {.dtype = dtype});
+}
+Tensor randperm(std::int64_t count, std::same_as<DType> auto dtype) {
+  return randperm(count, {.dtype = dtype});
+}
+Tensor empty_like(const Tensor& model, std::same_as<DType> auto dtype) {
+  return empty_like(model, {.dtype = dtype});
+}
+Tensor rand_like(const Tensor& model, std::same_as<DType> auto dtype) {
+  return rand_like(model, {.dtype = dtype});
+}
+Tensor randn_like(const Tensor& model, std::same_as<DType> auto dtype) {
+  return randn_like(model, {.dtype = dtype});
+}
+Tensor full_like(const Tensor& model, Scalar value, std::same_as<DType> auto dtype) {
+  return full_like(model, value, {.dtype = dtype});
 }
 Tensor zeros_like(const Tensor& model, std::same_as<DType> auto dtype) {
   return zeros_like(model, {.dtype = dtype});

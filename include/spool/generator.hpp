@@ -31,12 +31,12 @@ class SPOOL_API Generator {
   detail::SharedState<detail::GeneratorState> state_;
 };
 
-/// Does not own the generator, so that options stay plain values.
-struct detail::GeneratorReference {
+/// Names a generator without owning it, so that options stay plain values.
+struct SPOOL_API detail::GeneratorReference {
   GeneratorReference() = default;
-  GeneratorReference(const Generator& generator) : state(generator.state_.get()) {}
+  GeneratorReference(const Generator& generator);
 
-  GeneratorState* state = nullptr;
+  std::uint64_t serial = 0;
 };
 
 }  // namespace spool

@@ -121,6 +121,7 @@ X update(X&& x, Y&& y) {
   if constexpr (Traced<X>) {
     x = call<name>(x, std::forward<Y>(y));
   } else {
+    if constexpr (!std::is_reference_v<X>) check_not_gathered(x);
     run_in_place(builtin<name>(), x, {Operand(y)});
   }
   return std::forward<X>(x);

@@ -22,6 +22,8 @@ struct TensorImpl;
 struct Access;
 SPOOL_API void run_in_place(const OpDef& op, const Tensor& target,
                             std::initializer_list<Operand> others);
+/// Throws if the temporary on the left of a compound assignment is a copy that `index` made.
+SPOOL_API void check_not_gathered(const Tensor& temporary);
 }  // namespace detail
 
 struct ValuesAndIndices;
@@ -34,8 +36,8 @@ struct TensorOptions {
   std::optional<DType> dtype = {};    ///< Default: `get_default_dtype()`, unless the function says.
   std::optional<Device> device = {};  ///< Default: the CPU; for `*_like`, the model's device.
   bool requires_grad = false;         ///< Make the tensor a leaf of the tape.
-  /// The stream that random numbers come from, which must outlive these options. Default: the
-  /// process's.
+  /// The stream that random numbers come from, which these options do not keep alive.
+  /// Default: the process's.
   detail::GeneratorReference generator = {};
 };
 
@@ -209,6 +211,12 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
   /// A view of a matrix, transposed; a vector or a 0-d tensor stays as it is.
   Tensor t() const;
+  /// A view with the last two dimensions swapped.
+  Tensor mT() const { return transpose(-2, -1); }
+  /// As `view`, in the shape of another tensor.
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
+  /// As `expand`, to the shape of another tensor.
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
   /// A view with the dimensions in the given order.
   Tensor permute(const Shape& dims) const;
   /// A view that repeats dimensions of size 1, and may add leading ones; -1 keeps a size.
@@ -253,6 +261,16 @@ class SPOOL_API Tensor : public detail::Methods<Tensor> {
   Tensor diagonal(std::int64_t offset = 0, std::int64_t dim1 = 0, std::int64_t dim2 = 1) && {
     const bool unseen = is_unseen();
     return as_part(unseen, std::as_const(*this).diagonal(offset, dim1, dim2));
+  }
+  template <class = void>
+  Tensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) && {
+    const bool unseen = is_unseen();
+    return as_part(unseen, std::as_const(*this).narrow(dim, start, length));
+  }
+  template <class = void>
+  Tensor index(const std::vector<indexing::TensorIndex>& indices) && {
+    const bool unseen = is_unseen();
+    return as_part(unseen, std::as_const(*this).index(indices));
   }
   template <class = void>
   Tensor operator[](std::int64_t index) && {

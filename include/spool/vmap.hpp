@@ -20,7 +20,8 @@ template <class Dim>
 struct ForEachTensor {
   ForEachTensor(std::integral auto all) : dims{static_cast<std::int64_t>(all)} {}
   ForEachTensor(std::initializer_list<Dim> each) : dims(each), is_list(true) {}
-  ForEachTensor(std::vector<Dim> each) : dims(std::move(each)), is_list(true) {}
+  template <std::convertible_to<Dim> T>
+  ForEachTensor(const std::vector<T>& each) : dims(each.begin(), each.end()), is_list(true) {}
 
   std::vector<Dim> dims;
   bool is_list = false;
@@ -44,8 +45,8 @@ SPOOL_API Tensors run_mapped(const OfTensors& function, const Tensors& arguments
 }
 
 /// Makes a function of one sample into one of a batch, which calls it once and stacks its results.
-/// It takes tensors or one vector of them, and returns a tensor, or a tuple or vector of tensors.
-/// It cannot read a sample's elements on the host, or write them into a tensor from outside.
+/// It takes tensors or one vector of them, and returns a tensor, or a tuple, struct or vector of
+/// them. It cannot read a sample's elements on the host, or write them into a tensor from outside.
 template <class F>
 auto vmap(F function, const VmapOptions& options = {}) {
   return [function = std::make_shared<F>(std::move(function)),

@@ -146,6 +146,9 @@ void check_fits(std::string_view op, const Scalar& value, DType dtype) {
 
 void prepare_write(std::string_view op, const Tensor& target) {
   const View& view = impl(target, op);
+  if (impl(target).is_unallocated)
+    fail(op,
+         "the target is unallocated; give it values with load_state_dict, set_data or nn::init");
   if (view.storage->is_read_only())
     fail(op,
          "the target is memory that from_blob was given as const, or with strides that overlap; "

@@ -44,6 +44,9 @@ void Container::refuse_type(std::int64_t index, std::string_view wanted) const {
 
 namespace nn {
 
+AnyModule::AnyModule(const AnyModule& other)
+    : Module(other), stored_(detail::clones != nullptr ? other.stored_->copy() : other.stored_) {}
+
 Sequential::Sequential(AnyLayer a, AnyLayer b, AnyLayer c, AnyLayer d, AnyLayer e, AnyLayer f,
                        AnyLayer g, AnyLayer h, AnyLayer i, AnyLayer j, AnyLayer k, AnyLayer l,
                        AnyLayer m, AnyLayer n, AnyLayer o, AnyLayer p)

@@ -1,3 +1,4 @@
+#include "nn/making.hpp"
 #include "ops/elementwise/activations.hpp"
 #include "tape/tensor_impl.hpp"
 
@@ -28,8 +29,14 @@ Tensor centred_uniform(const Tensor& weight, double variance) {
   return uniform_(weight, -std::sqrt(3 * variance), std::sqrt(3 * variance));
 }
 
-/// One that is unallocated waits for `load_state_dict`.
-bool has_memory(const Tensor& tensor) { return !detail::impl(tensor, "init").is_unallocated; }
+/// One that is unallocated waits for `load_state_dict` while its model is being made. Later it gets
+/// memory here.
+bool has_memory(const Tensor& tensor) {
+  const detail::TensorImpl& state = detail::impl(tensor, "init");
+  if (state.is_unallocated && (state.is_left_out || !detail::makes_unallocated()))
+    tensor.set_data(empty_like(tensor));
+  return !state.is_unallocated;
+}
 
 /// The standard normal's quantile: formula 26.2.22 of Abramowitz and Stegun, and Halley's method.
 Expr quantile(Expr p, int refinements) {

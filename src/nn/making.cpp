@@ -54,6 +54,8 @@ Tensor with_layer_defaults(const Tensor& value, Role role) {
                   is_cast ? *defaults.dtype : value.dtype());
 }
 
+bool makes_unallocated() { return defaults.unallocated; }
+
 Tensor unallocated(const Shape& shape, DType dtype, Device device) {
   count_elements(shape);
   Tensor placeholder = full({}, NAN, {dtype, device}).expand(shape).detach();

@@ -84,4 +84,7 @@ inline double checked_probability(std::string_view op, std::string_view name, do
   return p;
 }
 
+/// Whether this thread's new layers are unallocated.
+bool makes_unallocated();
+
 }  // namespace spool::detail

@@ -88,6 +88,7 @@ Named distinct(const Module& module, bool parameters) {
 template <class T>
 std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named) {
   std::vector<T> values;
+  values.reserve(named.size());
   for (const auto& entry : named) values.push_back(entry.second);
   return values;
 }
@@ -98,7 +99,7 @@ using NamedModules = std::vector<std::pair<std::string, std::shared_ptr<Module>>
 struct Walk {
   void visit(const std::shared_ptr<ModuleInstance>& module, const std::string& path) {
     if (!seen.insert(module->state.get()).second && !repeats) return;
-    const std::shared_ptr<Module> handle(new Module(ModuleAccess::handle_on(module)));
+    const std::shared_ptr<Module> handle = ModuleAccess::found(module);
     parents_first.emplace_back(path, handle);
     for (std::size_t i = 0; i < module->state->children.size(); ++i)
       visit(module->place(i)->occupant(),

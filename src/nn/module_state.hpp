@@ -105,6 +105,11 @@ struct ModuleAccess {
     return {std::in_place, std::move(instance)};
   }
   static nn::Module handle_on(const nn::Module& module) { return handle_on(module.instance_); }
+  static std::shared_ptr<nn::Module> found(std::shared_ptr<ModuleInstance> instance) {
+    std::shared_ptr<nn::Module> handle(new nn::Module(std::in_place, std::move(instance)));
+    handle->is_found_ = true;
+    return handle;
+  }
   static nn::Module blank() { return {}; }
 };
 

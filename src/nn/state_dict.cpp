@@ -112,6 +112,10 @@ IncompatibleKeys Module::load_state_dict(TensorMap&& state, const LoadStateOptio
   }
   for (auto& [name, value] : state) load_into(targets.at(name).tensor, std::move(value));
   state.clear();
+  for (const auto& entry : targets) {
+    if (TensorImpl& target = impl(entry.second.tensor); target.is_unallocated)
+      target.is_left_out = true;
+  }
   return keys;
 }
 

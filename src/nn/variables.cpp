@@ -276,6 +276,11 @@ bool Module::join_parent(const Module& other, bool is_move, bool is_assignment) 
 }
 
 void Module::assign_module(const Module& other, bool is_move) {
+  if (is_found_)
+    fail(
+        "Module::operator=",
+        "a module from get_submodule, modules or apply is only a handle, so its parent would go on "
+        "calling the old one; assign to the variable that holds it, or to a container's at<T>()");
   const Standing own = standing_of(link_, instance_);
   const Standing source = standing_of(other.link_, other.instance_);
   // Layers that shift within a container, or arrive from `register_module`, keep their names. Two

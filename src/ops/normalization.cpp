@@ -71,15 +71,18 @@ struct Normalize {
     Tensor out;
     Results results;
     const Expr element = widened(results.input(x));
+    const bool is_channels_last = has_groups && impl(x).strides[3] != 1 && x.size(3) >= 16;
     const auto [mean, squares, scale] =
-        is_quick ? reduction.quick_spread(element, centred)
-                 : reduction.careful_spread(element, samples, centred, eps);
+        !is_quick          ? reduction.careful_spread(element, samples, centred, eps)
+        : is_channels_last ? spread_by_channels(results, x)
+                           : reduction.quick_spread(element, centred);
     const Expr unit = is_quick ? Expr(1).to(float64) : scale.to(float64),
                value = is_quick ? element : element * scale;
     const Expr rstd = rsqrt(squares / reduction.count + eps * unit * unit), centre = mean.to(wide);
     const Expr correction = ((centre.to(float64) - mean) * rstd).to(wide);
     // Parameters that vary within a lane would cut it into short loops, in every pass.
-    const bool in_two_steps = has_groups && weight.defined() && !queues_tasks(x.device());
+    const bool in_two_steps =
+        has_groups && (weight.defined() || is_channels_last) && !queues_tasks(x.device());
     if (!in_two_steps)
       results.add(out, affine(centred ? (value - centre) * rstd.to(wide) + correction
                                       : value * rstd.to(wide),
@@ -94,16 +97,36 @@ struct Normalize {
     results.run();
     if (spread != nullptr) spread->scale = lane.scale;
     if (!in_two_steps) return out;
-    return fuse(
-        [&](Expr each) { return affine(standardised(each, lane), weight, bias).to(x.dtype()); })(x);
+    const Statistics each_channel = for_channels(lane, x);
+    return fuse([&](Expr each) {
+      return affine(standardised(each, each_channel), weight, bias).to(x.dtype());
+    })(x);
+  }
+
+  /// With the channels last a group is many short runs, so each channel is summed, and then those.
+  Reduction::SpreadOf<Expr> spread_by_channels(Results& results, const Tensor& x) const {
+    const auto [means, squares] = fuse([&](Expr each) {
+      const auto own = Reduction(reduction.op, x, 3, true).quick_spread(widened(each), true);
+      return std::array{own.mean, own.squares};
+    })(x);
+    const Expr own = results.input(means), mean = spool::mean(own, 2, true);
+    return {mean, sum(results.input(squares) + x.size(3) * square(own - mean), 2, true)};
+  }
+
+  /// A copy for each channel, so that a kernel's loops run through all the channels.
+  static Tensor for_channels(const Tensor& of_groups, const Tensor& x) {
+    return of_groups.defined() ? of_groups.expand(kept_shape(x.shape(), bit(3))).clone() : Tensor();
+  }
+  static Statistics for_channels(const Statistics& lane, const Tensor& x) {
+    return {for_channels(lane.rstd, x), for_channels(lane.centre, x),
+            for_channels(lane.correction, x), for_channels(lane.scale, x)};
   }
 
   void backward(const Tensor& g, Input x, Input weight, Input bias, const Tensor& rstd,
                 const Tensor& centre, const Tensor& correction, const Tensor& scale) const {
     const Statistics lane{rstd, centre, correction, scale};
     if (creates_graph()) return differentiably(g, x, weight, bias, lane);
-    const bool has_long_channels =
-        has_groups && weight.needs_grad() && g.size(-1) >= 16 && g.size(-2) > 1;
+    const bool has_long_channels = has_groups && g.size(-1) >= 16 && g.size(-2) > 1;
     has_long_channels ? from_channels(g, x, weight, bias, lane)
                       : from_sums(g, x, weight, bias, lane);
   }
@@ -115,9 +138,11 @@ struct Normalize {
 
   /// With groups, two sums over each channel's pixels give all the others.
   void from_channels(const Tensor& g, Input input, Input weights, Input bias,
-                     const Statistics& lane) const {
-    const Tensor x = input.value(), weight = widened(weights.value());
+                     const Statistics& of_groups) const {
+    const Tensor x = input.value(), given = weights.value();
+    const Statistics lane = for_channels(of_groups, x);
     const DType wide = lane.rstd.dtype();
+    const Tensor weight = given.defined() ? widened(given) : ones({}, like(lane.rstd));
     const auto [totals, moments] = fuse([&](Expr grad, Expr value) {
       return std::array{sum(widened(grad), -1, true),
                         sum(widened(grad) * standardised(value, lane), -1, true)};
@@ -134,7 +159,7 @@ struct Normalize {
         return scaled(slope, lane.scale).to(x.dtype());
       })(g, x, (weight * lane.rstd).to(wide), tilt, offset));
     }
-    weights.send(sum_to(moments, weights.shape()).to(weights.dtype()));
+    if (weights.needs_grad()) weights.send(sum_to(moments, weights.shape()).to(weights.dtype()));
     if (bias.needs_grad()) bias.send(sum_to(totals, bias.shape()).to(bias.dtype()));
   }
 

@@ -160,7 +160,7 @@ struct Dropout {
 /// Draws a real tensor, or the two parts of a complex one, each times `part_scale`.
 Tensor draw(std::string_view op, Tensor (*real)(const Shape&, DType, Device), double part_scale,
             const Shape& shape, const TensorOptions& options) {
-  const DrawingFrom source(options.generator.state);
+  const DrawingFrom source(options.generator);
   const DType dtype = options.dtype.value_or(default_type());
   check_dtype(op, dtype, inexact_types);
   return new_leaf(op, options, [&](Device device) {
@@ -182,7 +182,7 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
-  const DrawingFrom source(options.generator.state);
+  const DrawingFrom source(options.generator);
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const DType dtype = options.dtype.value_or(int64);
   check_holds("randint", dtype, low, high - 1);
@@ -213,7 +213,7 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(int64);
   if (count < 0) fail("randperm", "the count must not be negative, not ", count);
   if (count > 0) check_holds("randperm", dtype, 0, count - 1);
-  const DrawingFrom source(options.generator.state);
+  const DrawingFrom source(options.generator);
   const SampleAxes axes = MappedCall::drawing_axes();
   const Shape shape = with_axes({count}, axes);
   const std::int64_t total = count_elements(shape);
@@ -271,7 +271,7 @@ Tensor dropout2d(const Tensor& x, double p, bool training) {
 
 template <>
 Tensor bernoulli(const Tensor& probabilities, const SamplingOptions& options) {
-  const DrawingFrom source(options.generator.state);
+  const DrawingFrom source(options.generator);
   return composite("bernoulli", [&] {
     check_dtype("bernoulli", impl(probabilities, "bernoulli").dtype, dtypes::floating);
     const Tensor p = probabilities.detach();
@@ -286,7 +286,7 @@ Tensor bernoulli(const Tensor& probabilities, const SamplingOptions& options) {
 template <>
 Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replacement,
                    const SamplingOptions& options) {
-  const DrawingFrom source(options.generator.state);
+  const DrawingFrom source(options.generator);
   constexpr std::string_view op = "multinomial";
   return composite(op, [&] {
     check_dtype(op, impl(weights, op).dtype, dtypes::floating);

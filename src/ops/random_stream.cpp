@@ -3,6 +3,7 @@
 
 #include "core/fork.hpp"
 
+#include <map>
 #include <mutex>
 
 namespace spool {
@@ -16,6 +17,11 @@ constinit std::mutex stream_mutex;
 constinit RandomPosition process_stream{};
 const bool survives_fork = hold_across_fork<stream_mutex>();
 
+/// Those that live, by serial.
+auto& generators() {
+  return made_once([] { return std::map<std::uint64_t, std::weak_ptr<GeneratorState>>(); });
+}
+
 RandomPosition take(RandomPosition& stream, std::int64_t count) {
   const std::lock_guard lock(stream_mutex);
   return std::exchange(stream, advanced(stream, count));
@@ -28,11 +34,28 @@ void move_to(RandomPosition& stream, RandomPosition position) noexcept {
 
 RandomPosition reserve_blocks(std::int64_t count, RandomScope* scope) {
   if (scope != nullptr) return scope->reserve(count);
-  return take(chosen_generator != nullptr ? chosen_generator->position : process_stream, count);
+  const auto generator = DrawingFrom::present();
+  return take(generator ? generator->position : process_stream, count);
 }
 
 void set_position(RandomPosition position, RandomScope* scope) noexcept {
   scope != nullptr ? scope->set(position) : move_to(process_stream, position);
+}
+
+void move_generator(GeneratorState& generator, RandomPosition position) {
+  if (RandomScope::innermost == nullptr || !RandomScope::innermost->repeats())
+    move_to(generator.position, position);
+}
+
+std::shared_ptr<GeneratorState> generator_of(GeneratorReference reference) {
+  if (reference.serial == 0) return nullptr;
+  auto& all = generators();
+  const std::lock_guard lock(stream_mutex);
+  const auto entry = all.find(reference.serial);
+  auto generator = entry != all.end() ? entry->second.lock() : nullptr;
+  if (!generator)
+    fail("Generator", "the options name one that has been destroyed; keep it in a variable");
+  return generator;
 }
 
 RandomPosition start_of(std::uint64_t seed) { return {static_cast<std::int64_t>(seed), 0}; }
@@ -68,16 +91,32 @@ Tensor get_rng_state() { return as_state(random_position()); }
 
 void set_rng_state(const Tensor& state) { set_random_position(from_state("set_rng_state", state)); }
 
-Generator::Generator(std::uint64_t seed) : state_(std::make_shared<GeneratorState>()) {
-  state_->position = start_of(seed);
+DrawingFrom::DrawingFrom(GeneratorReference reference) : DrawingFrom(generator_of(reference)) {}
+
+GeneratorReference::GeneratorReference(const Generator& generator)
+    : serial(generator.state_->serial) {}
+
+GeneratorState::~GeneratorState() {
+  auto& all = generators();
+  const std::lock_guard lock(stream_mutex);
+  all.erase(serial);
 }
 
-void Generator::manual_seed(std::uint64_t seed) const { move_to(state_->position, start_of(seed)); }
+Generator::Generator(std::uint64_t seed) {
+  static std::uint64_t made = 0;
+  auto& all = generators();
+  state_ = std::make_shared<GeneratorState>(start_of(seed));
+  const std::lock_guard lock(stream_mutex);
+  state_->serial = ++made;
+  all.emplace(state_->serial, state_);
+}
+
+void Generator::manual_seed(std::uint64_t seed) const { move_generator(*state_, start_of(seed)); }
 
 Tensor Generator::get_state() const { return as_state(take(state_->position, 0)); }
 
 void Generator::set_state(const Tensor& state) const {
-  move_to(state_->position, from_state("Generator::set_state", state));
+  move_generator(*state_, from_state("Generator::set_state", state));
 }
 
 }  // namespace spool

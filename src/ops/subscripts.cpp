@@ -52,6 +52,9 @@ class Subscript {
       runs += picks && !is_in_run ? 1 : 0;
       is_in_run = picks;
       if (const auto* position = std::get_if<std::int64_t>(&index)) {
+        if (const std::int64_t size = view_.size(next_); *position < -size || *position >= size)
+          fail(op, "index ", *position, " is out of range for a dimension of size ", size,
+               " of shape ", x.shape());
         view_ = view_.select(next_, *position);
       } else if (const auto* slice = std::get_if<indexing::Slice>(&index)) {
         if (slice->step < 0) reversed_.push_back(next_);
@@ -202,7 +205,17 @@ class Subscript {
 }  // namespace
 
 Tensor Tensor::index(const std::vector<TensorIndex>& indices) const {
-  return Subscript("index", *this, indices).read();
+  Tensor result = Subscript("index", *this, indices).read();
+  impl(result).is_gathered = impl(result).storage != impl_->storage;
+  return result;
+}
+
+void detail::check_not_gathered(const Tensor& temporary) {
+  if (temporary.defined() && impl(temporary).is_gathered && impl(temporary).unique())
+    fail("index",
+         "with a tensor or a negative step it gives a copy, so an update of that would reach "
+         "nobody; "
+         "write x.index_put_(indices, x.index(indices) * 2), or pass accumulate to add");
 }
 
 Tensor Tensor::index_put_(const std::vector<TensorIndex>& indices, const Operand& values,

@@ -16,6 +16,7 @@ using detail::fail;
 using Residuals = std::function<Tensor(const Tensor&)>;
 
 constexpr std::string_view op = "levenberg_marquardt";
+constexpr double first_damping = 1e-2;
 
 double length_of(const Tensor& x) { return norm(x).item<double>(); }
 
@@ -54,8 +55,10 @@ class Fitting {
     while (fit_.stop_reason == StopReason::not_started) {
       linearise();
       fit_.stop_reason =
-          step(options.tolerance_grad.value_or(usual), options.tolerance_change.value_or(usual),
-               fit_.iterations < options.max_iter);
+          step(options.tolerance_grad.value_or(usual),
+               options.tolerance_change.value_or(4 * epsilon_), fit_.iterations < options.max_iter);
+      if (fit_.stop_reason != StopReason::not_started && forget_stale_scales())
+        fit_.stop_reason = StopReason::not_started;
     }
     fit_.sum_of_squares = std::pow(length_of(flat(fit_.residuals)), 2);
     estimate_errors();
@@ -99,15 +102,26 @@ class Fitting {
     return where(lengths > 0, lengths, 1);
   }
 
+  /// A column that was once far longer would now pass for rounding. True if there was one.
+  bool forget_stale_scales() {
+    const Tensor lengths = column_lengths();
+    if (!(scales_ > 1e3 * lengths).any().item<bool>()) return false;
+    scales_ = lengths;
+    damping_ = first_damping;
+    last_reducible_ = HUGE_VAL;
+    return true;
+  }
+
   /// Makes one move, or says why there is none to make.
   StopReason step(double tolerance_grad, double tolerance_change, bool may_move) {
     const Linearisation model(slopes_, scales_, epsilon_);
     const Tensor here = flat(fit_.parameters), residuals = flat(fit_.residuals);
     const Tensor parts = where(model.S > 0, matmul(residuals, model.U), 0);
     const double length = length_of(residuals), reducible = length_of(parts);
-    const double size = length_of(here * scales_), full_step = length_of(model.move(parts, 0));
     if (reducible <= tolerance_grad * length) return StopReason::small_gradient;
-    if (full_step <= tolerance_change * size) return StopReason::small_change;
+    const Tensor full_step = model.move(parts, 0) / scales_;
+    if ((abs(full_step) <= tolerance_change * abs(here)).all().item<bool>())
+      return StopReason::small_change;
     // So near a minimum the sum cannot tell a gain from its rounding, but the steps still shrink.
     const double noise = 16 * epsilon_ * (1 + length_of(matmul(abs(slopes_), abs(here))) / length);
     const bool is_at_floor = std::pow(reducible / length, 2) <= noise;
@@ -156,7 +170,7 @@ class Fitting {
   LeastSquaresFit fit_;
   Tensor slopes_;
   Tensor scales_;  ///< The greatest length that each column of the Jacobian has had.
-  double damping_ = 1e-2;
+  double damping_ = first_damping;
   double last_reducible_ = HUGE_VAL;
 };
 

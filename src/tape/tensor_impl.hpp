@@ -61,6 +61,8 @@ struct TensorImpl : Counted, View {
   bool is_parameter = false;  ///< A module has registered it as one.
   /// A parameter that has a shape, and one NaN for all its elements, until `set_data`.
   bool is_unallocated = false;
+  bool is_left_out = false;  ///< It is unallocated, and a state dict has been loaded without it.
+  bool is_gathered = false;  ///< It is a copy that `index` made.
   /// It is part of a temporary that nothing else saw, and no view has been taken of it in turn.
   std::atomic<bool> is_stray = false;
 };

@@ -16,7 +16,7 @@ namespace {
 bool has_nan(const View& view) {
   if (!is_differentiable(view.dtype) || view.numel == 0) return false;
   const Unobserved unobserved;
-  const Tensor values = make_tensor(view);
+  const Tensor values = make_tensor(all_samples(view, axes_of(view)));
   return (values != values).any().item<bool>();  // NOLINT(misc-redundant-expression)
 }
 

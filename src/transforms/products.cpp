@@ -3,7 +3,9 @@
 #include "transforms/common.hpp"
 
 #include <spool/autograd.hpp>
+#include <spool/elementwise.hpp>
 #include <spool/indexing.hpp>
+#include <spool/math.hpp>
 #include <spool/operators.hpp>
 #include <spool/vmap.hpp>
 
@@ -41,23 +43,34 @@ using Blocks = std::vector<Tensors>;
 
 /// What decides how many passes through a graph can run as one.
 struct Survey {
-  explicit Survey(const Tensors& outputs) {
+  Survey(const Tensors& outputs, const Tensors& inputs) {
     std::vector<Edge> roots;
     for (const Tensor& output : outputs) {
       widest = std::max(widest, output.numel());
       if (output.requires_grad()) roots.push_back(edge_of(impl(output)));
     }
-    for (const Node* node : reachable_nodes(roots)) {
+    std::unordered_set<const Node*> on_path;
+    for (const Tensor& input : inputs) on_path.insert(edge_of(impl(input)).node.get());
+    const auto is_on_path = [&](const Slot& slot) {
+      return on_path.contains(slot.edge.node.get());
+    };
+    const std::vector<Node*> nodes = reachable_nodes(roots);
+    for (auto each = nodes.rbegin(); each != nodes.rend(); ++each) {
+      const Node* node = *each;
+      if (!on_path.contains(node) && std::ranges::none_of(node->slots, is_on_path)) continue;
+      on_path.insert(node);
       for (const Slot& slot : node->slots)
         widest = std::max(widest, slot.edge ? count_elements(slot.value.shape) : 0);
       if (!node->extras) continue;
-      is_watched = is_watched || !node->extras->hooks.empty() || node->plugin() != nullptr;
+      has_hook = has_hook || !node->extras->hooks.empty();
+      has_plugin = has_plugin || node->plugin() != nullptr;
       runs_user_code = runs_user_code || node->extras->runs_user_code;
     }
   }
 
   std::int64_t widest = 1;  ///< The most elements of any gradient.
-  bool is_watched = false;  ///< A hook or a checkpoint expects each pass to be one.
+  bool has_hook = false;    ///< It expects a call for each row.
+  bool has_plugin = false;  ///< A checkpoint may draw random numbers, and hides what is inside.
   bool runs_user_code = false;
 };
 
@@ -162,19 +175,23 @@ class Evaluation {
       if (std::ranges::any_of(*side, [](auto& each) { return is_complex(each.dtype()); }))
         fail(op_, "a complex function has no one such matrix; use jvp and vjp, or real and imag");
     }
-    const Survey survey(results);
-    const std::int64_t chunk = survey.is_watched ? 1 : most_elements / survey.widest;
-    if (survey.runs_user_code && chunk > 1) {
+    const Survey survey(results, inputs);
+    if (survey.has_hook) return by_rows(results, 1);
+    const std::int64_t chunk = survey.has_plugin ? 1 : most_elements / survey.widest;
+    // Columns take a pass more, and a derivative of each backward.
+    if (!survey.runs_user_code && !survey.has_plugin)
+      return count(results) > count(inputs) + 1 ? by_columns(results, chunk)
+                                                : by_rows(results, chunk);
+    // A user's backward may have no derivative, or read numbers, which vmap refuses.
+    for (const bool takes_columns : {true, false}) {
+      if (takes_columns ? count(results) <= 4 * count(inputs) + 16 : chunk <= 1) continue;
       try {
-        return by_rows(results, chunk);
-      } catch (const Error&) {
-        return by_rows(results, 1);  // A custom backward may read numbers, which vmap refuses.
+        Blocks blocks = takes_columns ? by_columns(results, chunk) : by_rows(results, chunk);
+        if (!takes_columns || agrees_with_backward(blocks, results)) return blocks;
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the last way reports any real fault
       }
     }
-    // Columns take a pass more, and a derivative of each backward.
-    const bool is_tall = count(results) > count(inputs) + 1;
-    return is_tall && !survey.is_watched && !survey.runs_user_code ? by_columns(results, chunk)
-                                                                   : by_rows(results, chunk);
+    return by_rows(results, 1);
   }
 
   Tensors inputs;
@@ -196,6 +213,26 @@ class Evaluation {
     for (const std::int64_t size : input.shape()) shape.push_back(size);
     if (!matrix.defined()) return zeros(shape, {input.dtype(), input.device()});
     return as_result(matrix.to(input.device(), input.dtype()).contiguous().reshape(shape));
+  }
+
+  /// Whether an uneven sum of the rows is what one plain pass gives.
+  bool agrees_with_backward(const Blocks& blocks, const Tensors& results) const {
+    const GradMode mode(false);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Tensor& result = results[i];
+      const Tensor weights = sin(arange(result.numel(), {float64, result.device()}) + 1);
+      const Tensors due =
+          pull_back({result}, {weights.reshape(result.shape()).to(result.dtype())}, inputs, false);
+      for (std::size_t j = 0; j < inputs.size(); ++j) {
+        const Tensor terms = blocks[i][j].reshape({result.numel(), inputs[j].numel()}) *
+                             weights.unsqueeze(1).to(inputs[j].device());
+        const double tolerance =
+            std::min(result.dtype(), inputs[j].dtype()) == float64 ? 1e-11 : 1e-5;
+        if (!holds(abs(terms.sum(0) - due[j].flatten()) <= tolerance * abs(terms).sum(0)))
+          return false;
+      }
+    }
+    return true;
   }
 
   Blocks by_rows(const Tensors& results, std::int64_t chunk) const {

@@ -52,6 +52,7 @@ class RandomReplay final : public RandomScope {
   void set(RandomPosition position) noexcept override {
     if (jumps_.empty()) position_ = position;
   }
+  bool repeats() const override { return true; }
 
  private:
   std::vector<RandomJump> jumps_;

@@ -78,7 +78,13 @@ Tensors run_mapped(const OfTensors& function, const Tensors& arguments,
       for (std::size_t i = 0; i < some.size(); ++i) {
         if (mapped[i]) some[i] = some[i].slice(0, start, start + count);
       }
-      const Tensors found = run_once(function, some, mapped, count, options.randomness);
+      Tensors found;
+      try {
+        found = run_once(function, some, mapped, count, options.randomness);
+      } catch (const Error& error) {
+        if (start == 0) throw;
+        fail(op, "counting from sample ", start, ", where its chunk starts: ", error.what());
+      }
       if (start != 0 && found.size() != parts.size())
         fail(op, "the function gave another number of results for another chunk");
       parts.resize(found.size());

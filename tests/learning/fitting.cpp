@@ -80,3 +80,19 @@ TEST_CASE("L-BFGS says why it stopped") {
         StopReason::small_change);
   CHECK(text(StopReason::small_gradient) == "the gradient is small");
 }
+
+TEST_CASE("Levenberg-Marquardt is not stopped by a large parameter, or by where it has been") {
+  for (const auto& [dtype, offset] : {std::pair(float32, 6563.0), std::pair(float64, 1.7e9)}) {
+    const Tensor t = offset + linspace(-0.5, 0.5, 101, dtype);
+    const auto peak = [&](const Tensor& p) { return p[0] * exp(-square((t - p[1]) / p[2]) / 2); };
+    const Tensor y = peak(make({3, offset + 0.07, 0.1}, dtype));
+    const auto fit = levenberg_marquardt([&](const Tensor& p) { return peak(p) - y; },
+                                         make({1, offset, 0.2}, dtype));
+    CHECK(fit.converged());
+    CHECK_CLOSE(fit.parameters[0], {3}, 1e-3);
+  }
+  const Tensor t = linspace(0, 4, 30, float64);
+  const auto decay = [&](const Tensor& p) { return p[0] * exp(-p[1] * t) - 2 * exp(-0.5 * t); };
+  const auto fit = levenberg_marquardt(decay, make({1, -10}));
+  CHECK((!fit.converged() || fit.sum_of_squares < 1e-20));
+}

@@ -168,3 +168,33 @@ TEST_CASE("LambdaLR follows its function, and a plateau lowers the rate across a
   }
   CHECK(rates == Values{0.5, 0.5, 0.5, 0.25, 0.25, 0.25, 0.125, 0.125, 0.125, 0.1});
 }
+
+TEST_CASE("a clone of a container's entry has weights of its own, and runs its hooks once") {
+  const nn::Sequential original(nn::Linear(2, 2));
+  nn::Sequential borrowing;
+  borrowing.append(original[0]);
+  borrowing.append(spool::gelu);
+  const nn::AnyModule entry = nn::clone(original[0]);
+  const nn::Sequential whole = borrowing.clone();
+  (entry(ones({2})) + whole(ones({2}))).sum().backward();
+  CHECK(!original.parameters()[0].grad().defined());
+  CHECK(entry.parameters()[0].grad().defined());
+  CHECK(whole.parameters()[0].grad().defined());
+  int calls = 0;
+  borrowing[0].register_forward_hook([&](const Tensor&, const Tensor&) { ++calls; });
+  borrowing(ones({2}));
+  CHECK(calls == 1);
+  CHECK_FAILS(*original.get_submodule("0") = nn::Linear(2, 7), "only a handle");
+  static_assert(!std::is_assignable_v<nn::AnyModule, nn::AnyModule>);
+}
+
+TEST_CASE("initialisers finish a load that left weights out") {
+  const nn::LayerDefaults defaults({.unallocated = true});
+  const nn::Linear head(2, 1);
+  CHECK(isnan(nn::init::ones_(head.weight)).all().item<bool>());
+  const NoGrad guard;
+  CHECK_FAILS(head.weight.fill_(1), "unallocated");
+  head.load_state_dict({{"bias", ones({1})}}, {.strict = false});
+  nn::init::ones_(head.weight);
+  CHECK_CLOSE(head(ones({2})), {3});
+}

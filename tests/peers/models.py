@@ -101,7 +101,8 @@ def logit_difference(build: Path, source: str, folder: Path) -> float:
 
 TEXTS = [
     "The capital of France is",
-    "It's 12,345.6  km\n\n\taway \u2014 na\u00efve \u6771\u4eac \U0001f642 I'LL<|im_end|> x\u00b2  ",
+    "It's 12,345.6  km\n\n\taway \u2014 na\u00efve \u6771\u4eac"
+    " \U0001f642 I'LL<|im_end|> x\u00b2  ",
 ]
 
 

@@ -246,3 +246,31 @@ TEST_CASE("a Jacobian is the same by rows, by columns and in chunks") {
   const auto wide = [&](const Tensor& u) { return p * sum(u * u); };
   CHECK_CLOSE(jacobian(wide, t), outer(p, 2 * t), 1e-14);
 }
+
+TEST_CASE(
+    "vmap takes a struct of results, works under DetectAnomaly, and says where a chunk starts") {
+  const Tensor x = make({{2, 1}, {3, 4}, {-1, 5}});
+  const DetectAnomaly guard;
+  CHECK_CLOSE(vmap([](const Tensor& row) { return sort(row); })(x).indices, {1, 0, 0, 1, 0, 1});
+  CHECK_FAILS(vmap([](const Tensor& row) { return sqrt(row); }, {.chunk_size = 2})(x), "sample 2",
+              "sqrt", "NaN");
+}
+
+TEST_CASE("a tall Jacobian goes by columns through a custom function, if its backward allows") {
+  const Tensor t = linspace(0, 1, 100, on(float64));
+  for (const bool detaches : {false, true}) {
+    int calls = 0;
+    const auto doubled = custom_function(
+        "doubled", [](FunctionContext&, const Tensor& x) { return 2 * x; },
+        [&](FunctionContext&, const Tensor& g) {
+          return ++calls, 2 * (detaches ? g.detach() : g);
+        });
+    CHECK_CLOSE(jacobian([&](const Tensor& p) { return doubled(p) * t; }, make(3.0)), 2 * t, 1e-15);
+    CHECK(calls < 5);
+  }
+  int runs = 0;
+  const auto counted = [&](const Tensor& p) { return ++runs, sin(p * t); };
+  CHECK_CLOSE(jacobian([&](const Tensor& p) { return checkpoint(counted, p); }, make(3.0)),
+              t * cos(3 * t), 1e-14);
+  CHECK(runs < 6);
+}

@@ -5,6 +5,10 @@
 
 #include <iterator>
 
+namespace spool::nn {
+class AnyModule;
+}
+
 namespace spool::detail {
 
 template <class Self>
@@ -12,7 +16,8 @@ void is_built_in(const Callable<Self>*);
 
 /// Whether its `operator()` is one that sees to the hooks.
 template <class T>
-concept RunsHooks = std::derived_from<T, nn::Sequential> || requires(T* layer) {
+concept RunsHooks = std::derived_from<T, nn::Sequential> || std::is_same_v<T, nn::AnyModule> ||
+    requires(T* layer) {
   is_built_in(layer);
 };
 
@@ -56,15 +61,14 @@ class StoredAs final : public StoredLayer {
     constexpr bool is_callable = std::is_invocable_r_v<Tensor, T&, Tensor>;
     if constexpr (!std::derived_from<T, nn::Module> && !is_callable) {
       return layer.forward(std::move(x));
-    } else if constexpr (!std::derived_from<T, nn::Module>) {
+    } else if constexpr (!std::derived_from<T, nn::Module> ||
+                         (RunsHooks<T> && !takes_forward() && takes_call())) {
       return layer(std::move(x));
     } else if constexpr (takes_forward()) {
       return with_hooks(layer, std::move(x),
                         [&](Tensor input) -> Tensor { return layer.forward(std::move(input)); });
     } else if constexpr (!takes_call()) {
       refuse_call();
-    } else if constexpr (RunsHooks<T>) {
-      return layer(std::move(x));
     } else {
       return with_hooks(layer, std::move(x),
                         [&](Tensor input) -> Tensor { return layer(std::move(input)); });
@@ -99,6 +103,15 @@ namespace spool::nn {
 /// One entry of a container, which it does not copy. A function has no parameters.
 class SPOOL_API AnyModule : public Module {
  public:
+  AnyModule(const AnyModule& other);
+  AnyModule(AnyModule&& other) noexcept = default;
+  /// @name They rebind a variable. To replace a container's entry, assign to its `at<T>`.
+  /// @{
+  AnyModule& operator=(const AnyModule& other) & = default;
+  AnyModule& operator=(AnyModule&& other) & = default;  // NOLINT(*-noexcept-move-*): as Module's
+  /// @}
+  ~AnyModule() = default;
+
   /// @name Runs it, if it maps one tensor to another.
   /// @{
   Tensor forward(Tensor x) const { return stored_->call(std::move(x)); }
@@ -223,6 +236,11 @@ class SPOOL_API Sequential : public detail::Container {
   template <detail::Layer Layer = Tensor (*)(const Tensor&)>
   void append(Layer layer) {
     add_entry(std::to_string(size()), std::move(layer));
+  }
+  /// The same for `spool::gelu`.
+  template <class = void>
+  void append(Tensor (*function)(const Tensor&, const GeluOptions&)) {
+    append([function](const Tensor& x) { return function(x, {}); });
   }
   /// One layer. A negative index counts from the end.
   AnyModule operator[](std::int64_t index) const { return entry(index); }

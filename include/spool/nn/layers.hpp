@@ -230,8 +230,8 @@ class SPOOL_API LayerNorm : public detail::Callable<LayerNorm> {
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
   /// Takes one size in braces.
   template <std::integral T>
-  explicit LayerNorm(const T (&size)[1],
-                     const LayerNormOptions& options = {})  // NOLINT(*-avoid-c-arrays)
+  // NOLINTNEXTLINE(*-avoid-c-arrays)
+  explicit LayerNorm(const T (&size)[1], const LayerNormOptions& options = {})
       : LayerNorm(Dims(size[0]), options) {}
   /// Takes (..., normalized_shape).
   Tensor forward(const Tensor& x) const { return layer_norm(x, shape_, weight, bias, eps_); }
@@ -259,8 +259,8 @@ class SPOOL_API RMSNorm : public detail::Callable<RMSNorm> {
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
   /// Takes one size in braces.
   template <std::integral T>
-  explicit RMSNorm(const T (&size)[1],
-                   const RMSNormOptions& options = {})  // NOLINT(*-avoid-c-arrays)
+  // NOLINTNEXTLINE(*-avoid-c-arrays)
+  explicit RMSNorm(const T (&size)[1], const RMSNormOptions& options = {})
       : RMSNorm(Dims(size[0]), options) {}
   /// Takes (..., normalized_shape).
   Tensor forward(const Tensor& x) const { return rms_norm(x, shape_, weight, eps_); }

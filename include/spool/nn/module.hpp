@@ -122,7 +122,8 @@ class SPOOL_API Module {
   /// @}
   /// Calls `function` on each of `modules`, children first, under `NoGrad`.
   void apply(const std::function<void(Module&)>& function) const;
-  /// The built-in layer that this module is, such as a `Linear`; null if it is another.
+  /// The built-in layer that this module is, such as a `Linear`; null if it is another. For those
+  /// that do not map one tensor to another or have no tensors of their own, use `named_parameters`.
   template <class Layer>
   requires std::derived_from<Layer, detail::Callable<Layer>>
   const Layer* as() const {
@@ -275,6 +276,7 @@ class SPOOL_API Module {
   std::shared_ptr<detail::ModuleInstance> instance_;
   std::shared_ptr<detail::ModuleLink> link_;
   bool is_direct_member_ = false;  ///< `register_module` initialised it, with no container between.
+  bool is_found_ = false;          ///< It came from a search of the tree, and no variable holds it.
 };
 
 /// A copy of a module that shares no parameter, buffer or mode with it. Ties within it stay.
@@ -296,6 +298,13 @@ class CallableModule : public Module {
   auto operator()(Tensor x, Rest&&... rest) const {
     return call_with_hooks(std::move(x), [&](Tensor input) {
       return static_cast<const Self&>(*this).forward(std::move(input), std::forward<Rest>(rest)...);
+    });
+  }
+  /// The same for a `forward` that is not const.
+  template <class... Rest>
+  auto operator()(Tensor x, Rest&&... rest) {
+    return call_with_hooks(std::move(x), [&](Tensor input) {
+      return static_cast<Self&>(*this).forward(std::move(input), std::forward<Rest>(rest)...);
     });
   }
   /// As `nn::clone`.

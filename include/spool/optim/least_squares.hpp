@@ -10,7 +10,7 @@ struct LevenbergMarquardtOptions {
   /// It stops once the residuals are this near to orthogonal to all that the parameters can change,
   /// as a cosine. Default: the dtype's epsilon to the power 2/3.
   std::optional<double> tolerance_grad = {};
-  /// Or once a full step would change the parameters by this share, with the same default.
+  /// Or once a full step would change no parameter by more than this share. Default: 4 epsilon.
   std::optional<double> tolerance_change = {};
 };
 

@@ -24,6 +24,23 @@ Tensor inverse_transposed(const Tensor& a) {
   return transposed(solved(a, eye(a.size(-1), like(a)).t().expand(a.shape())));
 }
 
+/// About how much each matrix magnifies rounding, given its inverse; NaN or infinite if singular.
+Tensor condition_of(const Tensor& a, const Tensor& inverse) {
+  return abs(a.detach()).amax({-2, -1}, true) * abs(inverse.detach()).amax({-2, -1}, true);
+}
+
+/// The determinant's third derivative along two directions, by Jacobi's formula.
+Tensor third_derivative(const Tensor& a, const Tensor& e, const Tensor& f) {
+  const Tensor inverse = transposed(inverse_transposed(a));
+  if (!holds(condition_of(a, inverse) < 0.1 / std::cbrt(epsilon_of(a.dtype()))))
+    fail("det", "a third derivative is not implemented at a matrix that is singular, or nearly");
+  const auto trace_of = [](const Tensor& x) { return for_each_element(diagonal_of(x).sum(-1)); };
+  const Tensor p = matmul(inverse, e), q = matmul(inverse, f), both = matmul(p, q);
+  const Tensor factor = (trace_of(p) * trace_of(q) - trace_of(both)) * eye(a.size(-1), like(a)) -
+                        trace_of(p) * q - trace_of(q) * p + both + matmul(q, p);
+  return transposed(matmul(factor, inverse)) * for_each_element(linalg::det(a));
+}
+
 /// For each element along the last dimension, the product of the others.
 Tensor products_of_others(const Tensor& x) {
   const auto of_earlier = [](const Tensor& y) {
@@ -40,6 +57,7 @@ struct Cofactors {
 
   static Tensor forward(Saver saver, const Tensor& a, const Tensor& direction) {
     saver.save(a);
+    saver.save(direction);
     const auto [u, s, vh] = thin_svd(info.name, a);
     const Tensor orientation = sign_of_product(pivots_of(u)) * sign_of_product(pivots_of(vh));
     Tensor turned = u * products_of_others(s).unsqueeze(-2);
@@ -56,8 +74,7 @@ struct Cofactors {
   }
   // The second derivative is symmetric, so it is its own transpose.
   void backward(const Tensor& g, Input a, Input direction) const {
-    if (is_derivative && a.needs_grad())
-      fail(info.name, "a third derivative is not implemented at a singular matrix");
+    if (is_derivative && a.needs_grad()) a.send(third_derivative(a.value(), direction.value(), g));
     (is_derivative ? direction : a).send(apply(Cofactors{true}, a.value(), g));
   }
 };
@@ -72,9 +89,15 @@ struct Determinant {
   }
   static void backward(const Tensor& g, Input input, const Tensor& determinant) {
     const Tensor a = input.value(), size = for_each_element(determinant);
-    const Tensor quick = inverse_transposed(a) * size;
+    if (a.numel() == 0) return input.send(zeros_like(a));
+    const Tensor inverse = inverse_transposed(a), quick = inverse * size;
+    // The quick formula is accurate near a singular matrix, but its derivative cancels there.
+    const double most =
+        creates_graph() ? 0.1 / std::sqrt(std::sqrt(epsilon_of(a.dtype()))) : HUGE_VAL;
     const Tensor is_regular = off_tape([&] {
-      return (isfinite(quick) && size != 0).all({-2, -1}, true) || !isfinite(a).all({-2, -1}, true);
+      return ((isfinite(quick) && size != 0).all({-2, -1}, true) &&
+              condition_of(a, inverse) <= most) ||
+             !isfinite(a).all({-2, -1}, true);
     });
     if (holds(is_regular)) return input.send(quick * for_each_element(g));
     const Tensor identity = eye(a.size(-1), like(a));

@@ -138,14 +138,13 @@ struct Eigen {
   }
 };
 
-/// x / y, but 0 where both are: a vector that is not used adds nothing.
-Tensor ratio_of_used(const Tensor& x, const Tensor& y) { return x / where(x == 0 && y == 0, 1, y); }
-
 /// Of a matrix that is no wider than tall: U, S and V.
 struct Svd {
   Info info;
   static constexpr bool has_several_outputs = true;
   bool full;
+  /// Whether its backward has been recorded, so that a later pass may be for a second derivative.
+  std::shared_ptr<std::atomic<bool>> was_recorded = std::make_shared<std::atomic<bool>>();
 
   std::array<Tensor, 3> forward(const Tensor& a) const {
     check_finite(info.name, a);
@@ -156,6 +155,13 @@ struct Svd {
   }
   void backward(Gradients grads, Input a, const Tensor& whole_u, const Tensor& s,
                 const Tensor& v) const {
+    // At a singular value of 0, a vector with no gradient is not used, and adds nothing. But in a
+    // second derivative that 0 may be the value's own.
+    const bool may_skip = !*was_recorded;
+    const auto ratio_of_used = [&](const Tensor& x, const Tensor& y) {
+      return x / (may_skip ? where(x == 0 && y == 0, 1, y) : y);
+    };
+    if (creates_graph()) *was_recorded = true;
     const Tensor u = whole_u.slice(-1, 0, s.size(-1));
     const Tensor of_u = determined_columns(info.name, grads[0], s.size(-1));
     if (!of_u.defined() && !grads[2].defined())
@@ -166,7 +172,8 @@ struct Svd {
     const Tensor against = left - right;
     Tensor local =
         turning(left + right, s, grads[1].defined()) +
-        ratio_of_used(against - transposed(against), 2 * (s.unsqueeze(-1) + s.unsqueeze(-2)));
+        ratio_of_used(against - transposed(against),
+                      2 * (s.unsqueeze(-1) + s.unsqueeze(-2)) + eye(s.size(-1), like(s)));
     if (grads[1].defined()) local = std::move(local) + diagonal_matrices(grads[1]);
     Tensor total = matmul(u, local);
     if (of_u.defined() && u.size(-2) > u.size(-1))
@@ -197,6 +204,14 @@ struct PseudoInverse {
     input.send(matmul(transposed(p), inner - transposed(inner) - matmul(inner, matmul(p, a))) +
                outside - matmul(a, matmul(p, outside)));
   }
+};
+
+/// Better values for a tensor, with its gradient.
+struct WithValues {
+  static constexpr Info info = PseudoInverse::info;
+
+  static Tensor forward(const Tensor& /*x*/, const Tensor& values) { return values.detach(); }
+  static void backward(Tensor g, Input x, Input /*values*/) { x.send(std::move(g)); }
 };
 
 }  // namespace
@@ -255,12 +270,15 @@ linalg::LstsqResult linalg::lstsq(const Tensor& a, const Tensor& b, const LstsqO
     const Tensor tall = m < n ? transposed(a) : a;
     const SvdResult factors = thin_svd(op, tall);
     const Tensor s = factors.S.detach(), counts = s > s.slice(-1, 0, 1) * rcond;
-    const Tensor inverse =
-        apply(PseudoInverse(), tall, off_tape([&] {
-                return matmul(transposed(factors.Vh) * where(counts, 1 / s, 0).unsqueeze(-2),
-                              transposed(factors.U));
-              }));
-    const Tensor x = matmul(m < n ? transposed(inverse) : inverse, sides);
+    const Tensor u = factors.U.detach(), v = transposed(factors.Vh.detach()),
+                 shrinking = where(counts, 1 / s, 0).unsqueeze(-2);
+    // Applied factor by factor, the inverse leaves residuals as small as rounding allows.
+    Tensor x =
+        matmul((m < n ? u : v) * shrinking, matmul(transposed(m < n ? v : u), sides.detach()));
+    if (wants_grad(a) || wants_grad(b)) {
+      const Tensor inverse = apply(PseudoInverse(), tall, matmul(v * shrinking, transposed(u)));
+      x = apply(WithValues(), matmul(m < n ? transposed(inverse) : inverse, sides), x);
+    }
     return {has_vectors ? x.squeeze(-1) : x,
             m > n ? square(matmul(a, x) - sides).sum(-2) : empty({0}, like(a)), counts.sum(-1),
             factors.S};

@@ -1,5 +1,6 @@
 // Systems of linear equations: Cholesky's factor, and what comes from LU or a triangle.
 #include "ops/linalg/matrices.hpp"
+#include "tape/mapping.hpp"
 
 namespace spool {
 
@@ -7,31 +8,56 @@ using namespace detail;
 
 namespace {
 
-/// Calls `solve(a, b)` with equal batches, off the tape. A matrix of `a` that serves several of
-/// `b`, be they a batch or samples, gets them all as further columns, and is not repeated.
+/// Right sides whose batch has been made that of their matrices: all that one matrix serves stand
+/// side by side, as its columns.
+class SideBySide {
+ public:
+  SideBySide(const Tensor& a, const Tensor& b) : columns(b) {
+    const Shape own = batch_and(a);
+    if (own == batch_and(b)) return;
+    Shape whole = broadcast("solve", own, batch_and(b));
+    const std::size_t rank = whole.size();
+    const Mask shared = broadcast_dims(own, whole);
+    whole.push_back(b.size(-2));
+    whole.push_back(b.size(-1));
+    for (const Mask wanted : {~shared & first(rank + 1), shared | bit(rank + 1)}) {
+      for (Mask rest = wanted; rest != 0; rest &= rest - 1) order_.push_back(lowest(rest));
+    }
+    moved_ = permuted(whole, order_);
+    const std::int64_t count = product(moved_, rank + 1 - std::popcount(shared), rank + 2);
+    columns = b.expand(whole).permute(order_).reshape(batch_and(a, {b.size(-2), count}));
+  }
+
+  /// Puts their solutions back in the batch.
+  Tensor restored(const Tensor& x) const {
+    return order_.empty() ? x : x.reshape(moved_).permute(inverse_of(order_)).contiguous();
+  }
+
+  Tensor columns;
+
+ private:
+  Shape order_;
+  Shape moved_;
+};
+
+/// Calls `solve(a, b)` with equal batches, off the tape. A matrix that serves several right sides,
+/// be they a batch or samples, is not repeated.
 Tensor with_equal_batches(const Tensor& a, const Tensor& b, const auto& solve) {
-  if (is_batched(impl(b)) && !is_batched(impl(a))) {
-    const SampleAxes axes = axes_of(impl(b));
-    Tensor all = with_all_samples(b);
-    while (all.dim() < a.dim() + std::ssize(axes)) all = all.unsqueeze(std::ssize(axes));
-    return make_tensor(as_samples(impl(with_equal_batches(a, all, solve)), axes));
+  if (const SampleAxes own = without(axes_of(impl(b)), axes_of(impl(a))); !own.empty()) {
+    Tensor all = make_tensor(unbatched(impl(b), own.back()));
+    while (all.dim() <= a.dim()) all = all.unsqueeze(1);
+    return make_tensor(as_samples(impl(with_equal_batches(a, all, solve)), {own.back()}));
   }
-  const Shape own = batch_and(a);
-  if (own == batch_and(b)) return solve(a, b);
-  Shape whole = broadcast("solve", own, batch_and(b));
-  const std::size_t rank = whole.size();
-  const Mask shared = broadcast_dims(own, whole);
-  whole.push_back(b.size(-2));
-  whole.push_back(b.size(-1));
-  Shape order;
-  for (const Mask wanted : {~shared & first(rank + 1), shared | bit(rank + 1)}) {
-    for (Mask rest = wanted; rest != 0; rest &= rest - 1) order.push_back(lowest(rest));
-  }
-  const Tensor moved = b.expand(whole).permute(order);
-  const std::size_t columns_from = rank + 1 - std::popcount(shared);
-  const Tensor x = solve(
-      a, moved.reshape(batch_and(a, {b.size(-2), product(moved.shape(), columns_from, rank + 2)})));
-  return x.reshape(moved.shape()).permute(inverse_of(order)).contiguous();
+  const SideBySide sides(a, b);
+  return sides.restored(solve(a, sides.columns));
+}
+
+/// The gradient of the matrices, summed within the product over all that each served.
+Tensor gradient_of_matrices(Input a, const Tensor& pulled, const Tensor& x) {
+  const auto columns_of = [&](const Tensor& each) {
+    return SideBySide(a.value(), samples_into(each, a.summed_axes(), -1)).columns;
+  };
+  return matmul(-columns_of(pulled), transposed(columns_of(x)));
 }
 
 struct Substitution {
@@ -61,8 +87,8 @@ struct Substitution {
     if (a.needs_grad()) {
       const Tensor columns = arange(x.size(-2), {int32, x.device()}), rows = columns.unsqueeze(1);
       const int gap = unit ? 1 : 0;
-      a.send(where(upper ? columns >= rows + gap : rows >= columns + gap,
-                   matmul(-pulled, transposed(x)), 0));
+      a.send_total(where(upper ? columns >= rows + gap : rows >= columns + gap,
+                         gradient_of_matrices(a, pulled, x), 0));
     }
     b.send(std::move(pulled));
   }
@@ -87,7 +113,7 @@ struct Solution {
   }
   static void backward(const Tensor& g, Input a, Input b, const Tensor& x) {
     Tensor pulled = solved(transposed(a.value()), g);
-    if (a.needs_grad()) a.send(matmul(-pulled, transposed(x)));
+    if (a.needs_grad()) a.send_total(gradient_of_matrices(a, pulled, x));
     b.send(std::move(pulled));
   }
 };
