@@ -16,10 +16,10 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-MOST_FILES = 16
+MOST_FILES = 32
 CONFIG = Path(__file__).resolve().parent.parent / ".clang-tidy"
-# These name one file's own input and outputs.
-DROPPED_WITH_VALUE = {"-o", "-MQ", "-MF", "-c"}
+# These name one file's own input and outputs, and GCC's precompiled header.
+DROPPED_WITH_VALUE = {"-o", "-MQ", "-MF", "-c", "-include"}
 
 
 def flags_of(command: str) -> tuple[str, ...]:
@@ -28,23 +28,41 @@ def flags_of(command: str) -> tuple[str, ...]:
     return tuple(
         word
         for before, word in zip(words[start - 1 :], words[start:], strict=False)
-        if word != "-MD" and not {before, word} & DROPPED_WITH_VALUE
+        if word != "-MD" and not word.endswith(".p") and not {before, word} & DROPPED_WITH_VALUE
     )
 
 
-def stands_alone(source: str) -> bool:
-    """Highway includes a file of loops once for each target, and a program has its own `main`."""
-    text = Path(source).read_text(encoding="utf-8")
-    return "foreach_target" in text or "int main(" in text
+def text_of(source: str) -> str:
+    return Path(source).read_text(encoding="utf-8")
+
+
+def group_of(source: str) -> str:
+    """A file that sets Highway's macros stands alone. The rest go by their top folder."""
+    if "#define HWY_" in text_of(source):
+        return source
+    if "int main(" in text_of(source):
+        return os.path.dirname(source) + "/main"
+    return Path(source).parts[1]
+
+
+def unit_of(sources: list[str]) -> str:
+    """Programs go in a namespace each, after the headers that they include."""
+    if not group_of(sources[0]).endswith("/main"):
+        return "".join(f'#include "{source}"\n' for source in sources)
+    headers = [h for s in sources for h in re.findall(r"^#include .*\n", text_of(s), re.MULTILINE)]
+    bodies = [f'namespace p{k} {{\n#include "{source}"\n}}\n' for k, source in enumerate(sources)]
+    return "".join(headers + bodies)
 
 
 def tidy(sources: list[str], flags: tuple[str, ...], checks: str) -> tuple[bool, str]:
     """Whether the files pass as one unit, and what clang-tidy says."""
     with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=".") as unit:
-        unit.write("".join(f'#include "{source}"\n' for source in sources))
+        unit.write(unit_of(sources))
         unit.flush()
         command = ["clang-tidy", "--quiet", f"--config-file={CONFIG}", f"--checks={checks}"]
         command += [unit.name if len(sources) > 1 else sources[0], "--", *flags, "-ferror-limit=0"]
+        # Inside a namespace, `main` would have to return a value.
+        command += [f"-iquote{os.path.dirname(sources[0])}", "-Wno-return-type"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     return result.returncode == 0, result.stdout or result.stderr
 
@@ -60,7 +78,8 @@ def check(sources: list[str], flags: tuple[str, ...]) -> bool:
     passes, findings = tidy(together, flags, "-bugprone-suspicious-include")
     if len(together) > 1 and "clang-diagnostic-error" in findings:
         # A clash that shows only in a header.
-        passes = all([check([source], flags) for source in together])
+        half = len(together) // 2
+        passes = all([check(together[:half], flags), check(together[half:], flags)])
     elif not passes:
         print(findings, flush=True)
     return (not apart or check(apart, flags)) and passes
@@ -74,8 +93,7 @@ def main() -> None:
     for entry in json.loads(Path("compile_commands.json").read_text(encoding="utf-8")):
         source = entry["file"]
         if Path(source).resolve() in tracked:
-            group = source if stands_alone(source) else os.path.dirname(source)
-            groups[group, flags_of(entry["command"])].append(source)
+            groups[group_of(source), flags_of(entry["command"])].append(source)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         runs = [
             pool.submit(check, sources[first : first + MOST_FILES], flags)

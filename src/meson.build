@@ -231,6 +231,7 @@ spool_library = library(
   include_directories: [public_include, private_include],
   dependencies: libraries,
   cpp_args: library_args,
+  cpp_pch: 'core/common_headers.hpp',
   link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   override_options: library_options,

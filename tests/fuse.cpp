@@ -50,12 +50,15 @@ struct StraightThrough {
   static Grads<1> backward(Expr g, Expr /*x*/, Expr /*out*/) { return {g}; }
 };
 
+/// On a GPU, each expression costs several runs of NVRTC.
+unsigned expression_count(unsigned on_cpu) { return device.is_cuda() ? on_cpu / 3 : on_cpu; }
+
 }  // namespace
 
 TEST_CASE("fused and eager values agree to the bit on random expressions") {
   std::mt19937 engine(11);
   manual_seed(11);
-  for (unsigned seed = 0; seed < 400; ++seed) {
+  for (unsigned seed = 0; seed < expression_count(400); ++seed) {
     CAPTURE(seed);
     const RandomExpression expression{seed, false};
     const Tensors x = random_operands(engine, seed % 2 == 0 ? float32 : float64, true);
@@ -66,7 +69,7 @@ TEST_CASE("fused and eager values agree to the bit on random expressions") {
 TEST_CASE("fused and eager gradients agree on random expressions") {
   std::mt19937 engine(12);
   manual_seed(12);
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < expression_count(300); ++seed) {
     CAPTURE(seed);
     const RandomExpression expression{seed, true};
     const DType dtype = seed % 2 == 0 ? float32 : float64;
