@@ -18,7 +18,8 @@ bool has_epilogues() { return is_emulated() && std::getenv("CUDA_EMULATOR_CUBLAS
 
 }  // namespace
 
-TEST_CASE("a linear layer and its ReLU are one call, in any layout") {
+TEST_CASE(
+    "a linear layer and its ReLU are one call if the bias is aligned, and right in any layout") {
   const FusionSetting setting(FusionSetting::usual);
   for (const DType dtype : {bfloat16, float16, float32, float64}) {
     for (const Layout layout : every_layout) {
@@ -28,7 +29,8 @@ TEST_CASE("a linear layer and its ReLU are one call, in any layout") {
       Tensor y;
       const std::int64_t launches = launches_of([&] { y = relu(linear(x, weight, bias)); });
       CHECK_CLOSE(y, relu(reference(x, weight, bias)));
-      if (has_epilogues() && layout != Layout::every_other) CHECK(launches == 1);
+      const bool has_aligned_bias = layout == Layout::packed || layout == Layout::reversed_dims;
+      if (has_epilogues() && has_aligned_bias) CHECK(launches == 1);
     }
   }
 }

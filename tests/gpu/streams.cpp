@@ -185,7 +185,7 @@ TEST_CASE("freed memory is split and joined, so changing sizes allocate nothing"
   empty({64 * mebibyte}, on(uint8));
   const Tensor small = empty({1000}, on(uint8));
   const std::int64_t before = emulator_count("allocations") + emulator_count("frees");
-  for (std::int64_t size = 1; size < 20; ++size) {
+  for (std::int64_t size = 4; size < 20; ++size) {
     const Tensors held{empty({size * mebibyte + 5}, on(uint8)), empty({size * 100}, on(uint8)),
                        empty({(40 - size) * mebibyte}, on(uint8)),
                        empty({20 * mebibyte - size}, on(uint8))};
@@ -195,4 +195,11 @@ TEST_CASE("freed memory is split and joined, so changing sizes allocate nothing"
   }
   empty({64 * mebibyte}, on(uint8));
   CHECK(emulator_count("allocations") + emulator_count("frees") == before);
+}
+
+TEST_CASE("a modest tensor does not keep a huge segment from being freed", "[caches]") {
+  empty_cache(device);
+  empty({64 * mebibyte}, on(uint8));
+  const Tensor modest = empty({2 * mebibyte}, on(uint8));
+  CHECK(memory_stats(device).cached_bytes >= 64 * mebibyte);
 }

@@ -97,7 +97,7 @@ TEST_CASE("a mapped function has derivatives of any order, from outside and insi
   };
   CHECK_GRADIENTS(per_sample, inputs);
   const auto cubes = [](const Tensor& x) { return x * x * x; };
-  const Tensor xs = inputs[1];
+  const Tensor& xs = inputs[1];
   CHECK_CLOSE(vmap([&](const Tensor& x) { return jvp(cubes, x, x).second; })(xs), 3 * cubes(xs),
               1e-14);
   CHECK_CLOSE(vmap([&](const Tensor& x) { return diag(jacobian(cubes, x)); })(xs), 3 * xs * xs,
