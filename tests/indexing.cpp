@@ -111,6 +111,19 @@ TEST_CASE("large operands are split between threads with nothing lost") {
   CHECK_SAME_BITS(x.masked_select(x > 0), x.flatten().index_select(0, flat));
 }
 
+TEST_CASE("wide rows reach their targets in order, be the indices spread or crowded") {
+  const Tensor rows = randint(-9, 10, {700, 65}, on(float32));
+  for (const std::int64_t reach : {301, 3}) {
+    const Tensor index = randint(-reach, reach, {700}, on(int64));
+    const Tensor each = index.unsqueeze(1).expand({700, 65}).contiguous();
+    const Tensor base = ones({301, 65}, on(float32));
+    CHECK_SAME_BITS(base.index_add(0, index, rows), base.scatter_add(0, each, rows));
+    CHECK_SAME_BITS(base.index_copy(0, index, rows), base.scatter(0, each, rows));
+  }
+  const Tensor beyond = arange(700, on(int64)) % 302;
+  CHECK_FAILS(zeros({301, 65}, on(float32)).index_add(0, beyond, rows).to(cpu), "out of range");
+}
+
 TEST_CASE("nonzero and one_hot give int64") {
   CHECK_SAME_BITS(make({{{0, 2}}, {{not_a_number, -0.0}}}).nonzero(),
                   integers({{0, 0, 1}, {1, 0, 0}}));

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 #include <unordered_map>
+#include <vector>
 
 namespace spool::detail::host {
 namespace {
@@ -17,7 +18,7 @@ class Locator {
   Locator(const Picks& picks, Lanes lanes, std::atomic<const std::int64_t*>& bad)
       : length_(lanes.length), wrap_(picks.labels ? 0 : lanes.length), bad_(&bad) {}
 
-  std::int64_t operator()(const std::int64_t& index) const {
+  [[gnu::always_inline]] std::int64_t operator()(const std::int64_t& index) const {
     if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(length_)) [[likely]]
       return index;
     if (index < 0 && index >= -wrap_) return index + length_;
@@ -43,6 +44,11 @@ void with_locator(const Picks& picks, Lanes lanes, const Kernel& kernel) {
   fail(picks.op, "index ", *bad, " is out of range for a dimension of size ", lanes.length);
 }
 
+/// Sparse picks each wait for a cache line of their own.
+std::int64_t cost_of_pick(Lanes lanes, const Picks& picks) {
+  return lanes.length / 16 >= picks.count ? 32 : 4;
+}
+
 /// Gathers `count` rows of `inner` elements from one block of lanes.
 template <class T>
 void gather_rows(const T* in, const std::int64_t* index, bool shared, std::int64_t count,
@@ -64,7 +70,8 @@ void gather_rows(const T* in, const std::int64_t* index, bool shared, std::int64
 template <class T>
 void gather_as(const T* in, Lanes lanes, const Picks& picks, Locator locate, T* out) {
   const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
-  parallel_for(lanes.outer * picks.count, inner + 4, [&](std::int64_t row, std::int64_t end) {
+  const std::int64_t cost = inner + cost_of_pick(lanes, picks);
+  parallel_for(lanes.outer * picks.count, cost, [&](std::int64_t row, std::int64_t end) {
     for (std::int64_t outer = row / picks.count, k = row % picks.count; row < end; ++outer, k = 0) {
       const std::int64_t count = std::min(picks.count - k, end - row);
       gather_rows(in + outer * lanes.length * inner, index + (picks.shared ? k : row * inner),
@@ -94,14 +101,46 @@ void scatter_rows(const T* in, const std::int64_t* index, bool shared, std::int6
   }
 }
 
-// Threads own whole lanes, so repeated indices meet in order, with no atomics.
+/// Whether no one of `parts` even shares of the target's rows gets far more than its due.
+bool spreads_evenly(const task::Scatter& task, Locator locate, int parts) {
+  const std::int64_t share = ceil_div(task.lanes.length, parts), count = task.picks.count;
+  const std::int64_t step = ceil_div(count, 1024);
+  std::vector<std::int64_t> picked(parts);
+  for (std::int64_t k = 0; k < count; k += step)
+    picked[locate(task.picks.index.as<std::int64_t>()[k]) / share] += step;
+  return std::ranges::max(picked) <= count / parts * 4 / 3;
+}
+
+/// Each thread owns a run of the target's rows, as it did when they were filled, and skips the
+/// picks of the others. False, with nothing written, where strips of columns serve better.
+template <class T, auto combine>
+bool scatter_by_rows(const task::Scatter& task, Locator locate) {
+  const std::int64_t inner = task.lanes.inner, *index = task.picks.index.as<std::int64_t>();
+  if (!task.picks.shared || task.lanes.outer != 1 || inner < 64) return false;
+  const int parts = threads_for(4 * task.in.numel, task.lanes.length);
+  if (parts == 1 || !spreads_evenly(task, locate, parts)) return false;
+  parallel_parts(parts, task.lanes.length, [&](int /*part*/, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t k = 0; k < task.picks.count; ++k) {
+      const std::int64_t row = locate(index[k]);
+      if (row < begin || row >= end) continue;
+      const T* const in = task.in.as<T>() + k * inner;
+      T* const out = task.out.as<T>() + row * inner;
+      for (std::int64_t i = 0; i < inner; ++i) out[i] = combine(out[i], in[i]);
+    }
+  });
+  return true;
+}
+
+// One thread owns each element of the target, so repeated indices meet in order, with no atomics.
 template <class T, auto combine>
 void scatter_as(const task::Scatter& task, Locator locate) {
+  if (scatter_by_rows<T, combine>(task, locate)) return;
   const Lanes lanes = task.lanes;
   const Picks& picks = task.picks;
   const std::int64_t inner = lanes.inner, *index = picks.index.as<std::int64_t>();
   const std::int64_t strip = ceil_div(ceil_div(inner, get_num_threads()), 16) * 16;
-  parallel_strips({lanes.outer, picks.count, inner}, strip, 4,
+  parallel_strips({lanes.outer, picks.count, inner}, strip,
+                  picks.shared && inner > 1 ? 4 : cost_of_pick(lanes, picks),
                   [&](std::int64_t outer, std::int64_t column, std::int64_t width) {
                     const std::int64_t start = outer * picks.count * inner + column;
                     scatter_rows<combine>(task.in.as<T>() + start,
