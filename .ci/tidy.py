@@ -23,6 +23,7 @@ DROPPED_WITH_VALUE = {"-o", "-MQ", "-MF", "-c", "-include"}
 
 
 def flags_of(command: str) -> tuple[str, ...]:
+    """Leaves out each target's own folder, NAME.p, so that targets can share a unit."""
     words = shlex.split(command)
     start = next(i for i, word in enumerate(words) if word.startswith("-"))
     return tuple(
@@ -36,18 +37,22 @@ def text_of(source: str) -> str:
     return Path(source).read_text(encoding="utf-8")
 
 
+def is_program(source: str) -> bool:
+    return "int main(" in text_of(source)
+
+
 def group_of(source: str) -> str:
     """A file that sets Highway's macros stands alone. The rest go by their top folder."""
     if "#define HWY_" in text_of(source):
         return source
-    if "int main(" in text_of(source):
+    if is_program(source):
         return os.path.dirname(source) + "/main"
     return Path(source).parts[1]
 
 
 def unit_of(sources: list[str]) -> str:
     """Programs go in a namespace each, after the headers that they include."""
-    if not group_of(sources[0]).endswith("/main"):
+    if not is_program(sources[0]):
         return "".join(f'#include "{source}"\n' for source in sources)
     headers = [h for s in sources for h in re.findall(r"^#include .*\n", text_of(s), re.MULTILINE)]
     bodies = [f'namespace p{k} {{\n#include "{source}"\n}}\n' for k, source in enumerate(sources)]
@@ -61,8 +66,9 @@ def tidy(sources: list[str], flags: tuple[str, ...], checks: str) -> tuple[bool,
         unit.flush()
         command = ["clang-tidy", "--quiet", f"--config-file={CONFIG}", f"--checks={checks}"]
         command += [unit.name if len(sources) > 1 else sources[0], "--", *flags, "-ferror-limit=0"]
-        # Inside a namespace, `main` would have to return a value.
-        command += [f"-iquote{os.path.dirname(sources[0])}", "-Wno-return-type"]
+        if is_program(sources[0]):
+            # Inside a namespace, `main` would have to return a value.
+            command += [f"-iquote{os.path.dirname(sources[0])}", "-Wno-return-type"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     return result.returncode == 0, result.stdout or result.stderr
 
